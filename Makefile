@@ -34,10 +34,10 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV_FLAGS) $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS),dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS),s3,dev]'
 	touch $@
 
 # Add ARGS=--upgrade to move to newer versions.
 pins: $(READY)
-	$(BIN)/uv pip compile --quiet pyproject.toml --extra rtx --extra dev --universal \
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra rtx --extra s3 --extra dev --universal \
 		--python-version 3.10 --no-header --no-annotate --output-file constraints.txt $(ARGS)

@@ -22,6 +22,9 @@ class Signature(Record):
     bounded_axes: dict[str, list[int]] = {}
     # Whether the inputs' shapes alone decide how long a run takes.
     predictable: bool = True
+    # Empty unless batching is on, proved and confirmed. Then requests can be joined or split along
+    # axis 0 of these inputs and of every output, as long as they agree on the other inputs.
+    batched_inputs: list[str] = []
 
     def check_servable(self) -> None:
         for port in self.inputs + self.outputs:

@@ -25,7 +25,7 @@ from service.metrics.collectors import GpuCollector, ModelCollector
 from service.metrics.traffic import Traffic
 from service.models.jobs import Jobs
 from service.models.registry import Registry
-from service.models.store.store import Store
+from service.models.store.store import open_store
 from service.settings import Settings
 
 _SYNC_SECONDS, _DRAIN_SECONDS, _KEEP_ALIVE_SECONDS = 2, 20, 75
@@ -68,11 +68,9 @@ class _Uvicorn(uvicorn.Server):
 
 class _Process:
     def __init__(self, settings: Settings, host: Host, url: str) -> None:
-        self._url, self._store = url, Store(settings.store)
+        self._url, self._store = url, open_store(settings.store, settings.cache)
         metrics, unrouted = CollectorRegistry(), Traffic()
-        jobs = Jobs(
-            self._store, host, settings.machine.limits, settings.max_builds, BuildMetrics(metrics)
-        )
+        jobs = Jobs(self._store, host, settings, BuildMetrics(metrics))
         self.registry = registry = Registry(self._store, jobs, self._end_for_good)
         ProcessCollector(registry=metrics)
         metrics.register(ModelCollector(registry, unrouted))
@@ -81,7 +79,7 @@ class _Process:
         self._server = Server(settings, host, registry, metrics)
         routed = create_app(self._server, self._lifespan)
         self.app = FastPath(
-            routed, registry, unrouted, settings.max_request_bytes, self._end_for_good
+            routed, registry, unrouted, settings.limits.request_bytes, self._end_for_good
         )
 
     @asynccontextmanager
@@ -89,7 +87,7 @@ class _Process:
         settings, registry = self._server.settings, self._server.registry
         await registry.sync()
         gc.freeze()  # Spares each full collection the walk over every imported module.
-        logs.event("listening", url=self._url, store=self._store.folder.root)
+        logs.event("listening", url=self._url, store=settings.store)
         print(f"tensorgate is listening on {self._url}\n{_describe(self._server.host)}", flush=True)
         chores = [
             asyncio.create_task(self._become_ready()),

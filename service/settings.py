@@ -1,6 +1,7 @@
 """How a server is set up. The flags of `tensorgate serve` document each setting and its default."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,7 @@ from engines.backends.tensorrt.machine import probe
 from engines.host import BackendChoice, Host
 from engines.jobs.worker import Limits
 from service.errors import CannotStart
-
-_MIB = 1 << 20
+from service.limits import MIB, RequestLimits
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class MachineSettings:
     def take_from(cls, flags: dict[str, Any]) -> "MachineSettings":
         """Remove the flags that concern the machine."""
         mebibytes = flags.pop("build_memory")
-        memory = mebibytes * _MIB if mebibytes else psutil.virtual_memory().total * 3 // 4
+        memory = mebibytes * MIB if mebibytes else psutil.virtual_memory().total * 3 // 4
         limits = Limits(seconds=flags.pop("build_timeout"), memory_bytes=memory)
         plain = {name: flags.pop(name) for name in ("backend", "gpu", "contexts", "cuda_graphs")}
         return cls(**plain, limits=limits)
@@ -48,25 +48,48 @@ class MachineSettings:
 @dataclass(frozen=True)
 class Settings:
     machine: MachineSettings
-    store: Path
+    limits: RequestLimits
     max_upload_bytes: int
-    max_request_bytes: int
+    admin_key: str = field(repr=False)
+    infer_key: str = field(repr=False)
+    store: str
+    cache: Path | None
+    model_repository: Path | None
+    model_name: str | None
     host: str
     port: int
+    workers: int
     allow_anonymous: bool
     example: bool
     max_builds: int
+    max_uploads: int
+    max_nodes: int
+    max_nesting: int
+    upload_timeout: float
     collect_after: float
+    triton_metrics: bool
     log_level: str
 
     @classmethod
     def from_flags(cls, flags: dict[str, Any]) -> "Settings":
-        if "://" in (store := flags.pop("store")):
-            raise CannotStart(f"Expected a folder as the store, but got the URL {store}.")
+        limits = RequestLimits(
+            request_bytes=flags.pop("max_request") * MIB,
+            output_bytes=flags.pop("max_output") * MIB,
+            json_depth=flags.pop("max_json_depth"),
+            rank=flags.pop("max_rank"),
+            body_seconds=flags.pop("body_timeout"),
+            run_seconds=flags.pop("run_timeout"),
+            queue_requests=flags.pop("max_queue"),
+            queue_bytes=flags.pop("max_queue_size") * MIB,
+            queue_seconds=flags.pop("max_queue_wait"),
+            batch_rows=flags.pop("max_batch"),
+        )
         return cls(
             MachineSettings.take_from(flags),
-            Path(store).expanduser(),
-            flags.pop("max_upload") * _MIB,
-            flags.pop("max_request") * _MIB,
+            limits,
+            flags.pop("max_upload") * MIB,
+            # Never flags, which every user of the machine could read.
+            os.environ.get("TENSORGATE_ADMIN_KEY", "").strip(),
+            os.environ.get("TENSORGATE_INFER_KEY", "").strip(),
             **flags,
         )

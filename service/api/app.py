@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.types import Lifespan
 
-from service.api import models, system, v2
+from service.api import models, repository, statistics, system, v2
 from service.api.context import Server
 from service.api.errors import Error, install_handlers
 from service.api.openapi import add_inference
@@ -30,7 +30,7 @@ def create_app(server: Server, lifespan: Lifespan[FastAPI]) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.server = server
-    for routes in models, v2, system:
+    for routes in models, statistics, repository, v2, system:
         app.include_router(routes.router)
     install_handlers(app)
     return app

@@ -57,7 +57,8 @@ class FastPath:
             traffic, contract = runner.traffic, runner.contract
             request = decode_request(body, json_length, contract)
             results = await runner.run(request.inputs, request.outputs)
-            body, split = encode_response(name, runner.version, request, results, contract)
+            parts, split = encode_response(name, runner.version, request, results, contract)
+            body = b"".join(parts)
         except _ClientGone:
             return None
         except Exception as error:
@@ -68,7 +69,10 @@ class FastPath:
 
         length = b"content-length", b"%d" % len(body)
         headers = (_BINARY, length, (_JSON_LENGTH, b"%d" % split)) if split else (_JSON, length)
-        traffic.count_request(status, perf_counter() - started)
+        if status == 200:
+            traffic.count_success(perf_counter() - started, 0, 0)
+        else:
+            traffic.count_failure(status, perf_counter() - started)
         await send({"type": "http.response.start", "status": status, "headers": headers})
         return await send({"type": "http.response.body", "body": body})
 

@@ -44,7 +44,7 @@ async def system(context: Context) -> System:
         ),
         limits={
             "upload_bytes": settings.max_upload_bytes,
-            "request_bytes": settings.max_request_bytes,
+            "request_bytes": settings.limits.request_bytes,
             "builds": settings.max_builds,
             "build_seconds": settings.machine.limits.seconds,
             "build_memory_bytes": settings.machine.limits.memory_bytes,

@@ -9,6 +9,7 @@ import click
 
 from engines.errors import BadOptions
 from engines.support.targets import TARGETS
+from service.limits import MIB, RequestLimits
 
 if TYPE_CHECKING:
     from engines.submission import Submission
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _Command = TypeVar("_Command", bound=Callable[..., None])
 _Decorator = Callable[[Any], Any]
 _POSITIVE, _SECONDS = click.IntRange(min=1), click.FloatRange(min=0, min_open=True)
+_LIMITS = RequestLimits()
 
 
 def _group(*flags: _Decorator) -> Callable[[_Command], _Command]:
@@ -37,17 +39,44 @@ def _choice(*values: str) -> dict[str, Any]:
     return {"type": click.Choice(values), "default": values[0]}
 
 
+def _count(flag: str, meaning: str, default: int) -> _Decorator:
+    return _setting(flag, meaning, default=default, type=_POSITIVE, metavar="N")
+
+
+def _size(flag: str, meaning: str, default_bytes: int) -> _Decorator:
+    return _setting(flag, meaning, default=default_bytes // MIB, type=_POSITIVE, metavar="MIB")
+
+
+def _time(flag: str, meaning: str, default: float) -> _Decorator:
+    return _setting(flag, meaning, default=default, type=_SECONDS, metavar="SECONDS")
+
+
 server = _group(
     _setting("--host", "The address to listen on.", default="127.0.0.1"),
     _setting("--port", "0 takes a free one.", default=8000, type=click.IntRange(0, 65535)),
     _setting(
-        "--store", "The folder for models and plans.", default="tensorgate-store", metavar="DIR"
+        "--store",
+        "A folder, or s3://BUCKET/PREFIX, for models and plans.",
+        default="tensorgate-store",
+        metavar="DIR|URL",
     ),
-    _setting("--allow-anonymous", "Allow an address that is not loopback.", is_flag=True),
+    _setting(
+        "--cache",
+        "The folder for local copies of a bucket's files.",
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="DIR",
+    ),
+    _setting(
+        "--model-repository",
+        "A Triton repository or a folder of .onnx files, to serve read-only.",
+        type=click.Path(exists=True, path_type=Path),
+        metavar="DIR",
+    ),
+    _setting("--model-name", "The name for the repository's lone model.", metavar="NAME"),
+    _count("--workers", "Serving processes. Each loads every model.", 1),
+    _setting("--allow-anonymous", "Need no admin key, even off loopback.", is_flag=True),
     _setting("--example", "Add a small CNN, and print a request for it.", is_flag=True),
-    _setting("--max-upload", "The largest upload.", default=8192, type=_POSITIVE, metavar="MIB"),
-    _setting("--max-request", "The largest request.", default=256, type=_POSITIVE, metavar="MIB"),
-    _setting("--max-builds", "Models to build at once.", default=1, type=_POSITIVE, metavar="N"),
+    _setting("--triton-metrics", "Also export Triton's nv_* series.", is_flag=True),
     _setting(
         "--collect-after",
         "The age from which files that no version needs are removed.",
@@ -59,6 +88,29 @@ server = _group(
         "--log-level",
         "debug adds each refused request.",
         **_choice("info", "debug", "warning", "error"),
+    ),
+)
+
+limits = _group(
+    _size("--max-upload", "The largest upload.", 8192 * MIB),
+    _count("--max-uploads", "Uploads to receive at once.", 16),
+    _time("--upload-timeout", "The time to send an upload.", 3600),
+    _count("--max-nodes", "The most nodes in a model.", 1_000_000),
+    _count("--max-nesting", "The deepest nesting of subgraphs and functions.", 32),
+    _count("--max-builds", "Models to build at once.", 1),
+    _size("--max-request", "The largest request, after decompression too.", _LIMITS.request_bytes),
+    _size("--max-output", "The largest outputs of one request.", _LIMITS.output_bytes),
+    _count("--max-json-depth", "The deepest nesting of a request's JSON.", _LIMITS.json_depth),
+    _count("--max-rank", "The most axes of a tensor in a request.", _LIMITS.rank),
+    _time("--body-timeout", "The time to send a request.", _LIMITS.body_seconds),
+    _time("--run-timeout", "The time for one run of a model.", _LIMITS.run_seconds),
+    _count("--max-batch", "The most rows that requests are joined into.", _LIMITS.batch_rows),
+    _count("--max-queue", "Requests that may wait for one version.", _LIMITS.queue_requests),
+    _size("--max-queue-size", "Their bodies, together.", _LIMITS.queue_bytes),
+    _time(
+        "--max-queue-wait",
+        "The expected wait from which a long queue is full.",
+        _LIMITS.queue_seconds,
     ),
 )
 

@@ -24,6 +24,7 @@ def main() -> None:
 
 @main.command(context_settings={"show_default": True})
 @flags.server
+@flags.limits
 @flags.machine
 def serve(**settings: Any) -> None:
     """Run the server. Each flag is also a variable, such as TENSORGATE_PORT."""

@@ -1,12 +1,13 @@
 """Counts of requests and runs.
 
-They are plain integers, updated on the event loop alone and turned into series when scraped:
+They are plain numbers, updated on the event loop alone and turned into series when scraped:
 prometheus_client's own metrics take a lock for each update, which a small model would feel.
 """
 
 from bisect import bisect_left
 from collections import defaultdict
 from itertools import accumulate
+from time import time
 
 _SECONDS = (*(step * 10**power / 1e5 for power in range(7) for step in (1, 2.5, 5)),)[2:]
 _ROWS = tuple(float(2**power) for power in range(11))
@@ -29,20 +30,36 @@ class Histogram:
 
 
 class Traffic:
-    __slots__ = ("batch_size", "compute", "duration", "queue", "statuses")
-
     def __init__(self) -> None:
         self.statuses: defaultdict[int, int] = defaultdict(int, {200: 0})
-        self.duration = Histogram(_SECONDS)
-        self.queue = Histogram(_SECONDS)
-        self.compute = Histogram(_SECONDS)
+        self.duration = Histogram(_SECONDS)  # Of each request, whatever its status.
+        self.queue = Histogram(_SECONDS)  # Of each request that was run.
+        self.compute = Histogram(_SECONDS)  # Of each run that succeeded.
         self.batch_size = Histogram(_ROWS)
+        self.waiting = 0  # Requests in the queue now.
+        self.abandoned = 0  # Requests whose client left before the answer.
+        self.last_success = 0.0  # Seconds since the epoch.
+        # Totals over requests. Each request of a batch adds the whole run's time, as in Triton.
+        self.failure_seconds = self.decode_seconds = self.encode_seconds = self.run_seconds = 0.0
+        # By rows in a run: how many such runs there were, and their seconds.
+        self.runs: defaultdict[int, int] = defaultdict(int)
+        self.seconds_of_runs: defaultdict[int, float] = defaultdict(float)
 
-    def count_request(self, status: int, seconds: float) -> None:
+    def count_success(self, seconds: float, decode_seconds: float, encode_seconds: float) -> None:
+        self.statuses[200] += 1
+        self.duration.observe(seconds)
+        self.decode_seconds += decode_seconds
+        self.encode_seconds += encode_seconds
+        self.last_success = time()
+
+    def count_failure(self, status: int, seconds: float) -> None:
         self.statuses[status] += 1
         self.duration.observe(seconds)
+        self.failure_seconds += seconds
 
-    def count_run(self, queued_seconds: float, seconds: float, rows: int) -> None:
-        self.queue.observe(queued_seconds)
+    def count_run(self, seconds: float, rows: int, requests: int) -> None:
         self.compute.observe(seconds)
         self.batch_size.observe(rows)
+        self.run_seconds += seconds * requests
+        self.runs[rows] += 1
+        self.seconds_of_runs[rows] += seconds

@@ -9,10 +9,11 @@ from engines.backends.loading import open_engine
 from engines.errors import MachineFault, StalePlan
 from engines.host import Host
 from engines.jobs.steps import Admit, Check
-from engines.jobs.worker import Limits, Worker
+from engines.jobs.worker import Worker
 from engines.report import Report
 from engines.submission import Submission
 from service.metrics.builds import BuildMetrics
+from service.models.config import ModelConfig
 from service.models.production import Production, loadable
 from service.models.store.artifacts import Outcome
 from service.models.store.catalog import Source, key_of
@@ -20,19 +21,19 @@ from service.models.store.store import Store
 from service.models.upload import Upload
 from service.models.version import Version
 from service.scheduling.runner import Runner
+from service.settings import Settings
 
 _MOST_CHECKS = _MOST_LOADS = 4
 
 
 class Jobs:
-    def __init__(
-        self, store: Store, host: Host, limits: Limits, most_builds: int, metrics: BuildMetrics
-    ) -> None:
-        self.host, self._store, self._limits, self._metrics = host, store, limits, metrics
+    def __init__(self, store: Store, host: Host, settings: Settings, metrics: BuildMetrics) -> None:
+        self.host, self._store, self._settings, self._metrics = host, store, settings, metrics
+        self._limits = settings.machine.limits
         self._host_key = key_of(host.identity())
         # Apart, so that a check of a second never waits behind a build of minutes.
         self._checks = asyncio.Semaphore(_MOST_CHECKS)
-        self._builds = asyncio.Semaphore(most_builds)
+        self._builds = asyncio.Semaphore(settings.max_builds)
         self._loads = asyncio.Semaphore(_MOST_LOADS)
 
     async def admit(self, upload: Upload) -> None:
@@ -69,7 +70,14 @@ class Jobs:
             engine = await _open(outcome, self.host, self._store)
         assert outcome.signature
         try:
-            return outcome, Runner(version.name, version.number, engine, outcome.signature)
+            return outcome, Runner(
+                version.name,
+                version.number,
+                engine,
+                outcome.signature,
+                ModelConfig(),
+                self._settings.limits,
+            )
         except BaseException:
             engine.close()
             raise

@@ -10,6 +10,8 @@ from engines.report import InputRange, Port, Profile
 from engines.signature import Default, Signature
 from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
+from service.limits import RequestLimits
+from service.models.config import ModelConfig
 
 
 class Input:
@@ -33,7 +35,12 @@ class Input:
 
 
 class Contract:
-    def __init__(self, signature: Signature) -> None:
+    def __init__(self, signature: Signature, config: ModelConfig, limits: RequestLimits) -> None:
+        self.limits, self.labels = limits, config.labels
+        # As Triton's clients understand it: above 0, axis 0 of every tensor is the batch.
+        batches = 0 < len(signature.batched_inputs) == len(signature.inputs)
+        by_default = limits.batch_rows if batches else 0
+        self.max_batch_size = by_default if config.max_batch_size is None else config.max_batch_size
         self.inputs = {port.name: Input(port) for port in signature.inputs}
         self.output_types = {port.name: str(port.datatype) for port in signature.outputs}
         self.output_names = list(self.output_types)

@@ -24,6 +24,7 @@ class Request(msgspec.Struct, gc=False):
     inputs: dict[str, Array]
     outputs: Sequence[str]
     binary_outputs: Container[str]
+    timeout: float | None = None  # The seconds that it may wait in the queue.
 
 
 def decode_request(body: bytes, json_length: bytes | None, contract: Contract) -> Request:
@@ -49,8 +50,8 @@ def decode_request(body: bytes, json_length: bytes | None, contract: Contract) -
 
 def encode_response(
     model: str, version: str, request: Request, results: Sequence[Array], contract: Contract
-) -> tuple[bytes, int | None]:
-    """Return the body, and the length of its JSON part if binary tensors follow it."""
+) -> tuple[list[bytes | memoryview], int | None]:
+    """Return the body in parts, and the length of its JSON part if binary tensors follow it."""
     outputs: list[dict[str, Any]] = []
     blocks = []
     for index, name in enumerate(request.outputs):
@@ -66,7 +67,7 @@ def encode_response(
     if request.id is not None:
         message["id"] = request.id
     head = orjson.dumps(message)
-    return (b"".join([head, *blocks]), len(head)) if blocks else (head, None)
+    return [head, *blocks], len(head) if blocks else None
 
 
 def _json_length(header: bytes, body_length: int) -> int:

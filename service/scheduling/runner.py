@@ -8,7 +8,9 @@ from time import perf_counter
 from engines.backends.base import Engine
 from engines.datatypes import Array
 from engines.signature import Signature
+from service.limits import RequestLimits
 from service.metrics.traffic import Traffic
+from service.models.config import ModelConfig
 from service.protocol.contract import Contract
 
 # A run shorter than this holds the event loop for little longer than the hop to a thread would.
@@ -18,10 +20,19 @@ _QUICK_SECONDS = 0.0003
 class Runner:
     """Sends runs to the engine's own threads, but for those that are known to be quick."""
 
-    def __init__(self, name: str, version: int, engine: Engine, signature: Signature) -> None:
+    def __init__(
+        self,
+        name: str,
+        version: int,
+        engine: Engine,
+        signature: Signature,
+        config: ModelConfig,
+        limits: RequestLimits,
+    ) -> None:
         self.name, self.version = name, str(version)
         self.backend, self.signature = engine.backend, signature
-        self.contract = Contract(signature)
+        self.contract = Contract(signature, config, limits)
+        self.config = config
         self.traffic = Traffic()
         self._engine = engine
         self._threads = ThreadPoolExecutor(engine.concurrency, f"{name}-{version}")
@@ -50,7 +61,8 @@ class Runner:
         elif size > self._quick_size and self._may_run_inline:
             self._quick_size = size
         rows = len(inputs[self._batched_input]) if self._batched_input else 1
-        self.traffic.count_run(started - queued, seconds, rows)
+        self.traffic.queue.observe(started - queued)
+        self.traffic.count_run(seconds, rows, 1)
         return results
 
     async def close(self) -> None:

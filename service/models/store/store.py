@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from service.errors import CannotStart
 from service.models.store.artifacts import Artifacts
 from service.models.store.catalog import Catalog
 from service.models.store.folder import Folder
@@ -45,3 +46,10 @@ class Store:
         with suppress(FileNotFoundError):  # Another process is collecting too.
             if self.folder.modified(key) < cutoff:
                 self.folder.remove(key)
+
+
+def open_store(location: str, cache: Path | None) -> Store:
+    """Raises CannotStart."""
+    if "://" in location:
+        raise CannotStart(f"Expected a folder as the store, but got the URL {location}.")
+    return Store(Path(location).expanduser())
