@@ -1,0 +1,25 @@
+"""Programs from outside Python that tests run. `.ci/install-programs` installs them all."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+PROGRAMS = Path(__file__).parents[1] / ".cache" / "programs"
+
+
+def require(name):
+    """Return the path of a program, or skip the test that needs it."""
+    search = os.pathsep.join([str(PROGRAMS / "bin"), os.environ.get("PATH", "")])
+    if found := shutil.which(name, path=search):
+        return Path(found)
+    return missing(name)
+
+
+def missing(what):
+    """Skip, except in CI, where a skip would hide that an install step is broken."""
+    reason = f"{what} is not installed; `.ci/install-programs` installs it"
+    if os.environ.get("TENSORGATE_TEST_STRICT"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
