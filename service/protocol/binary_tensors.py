@@ -13,12 +13,17 @@ _LENGTH = struct.Struct("<I")
 
 
 def from_binary(
-    name: str, datatype: str, shape: tuple[int, ...], body: bytes, offset: int, size: int
+    name: str,
+    datatype: str,
+    shape: tuple[int, ...],
+    body: bytes | memoryview,
+    offset: int,
+    size: int,
 ) -> Array:
     """Return the block at `offset`, flat. Numbers are a view of the body, not a copy."""
     count = math.prod(shape)
     if datatype == "BYTES":
-        return _read_strings(name, count, body[offset : offset + size])
+        return _read_strings(name, count, bytes(body[offset : offset + size]))
     dtype = NUMPY_TYPES[datatype]
     if size != count * dtype.itemsize:
         raise BadRequest(
@@ -32,9 +37,9 @@ def from_binary(
     return array if array.flags.aligned else array.copy()
 
 
-def to_binary(array: Array, datatype: str) -> bytes:
+def to_binary(array: Array, datatype: str) -> bytes | memoryview:
     if datatype != "BYTES":
-        return array.tobytes()
+        return array.tobytes() if array.nbytes < 16384 else array.ravel().view(np.uint8).data
     elements = [text.encode() for text in array.flat]
     return b"".join(_LENGTH.pack(len(element)) + element for element in elements)
 

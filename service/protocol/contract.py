@@ -49,6 +49,9 @@ class Contract:
             for name, default in signature.defaults.items()
         }
         self._shared = _shared_symbols(signature.inputs)
+        self._batched = signature.batched_inputs
+        if len(self._batched) > 1:
+            self._shared["batch"] = [(name, 0) for name in self._batched]
         self._bounded_axes = signature.bounded_axes
         bounded = any(signature.bounded_axes.values()) or any(
             bounds.values for profile in signature.profiles for bounds in profile.values()
@@ -87,7 +90,9 @@ class Contract:
         for name, bounds in profile.items():
             array = inputs[name]
             for axis in self._bounded_axes.get(name, ()):
-                if not bounds.min[axis] <= array.shape[axis] <= bounds.max[axis]:
+                splits = axis == 0 and name in self._batched
+                size = array.shape[axis]
+                if size < bounds.min[axis] or (size > bounds.max[axis] and not splits):
                     yield (
                         f"Axis {axis} of input {quote(name)} must be in the range "
                         f"{bounds.min[axis]} to {bounds.max[axis]}, but got {array.shape[axis]}."

@@ -27,25 +27,29 @@ class Request(msgspec.Struct, gc=False):
     timeout: float | None = None  # The seconds that it may wait in the queue.
 
 
-def decode_request(body: bytes, json_length: bytes | None, contract: Contract) -> Request:
+def decode_request(
+    body: bytes | memoryview, json_length: bytes | None, contract: Contract
+) -> Request:
     """`json_length` is the header Inference-Header-Content-Length, where there is one."""
     offset = len(body) if json_length is None else _json_length(json_length, len(body))
-    message = parse_request(body[:offset])
+    message = parse_request(bytes(body[:offset]))
     inputs = _decode_inputs(message.inputs, body, offset, contract)
     if len(inputs) < len(contract.inputs):
         contract.fill_defaults(inputs)
     if contract.relates_inputs:
         contract.check_relations(inputs)
 
-    binary = False
+    binary, timeout = False, None
     if parameters := message.parameters:
-        binary = parameters.binary_data_output
+        binary, timeout = parameters.binary_data_output, parameters.timeout / 1e6 or None
         if parameters.sequence_id:
             raise BadRequest("Sequences are not supported: no state is kept between requests.")
     if message.outputs:
-        return Request(message.id, inputs, *_choose_outputs(message.outputs, binary, contract))
+        return Request(
+            message.id, inputs, *_choose_outputs(message.outputs, binary, contract), timeout
+        )
     names = contract.output_names
-    return Request(message.id, inputs, names, names if binary else ())
+    return Request(message.id, inputs, names, names if binary else (), timeout)
 
 
 def encode_response(
@@ -80,7 +84,7 @@ def _json_length(header: bytes, body_length: int) -> int:
 
 
 def _decode_inputs(
-    tensors: list[InputTensor], body: bytes, offset: int, contract: Contract
+    tensors: list[InputTensor], body: bytes | memoryview, offset: int, contract: Contract
 ) -> dict[str, Array]:
     inputs: dict[str, Array] = {}
     for tensor in tensors:

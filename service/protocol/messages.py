@@ -43,6 +43,7 @@ class RequestedOutput(msgspec.Struct, gc=False):
 class RequestParameters(msgspec.Struct, gc=False):
     binary_data_output: bool = False
     sequence_id: int | str = 0
+    timeout: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
 class InferenceRequest(msgspec.Struct, gc=False):
