@@ -19,7 +19,7 @@ async def obtain_plan(
     """The key is the graph as it is built, so names and options that change nothing share it."""
     request = buildable.request.model_dump(mode="json")
     plan_id = key_of(buildable.graph.model, request, machine.plan_binding, VERSION)
-    async with store.folder.hold(f"plan {plan_id}"):
+    async with store.storage.hold(f"plan {plan_id}"):
         found = await asyncio.to_thread(_intact_plan, store, plan_id, worker.folder)
         plan = found or await _build(store, worker, buildable, machine, on_progress)
         if not found:
@@ -41,8 +41,9 @@ def _intact_plan(store: Store, plan_id: str, scratch: Path) -> Plan | None:
     plan = store.artifacts.plan(plan_id)
     if plan is None or plan.blob is None:
         return plan
-    store.folder.pin(plan.blob, scratch)
-    return plan if store.folder.is_intact(plan.blob) else None
+    store.storage.pin(plan.blob, scratch)
+    # A collection may have taken it before the pin, which a local copy would hide.
+    return plan if store.artifacts.plan(plan_id) and store.storage.is_intact(plan.blob) else None
 
 
 async def _build(
@@ -65,7 +66,7 @@ async def _build(
         if step.timing_cache.exists():
             store.artifacts.save_timings(binding, step.timing_cache.read_bytes())
         size = step.plan.stat().st_size
-        return Plan(blob=store.folder.add_pinned(step.plan), bytes=size, result=result)
+        return Plan(blob=store.storage.add_blob(step.plan), bytes=size, result=result)
 
     return await asyncio.to_thread(keep)
 

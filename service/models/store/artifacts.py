@@ -3,6 +3,7 @@
 All of it can be made again, so a record that is damaged counts as absent.
 """
 
+import time
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -14,9 +15,11 @@ from engines.jobs.worker import Limits
 from engines.report import Finding, Record, Verdict
 from engines.signature import Signature
 from service.models.records import EngineRecord
-from service.models.store.folder import Folder
+from service.models.store.mirror import Mirror
+from service.models.store.storage import Storage
 
 _Record = TypeVar("_Record", bound=Record)
+_FRESH_SECONDS = 10
 
 
 class Plan(Record):
@@ -51,39 +54,57 @@ class Outcome(Record):
 
 
 class Artifacts:
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self._mirror = storage, Mirror(storage, "outcomes")
+        self._outcomes: dict[str, list[Outcome]] = {}
+        self._stale_at = 0.0
 
     def outcome(self, source: str, host: str) -> Outcome | None:
-        return self._read(Outcome, f"outcomes/{source}/{host}.json")
+        self._stale_at = 0.0  # A version is coming up, so other hosts may have news of it too.
+        return _parse(Outcome, self._storage.read(f"outcomes/{source}/{host}.json"))
 
     def outcomes(self, source: str) -> list[Outcome]:
-        hosts = [name.removesuffix(".json") for name in self._folder.names(f"outcomes/{source}")]
-        return list(filter(None, (self.outcome(source, host) for host in hosts)))
+        """What every kind of host made of a source, as of the last refresh. It never waits."""
+        return self._outcomes.get(source, [])
+
+    def refresh(self) -> None:
+        """Cheap to call often, as most calls ask nothing of the store."""
+        if time.monotonic() >= self._stale_at:
+            self._stale_at = time.monotonic() + _FRESH_SECONDS
+            self._outcomes = self.all_outcomes()
+
+    def all_outcomes(self) -> dict[str, list[Outcome]]:
+        """As they are now, by the key of their source."""
+        found: dict[str, list[Outcome]] = {}
+        for key, content in sorted(self._mirror.refresh().items()):
+            if outcome := _parse(Outcome, content):
+                found.setdefault(key.split("/")[1], []).append(outcome)
+        return found
 
     def save_outcome(self, source: str, host: str, outcome: Outcome) -> None:
-        self._folder.replace(f"outcomes/{source}/{host}.json", outcome.dump())
+        self._storage.replace(f"outcomes/{source}/{host}.json", outcome.dump())
 
     def drop_outcome(self, source: str, host: str) -> None:
-        self._folder.remove(f"outcomes/{source}/{host}.json")
+        self._storage.remove(f"outcomes/{source}/{host}.json")
 
     def plan(self, plan_id: str) -> Plan | None:
-        return self._read(Plan, f"plans/{plan_id}.json")
+        return _parse(Plan, self._storage.read(f"plans/{plan_id}.json"))
 
     def save_plan(self, plan_id: str, plan: Plan) -> None:
-        self._folder.replace(f"plans/{plan_id}.json", plan.dump())
+        self._storage.replace(f"plans/{plan_id}.json", plan.dump())
 
     def drop_plan(self, plan_id: str) -> None:
-        self._folder.remove(f"plans/{plan_id}.json")
+        self._storage.remove(f"plans/{plan_id}.json")
 
     def timings(self, binding: str) -> bytes | None:
-        return self._folder.read(f"timings/{binding}")
+        return self._storage.read(f"timings/{binding}")
 
     def save_timings(self, binding: str, content: bytes) -> None:
-        self._folder.replace(f"timings/{binding}", content)
+        self._storage.replace(f"timings/{binding}", content)
 
-    def _read(self, kind: type[_Record], key: str) -> _Record | None:
-        try:
-            return kind.model_validate_json(self._folder.read(key) or b"")
-        except ValidationError:
-            return None
+
+def _parse(kind: type[_Record], content: bytes | None) -> _Record | None:
+    try:
+        return kind.model_validate_json(content or b"")
+    except ValidationError:
+        return None

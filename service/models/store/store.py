@@ -1,51 +1,63 @@
 """The store as a whole, and the collection of what no version needs any more."""
 
-import time
-from contextlib import suppress
 from pathlib import Path
 
 from service.errors import CannotStart
 from service.models.store.artifacts import Artifacts
 from service.models.store.catalog import Catalog
 from service.models.store.folder import Folder
+from service.models.store.storage import Storage
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
-        self.folder = Folder(root)
-        self.catalog = Catalog(self.folder)
-        self.artifacts = Artifacts(self.folder)
+    def __init__(self, storage: Storage | Path) -> None:
+        self.storage = self.folder = Folder(storage) if isinstance(storage, Path) else storage
+        self.catalog = Catalog(self.storage)
+        self.artifacts = Artifacts(self.storage)
 
     def collect(self, grace_seconds: float) -> None:
-        """Remove what nothing refers to, unless it is so new that its record may be on the way.
+        """Remove what nothing refers to, once it is older than the grace period.
 
         Raises:
             DamagedRecord: What a version needs is unknown, so nothing was removed.
         """
-        cutoff = time.time() - grace_seconds
-        self.folder.sweep_scratch()
-        pinned = self.folder.pinned()  # First: a pin is dropped only once its record is written.
+        self.storage.sweep()
+        needed, garbage = self._survey(grace_seconds)
+        if garbage:
+            with self.storage.condemn(garbage) as stands:
+                # Again, for whatever was pinned before pins had to wait.
+                needed, confirmed = self._survey(grace_seconds)
+                # Records go before the blobs that they name.
+                for key in sorted(garbage & confirmed, reverse=True):
+                    if stands():
+                        self.storage.remove(key)
+            self.storage.sweep()
+        self.storage.trim_cache(needed, grace_seconds)
+
+    def _survey(self, grace_seconds: float) -> tuple[set[str], set[str]]:
+        """The blobs that are needed, and the keys of everything that may go."""
+        pinned = self.storage.pinned()  # First: a pin is dropped only once its record is written.
         sources = [self.catalog.get(*version).source for version in self.catalog.live()]
-        keys = {source.key for source in sources}
-        for key in set(self.folder.names("outcomes")) - keys:
-            for name in self.folder.names(f"outcomes/{key}"):
-                self._remove_if_old(f"outcomes/{key}/{name}", cutoff)
-
-        outcomes = [outcome for key in keys for outcome in self.artifacts.outcomes(key)]
-        plans = {f"{outcome.engine.id}.json" for outcome in outcomes if outcome.engine}
-        for name in set(self.folder.names("plans")) - plans:
-            plan = self.artifacts.plan(name.removesuffix(".json"))
-            if plan is None or plan.blob not in pinned:
-                self._remove_if_old(f"plans/{name}", cutoff)
-
+        source_keys = pinned | {source.key for source in sources}
+        outcomes = [
+            outcome
+            for key, found in self.artifacts.all_outcomes().items()
+            if key in source_keys
+            for outcome in found
+        ]
         needed = pinned.union(*(s.blobs for s in sources), *(o.blobs for o in outcomes))
-        for digest in set(self.folder.names("blobs")) - needed:
-            self.folder.remove_blob(digest, cutoff)
+        plan_ids = {outcome.engine.id for outcome in outcomes if outcome.engine}
 
-    def _remove_if_old(self, key: str, cutoff: float) -> None:
-        with suppress(FileNotFoundError):  # Another process is collecting too.
-            if self.folder.modified(key) < cutoff:
-                self.folder.remove(key)
+        garbage = set()
+        for prefix, kept in ("outcomes", source_keys), ("plans", plan_ids), ("blobs", needed):
+            for key, entry in self.storage.listing(prefix).items():
+                name = key.split("/")[1].removesuffix(".json")
+                if name in kept or entry.age <= grace_seconds:
+                    continue
+                plan = self.artifacts.plan(name) if prefix == "plans" else None
+                if plan is None or plan.blob not in pinned:
+                    garbage.add(key)
+        return needed, garbage
 
 
 def open_store(location: str, cache: Path | None) -> Store:
