@@ -3,12 +3,15 @@
 import atexit
 import gc
 import importlib
+import os
+import signal
 import sys
 from types import ModuleType
 from typing import Any
 
 # onnx-ir puts these in a table as it is imported, and needs nothing else of sympy until then.
 _TABLED = frozenset({"Max", "Min", "Mod", "floor", "sqrt"})
+_PR_SET_PDEATHSIG = 1
 
 
 def hasten() -> None:
@@ -17,6 +20,16 @@ def hasten() -> None:
     sys.modules.setdefault("sympy", _DeferredSympy("sympy"))
     # Spares the exit its search for cycles among objects that are all about to go.
     atexit.register(gc.freeze)
+
+
+def die_with(parent: int) -> None:
+    """Have the kernel kill this process when its parent ends, however that ends."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:  # It was too late to ask.
+        os._exit(1)
 
 
 class _DeferredSympy(ModuleType):

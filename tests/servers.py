@@ -39,13 +39,31 @@ def tensorgate(*arguments, command=TENSORGATE, env=None, cwd=None):
     )
 
 
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def fork_servers_of(process):
+    forks = _forks_of(process)
+    return [each for each, parent in forks.items() if parent not in forks]
+
+
 def workers_of(process):
-    """Only children that have begun: stopping one between fork and exec would stop its parent."""
-    found = []
-    for child in psutil.Process(process.pid).children():
+    """The children that run steps. A small model's lasts a few hundredths of a second."""
+    forks = _forks_of(process)
+    return [each for each, parent in forks.items() if parent in forks]
+
+
+def _forks_of(process):
+    """Each fork server and each child of one, with its parent."""
+    found = {}
+    for child in psutil.Process(process.pid).children(recursive=True):
         with suppress(psutil.Error):
-            if "engines.jobs.child" in child.cmdline():
-                found.append(child)
+            if "engines.jobs.forkserver" in child.cmdline():
+                found[child] = child.parent()
     return found
 
 

@@ -1,11 +1,9 @@
 """The child's side: reads a step from each line of standard input, and answers in JSON lines."""
 
-import ctypes
 import importlib
 import json
 import os
 import resource
-import signal
 import sys
 import threading
 import traceback
@@ -13,15 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from engines import errors, startup
+from engines import errors
 from engines.jobs import steps
-
-_PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
-    _yield_to_parent()
-    startup.hasten()
+    _be_expendable()
     answers, lock = os.fdopen(os.dup(sys.stdout.fileno()), "w"), threading.Lock()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Native libraries print as they please.
 
@@ -40,14 +35,11 @@ def main() -> None:
             send(_describe(error, step.activity))
 
 
-def _yield_to_parent() -> None:
-    """Die with the server, die first when memory runs out, and leave it the CPU when it is busy."""
-    os.nice(5)
+def _be_expendable() -> None:
+    """Die first when memory runs out, and leave no core file."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        with suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _describe(error: Exception, activity: str) -> dict[str, Any]:
@@ -60,7 +52,3 @@ def _describe(error: Exception, activity: str) -> dict[str, Any]:
         return {"errno": error.errno, "message": error.strerror}
     message = f"{activity} ran into a bug in tensorgate ({type(error).__name__}: {error})."
     return {"message": message, "traceback": traceback.format_exc()}
-
-
-if __name__ == "__main__":
-    main()

@@ -3,21 +3,18 @@
 import asyncio
 import json
 import signal
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import psutil
-
 from engines import errors
+from engines.jobs.forking import Child, ForkServerDied, fork
 from engines.jobs.steps import Progress, Step
 from engines.report import Record
 
 _Result = TypeVar("_Result", bound=Record)
 _WATCH_SECONDS = 0.1
-_LONGEST_MESSAGE = 1 << 30
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 _ATTEMPTS = 2
 
@@ -50,7 +47,7 @@ class ChildBug(errors.MachineFault):
 
 
 class Worker:
-    """One child serves step after step, so that its imports are paid for once.
+    """One child serves step after step.
 
     It starts on demand, and again after it has died. It works in `folder`, which holds nothing
     that a model could refer to, and ends when the `async with` block does, however that ends.
@@ -58,7 +55,7 @@ class Worker:
 
     def __init__(self, folder: Path, limits: Limits) -> None:
         self.folder, self.limits = folder, limits
-        self._child: asyncio.subprocess.Process | None = None
+        self._child: Child | None = None
         self._stderr = folder / "stderr"
 
     async def __aenter__(self) -> "Worker":
@@ -79,9 +76,9 @@ class Worker:
     async def _attempt(
         self, step: Step[_Result], on_progress: Callable[[Progress], None] | None
     ) -> _Result:
-        child = self._child or await self._start()
+        child = self._child or await self._start(step.activity)
         talk = asyncio.ensure_future(self._talk(child, step, on_progress))
-        watch = asyncio.ensure_future(self._watch(child.pid, step.activity))
+        watch = asyncio.ensure_future(self._watch(child, step.activity))
         try:
             await asyncio.wait([talk, watch], return_when=asyncio.FIRST_COMPLETED)
             if not talk.done():
@@ -94,38 +91,28 @@ class Worker:
         finally:
             watch.cancel()
 
-    async def _start(self) -> asyncio.subprocess.Process:
+    async def _start(self, activity: str) -> Child:
         (self.folder / "empty").mkdir(exist_ok=True)
-        with self._stderr.open("wb") as stderr:
-            self._child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "engines.jobs.child"),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=stderr,
-                cwd=self.folder / "empty",
-                limit=_LONGEST_MESSAGE,
-                start_new_session=True,  # Ctrl-C is for the parent, which then ends the child.
-            )
+        self._stderr.write_bytes(b"")
+        try:
+            self._child = await fork(self.folder / "empty", self._stderr)
+        except ForkServerDied as death:
+            # It never saw the model, so the model is not at fault.
+            error = self._death(death.status, f"Starting the process for {activity.lower()}")
+            raise (errors.MachineFault(str(error)) if type(error) is Crashed else error) from None
         return self._child
 
     async def _stop(self) -> None:
         if child := self._child:
             self._child = None
-            with suppress(ProcessLookupError):
-                child.kill()
-            await child.wait()
+            await child.stop()
 
     async def _talk(
-        self,
-        child: asyncio.subprocess.Process,
-        step: Step[Any],
-        on_progress: Callable[[Progress], None] | None,
+        self, child: Child, step: Step[Any], on_progress: Callable[[Progress], None] | None
     ) -> Any:
-        assert child.stdin is not None
-        assert child.stdout is not None
         if not child.stdin.is_closing():
             child.stdin.write(f"{type(step).__name__} ".encode() + step.dump() + b"\n")
-        while (line := await child.stdout.readline()).endswith(b"\n"):
+        while (line := await _read_line(child)).endswith(b"\n"):
             message = json.loads(line)
             if "result" in message:
                 return message["result"]
@@ -135,18 +122,17 @@ class Worker:
                 on_progress(Progress.model_validate(message["progress"]))
         raise self._death(await child.wait(), step.activity)
 
-    async def _watch(self, pid: int, activity: str) -> LimitExceeded:
+    async def _watch(self, child: Child, activity: str) -> LimitExceeded:
         # An address-space limit would be simpler, but CUDA reserves far more than it ever uses.
         clock, limits = asyncio.get_running_loop().time, self.limits
         deadline = clock() + limits.seconds
-        while clock() < deadline:
-            with suppress(psutil.Error):
-                if psutil.Process(pid).memory_info().rss > limits.memory_bytes:
-                    return LimitExceeded(
-                        f"{activity} needed more than the limit of {limits.memory_bytes >> 20:,} "
-                        f"MiB of memory (--build-memory)."
-                    )
-            await asyncio.sleep(_WATCH_SECONDS)
+        while (left := deadline - clock()) > 0:
+            if child.memory_bytes() > limits.memory_bytes:
+                return LimitExceeded(
+                    f"{activity} needed more than the limit of {limits.memory_bytes >> 20:,} "
+                    f"MiB of memory (--build-memory)."
+                )
+            await asyncio.sleep(min(left, _WATCH_SECONDS))
         return LimitExceeded(
             f"{activity} took longer than the limit of {limits.seconds:g} s (--build-timeout)."
         )
@@ -161,6 +147,13 @@ class Worker:
             return Crashed(f"{activity} crashed its process ({signal.strsignal(-status)}).")
         output = self._stderr.read_text(errors="replace")[-4000:]
         return ChildBug(f"{activity} ended its process with status {status}.", output)
+
+
+async def _read_line(child: Child) -> bytes:
+    try:
+        return await child.stdout.readline()
+    except ConnectionError:  # It died before it had read its step.
+        return b""
 
 
 def _revive(message: dict[str, Any]) -> Exception:

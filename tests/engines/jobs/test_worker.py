@@ -9,6 +9,7 @@ from engines.jobs.steps import Admit, Admitted
 from engines.jobs.worker import LimitExceeded, Limits, Worker
 from engines.submission import Submission
 from tests.cases.small import scaler
+from tests.servers import workers_of
 
 
 def admit(folder, *contents, seconds=300, memory_bytes=2**34):
@@ -24,9 +25,8 @@ def admit(folder, *contents, seconds=300, memory_bytes=2**34):
                 results += await asyncio.gather(step, return_exceptions=True)
         return results
 
-    before = set(psutil.Process().children())
     results = asyncio.run(run())
-    assert set(psutil.Process().children()) <= before
+    assert workers_of(psutil.Process()) == []
     return results
 
 
