@@ -16,6 +16,7 @@ class Host(Record):
     choice: BackendChoice = "auto"
     contexts: int = 1
     cuda_graphs: bool = False
+    threads: int = 0  # For one run of ONNX Runtime. With 0, it takes one for each core.
 
     @property
     def builds_plans(self) -> bool:
