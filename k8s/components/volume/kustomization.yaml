@@ -1,0 +1,7 @@
+# One replica, with its store on a volume.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - claim.yaml
+patches:
+  - path: deployment.yaml
