@@ -1,7 +1,7 @@
 """The interface that every backend offers."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from engines.datatypes import Array
 
@@ -30,3 +30,11 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Free everything. No run may be in flight."""
+
+
+@runtime_checkable
+class Interruptible(Protocol):
+    """An engine whose runs can be stopped. A GPU's cannot."""
+
+    def interrupt(self, thread: int) -> None:
+        """Make the run on that thread raise soon. Later runs are not affected."""

@@ -30,7 +30,7 @@ def open_engine(loadable: Loadable) -> Engine:
     if loadable.backend == "onnxruntime":
         from engines.backends.onnxruntime import OnnxRuntimeEngine
 
-        return OnnxRuntimeEngine(loadable.path)
+        return OnnxRuntimeEngine(loadable.path, loadable.host.threads)
 
     from engines.backends.tensorrt.engine import TensorRTEngine
 

@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from threading import get_ident
 
 import numpy as np
 import onnxruntime as ort
@@ -27,25 +29,32 @@ class OnnxRuntimeEngine:
     backend = "onnxruntime"
     concurrency = 1  # One run already uses every core.
 
-    def __init__(self, path: Path) -> None:
-        session = _open(path, path.parent)
+    def __init__(self, path: Path, threads: int = 0) -> None:
+        """`threads` is this process's share of the cores, or 0 for all."""
+        session = _open(path, path.parent, threads)
         self._bf16_inputs = {i.name for i in session.get_inputs() if i.type == _BF16_TYPE}
         self._twins = {
             o.name: f"{o.name} {_TWIN}" for o in session.get_outputs() if o.type == _BF16_TYPE
         }
         if self._twins:
             del session  # So that the weights are not in memory twice.
-            session = _open(_with_twins(path, self._twins), path.parent)
+            session = _open(_with_twins(path, self._twins), path.parent, threads)
         self._session = session
+        self._options: defaultdict[int, ort.RunOptions] = defaultdict(ort.RunOptions)  # By thread.
 
     def run(self, inputs: Mapping[str, Array], outputs: Sequence[str]) -> Sequence[Array]:
         try:
             if self._bf16_inputs or self._twins:
                 return self._run_with_bf16(inputs, outputs)
-            results: list[Array] = self._session.run(outputs, inputs)
+            results: list[Array] = self._session.run(outputs, inputs, self._options[get_ident()])
         except Exception as error:
             raise _translate(error, BadInput, "The model cannot run these inputs") from None
         return results
+
+    def interrupt(self, thread: int) -> None:
+        """ONNX Runtime looks at the flag between nodes, so one long node runs to its end."""
+        if options := self._options.pop(thread, None):
+            options.terminate = True
 
     def close(self) -> None:
         self._session = None
@@ -58,19 +67,22 @@ class OnnxRuntimeEngine:
         }
         wrap = ort.OrtValue.ortvalue_from_numpy_with_onnx_type
         feed = {**inputs, **{name: wrap(array, _BF16_ONNX_CODE) for name, array in bits.items()}}
-        results = self._session.run([self._twins.get(name, name) for name in outputs], feed)
+        names = [self._twins.get(name, name) for name in outputs]
+        results = self._session.run(names, feed, self._options[get_ident()])
         return [
             result.astype(_BF16) if name in self._twins else result
             for name, result in zip(outputs, results, strict=True)
         ]
 
 
-def _open(model: Path | bytes, folder: Path) -> "ort.InferenceSession":
+def _open(model: Path | bytes, folder: Path, threads: int) -> "ort.InferenceSession":
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = _usable_cores()
+    options.intra_op_num_threads = threads or _usable_cores()
     # Spinning workers would take the event loop's core between runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if threads:  # Other processes want the cores even during a run.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if isinstance(model, bytes):
         options.add_session_config_entry(_WEIGHTS_FOLDER, str(folder))
     try:

@@ -1,4 +1,4 @@
-"""Checking, uploading, listing and deleting models."""
+"""Checking, uploading, listing, pinning and deleting models."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
+from engines.errors import NO_SPACE
 from engines.report import Report
 from service.api.bodies import while_connected
 from service.api.context import Context
 from service.api.openapi import MODEL_BODY
 from service.api.uploads import receive_upload
-from service.models.records import ModelList, ModelRecord, VersionRecord
+from service.models.records import ModelChange, ModelList, ModelRecord, VersionRecord
 from service.models.store.catalog import check_name
 from service.models.version import Version
 from service.models.views import model_record, plan_blob, report_blob, version_record
@@ -24,7 +25,7 @@ _KEEP_ALIVE_SECONDS = 15
 @router.post("/check", openapi_extra=MODEL_BODY)
 async def check(context: Context, request: Request) -> Report:
     """Judge a model for a target. The answer is 200 whatever the verdict, and nothing is stored."""
-    with context.registry.store.folder.scratch() as scratch:
+    with context.registry.store.storage.scratch() as scratch:
         upload = await receive_upload(request, scratch, context.settings.max_upload_bytes)
         return await while_connected(request, context.registry.jobs.check(upload))
 
@@ -36,8 +37,9 @@ async def check(context: Context, request: Request) -> Report:
     responses={
         200: {"model": VersionRecord, "description": "The newest version is the same, and ready."},
         201: {"model": VersionRecord, "description": "With `wait`: ready."},
-        422: {"model": VersionRecord, "description": "With `wait`: rejected."},
+        422: {"model": VersionRecord, "description": "With `wait`: rejected or quarantined."},
         503: {"model": VersionRecord, "description": "With `wait`: failed."},
+        507: {"model": VersionRecord, "description": "With `wait`: failed, for a full disk."},
     },
 )
 async def upload_model(
@@ -45,17 +47,26 @@ async def upload_model(
 ) -> VersionRecord:
     """Add a version. With `wait`, answer only once it is ready, rejected or failed."""
     check_name(name)
-    with context.registry.store.folder.scratch() as scratch:
+    registry = context.registry
+    registry.check_writable(name)
+    with registry.store.storage.scratch() as scratch:
         upload = await receive_upload(request, scratch, context.settings.max_upload_bytes)
-        version = await context.registry.add(name, upload)
-    if version.state == "ready":
+        ready = [version for version in registry.all_versions() if version.state == "ready"]
+        version = await registry.add(name, upload)
+    if version in ready and version.state == "ready":
         response.status_code = 200
     elif wait:
-        await version.settled()
-        context.registry.version(name, str(version.number))  # It may have been deleted since.
-        response.status_code = {"ready": 201, "rejected": 422}.get(version.state, 503)
+        await registry.settle(version)
+        registry.version(name, str(version.number))  # It may have been deleted since.
+        response.status_code = _settled_status(version)
     response.headers["Location"] = f"{router.prefix}/models/{name}/versions/{version.number}"
-    return version_record(context.registry, version)
+    return version_record(registry, version)
+
+
+def _settled_status(version: Version) -> int:
+    if isinstance(version.fault, OSError) and version.fault.errno in NO_SPACE:
+        return 507
+    return {"ready": 201, "rejected": 422, "quarantined": 422}.get(version.state, 503)
 
 
 @router.get("/models")
@@ -66,6 +77,13 @@ async def list_models(context: Context) -> ModelList:
 
 @router.get("/models/{name}")
 async def show_model(context: Context, name: str) -> ModelRecord:
+    return model_record(context.registry, name)
+
+
+@router.patch("/models/{name}")
+async def change_model(context: Context, name: str, change: ModelChange) -> ModelRecord:
+    """Pin a ready version as the default, which is also how to roll back. Null ends the pin."""
+    await context.registry.pin(name, change.default_version)
     return model_record(context.registry, name)
 
 

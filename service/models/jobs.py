@@ -3,27 +3,33 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 from engines.backends.base import Engine
 from engines.backends.loading import open_engine
 from engines.errors import MachineFault, StalePlan
+from engines.graph.files import sha256_of
 from engines.host import Host
-from engines.jobs.steps import Admit, Check
+from engines.jobs.steps import Admit, Check, Step
 from engines.jobs.worker import Worker
-from engines.report import Report
+from engines.report import Record, Report
 from engines.submission import Submission
 from service.metrics.builds import BuildMetrics
-from service.models.config import ModelConfig
-from service.models.production import Production, loadable
+from service.models.memory import give_back_memory
+from service.models.production import OnChange, Production, loadable
 from service.models.store.artifacts import Outcome
-from service.models.store.catalog import Source, key_of
+from service.models.store.catalog import key_of
 from service.models.store.store import Store
 from service.models.upload import Upload
 from service.models.version import Version
+from service.models.warming import warm_up
+from service.models.watchdog import Watchdog, WatchedEngine
+from service.models.witness import Witness, label_of
 from service.scheduling.runner import Runner
 from service.settings import Settings
 
 _MOST_CHECKS = _MOST_LOADS = 4
+_Result = TypeVar("_Result", bound=Record)
 
 
 class Jobs:
@@ -35,95 +41,149 @@ class Jobs:
         self._checks = asyncio.Semaphore(_MOST_CHECKS)
         self._builds = asyncio.Semaphore(settings.max_builds)
         self._loads = asyncio.Semaphore(_MOST_LOADS)
+        witness = Witness(store.storage.root / "witnesses")
+        self.watchdog = Watchdog(witness, settings.limits.run_seconds)
+
+    async def run(self, step: Step[_Result]) -> _Result:
+        """Run a step that is as quick as a check."""
+        async with self._worker(self._checks) as worker:
+            return await worker.run(step)
 
     async def admit(self, upload: Upload) -> None:
         self.host.check_buildable(upload.options.target)
-        async with self._worker(self._checks) as worker:
-            await worker.run(Admit(submission=upload.submission))
+        await self.run(Admit(submission=upload.submission))
 
     async def check(self, upload: Upload) -> Report:
         target = self.host.target(upload.options.target).name
-        async with self._worker(self._checks) as worker:
-            return await worker.run(Check(submission=upload.submission, target=target))
+        return await self.run(Check(submission=upload.submission, target=target))
 
-    async def bring_up(self, version: Version) -> tuple[Outcome, Runner | None]:
-        """Make whatever is missing, and load it. A rejected version has no runner."""
+    async def known_outcome(self, version: Version) -> Outcome | None:
+        """What this kind of host has made of a version, whether or not its files are intact."""
+        async with self._loads:
+            read = self._store.artifacts.outcome
+            return await asyncio.to_thread(read, version.source_key, self._host_key)
+
+    def has_served(self, version: Version) -> bool:
+        return any(not each.error for each in self._store.artifacts.outcomes(version.source_key))
+
+    async def bring_up(
+        self, version: Version, on_change: OnChange
+    ) -> tuple[Outcome, Runner | None]:
+        """Make whatever is missing, load it and warm it up. A rejected version has no runner."""
+        if version.mounted:
+            await asyncio.to_thread(self._keep_outcome, version)
         try:
-            return await self._bring_up(version)
+            return await self._bring_up(version, on_change)
         except StalePlan:
             artifacts, engine = self._store.artifacts, version.outcome.engine
             assert engine
-            artifacts.drop_plan(engine.id)
-            artifacts.drop_outcome(version.stored.source.key, self._host_key)
-            return await self._bring_up(version)
+            await asyncio.to_thread(artifacts.drop_plan, engine.id)
+            await asyncio.to_thread(artifacts.drop_outcome, version.source_key, self._host_key)
+            return await self._bring_up(version, on_change)
 
-    async def _bring_up(self, version: Version) -> tuple[Outcome, Runner | None]:
-        source = version.stored.source
-        async with self._store.folder.hold(f"outcome {source.key} {self._host_key}"):
-            outcome = await asyncio.to_thread(self._recall, source) or await self._produce(version)
+    async def _bring_up(
+        self, version: Version, on_change: OnChange
+    ) -> tuple[Outcome, Runner | None]:
+        if not (outcome := await self._recall(version)):
+            version.is_being_made = True
+            async with self._store.storage.hold(f"outcome {version.source_key} {self._host_key}"):
+                outcome = await self._recall(version) or await self._produce(version, on_change)
         if outcome.engine:
             self._metrics.count(outcome.engine)
         if outcome.error:
             return outcome, None
-        version.update(version.state, outcome)
+        on_change(version.state, outcome, None)
         async with self._loads:
-            engine = await _open(outcome, self.host, self._store)
+            engine = await self._open(version, outcome)
         assert outcome.signature
         try:
-            return outcome, Runner(
+            runner = Runner(
                 version.name,
                 version.number,
                 engine,
                 outcome.signature,
-                ModelConfig(),
+                version.config,
                 self._settings.limits,
             )
         except BaseException:
             engine.close()
             raise
+        runner.traffic = version.traffic
+        return outcome, runner
 
-    def _recall(self, source: Source) -> Outcome | None:
-        outcome = self._store.artifacts.outcome(source.key, self._host_key)
-        if outcome is None or outcome.stopped_by not in (None, self._limits):
-            return None
-        if not all(map(self._store.folder.is_intact, outcome.blobs)):
-            return None
-        engine = outcome.engine and outcome.engine.model_copy(update={"cached": True})
-        return outcome.model_copy(update={"engine": engine})
+    def _keep_outcome(self, version: Version) -> None:
+        """No record names a mounted version, so only a pin saves its outcome from collection."""
+        storage = self._store.storage
+        with version.holdings.pop_all():
+            storage.pin(version.source_key, version.holdings.enter_context(storage.scratch()))
 
-    async def _produce(self, version: Version) -> Outcome:
-        source, folder = version.stored.source, self._store.folder
-        if not await asyncio.to_thread(lambda: all(map(folder.is_intact, source.blobs))):
-            raise MachineFault("The model's files in the store are damaged; upload them again.")
-        submission = Submission(
-            files=source.files(folder),
-            options=source.parsed_options(),
-            sample=folder.blob(source.sample) if source.sample else None,
-        )
+    async def _recall(self, version: Version) -> Outcome | None:
+        def recall() -> Outcome | None:
+            outcome = self._store.artifacts.outcome(version.source_key, self._host_key)
+            if outcome is None or outcome.stopped_by not in (None, self._limits):
+                return None
+            if not all(map(self._store.storage.is_intact, outcome.blobs)):
+                return None
+            engine = outcome.engine and outcome.engine.model_copy(update={"cached": True})
+            return outcome.model_copy(update={"engine": engine})
+
+        # Slow downloads must not take every thread from the rest of the server.
+        async with self._loads:
+            return await asyncio.to_thread(recall)
+
+    async def _produce(self, version: Version, on_change: OnChange) -> Outcome:
+        async with self._loads:
+            submission = await asyncio.to_thread(self._submission, version)
         self.host.check_buildable(submission.options.target)
         async with self._worker(self._builds) as worker:
-            production = Production(submission, self.host, self._store, worker, version.update)
-            outcome = await production.run()
+            outcome = await Production(submission, self.host, self._store, worker, on_change).run()
             # Still inside the block, whose folder pins the outcome's files until now.
             save = self._store.artifacts.save_outcome
-            await asyncio.to_thread(save, source.key, self._host_key, outcome)
+            await asyncio.to_thread(save, version.source_key, self._host_key, outcome)
         return outcome
+
+    def _submission(self, version: Version) -> Submission:
+        if upload := version.mounted:
+            if not all(f.path.is_file() and sha256_of(f.path) == f.sha256 for f in upload.received):
+                raise MachineFault("The model's files have changed since they were read; load it.")
+            return upload.submission
+        source, storage = version.stored.source, self._store.storage
+        if not all(map(storage.is_intact, source.blobs)):
+            raise MachineFault("The model's files in the store are damaged; upload them again.")
+        return Submission(
+            files=source.files(storage),
+            options=source.parsed_options(),
+            sample=storage.blob(source.sample) if source.sample else None,
+        )
+
+    async def _open(self, version: Version, outcome: Outcome) -> Engine:
+        """A load cannot be interrupted, so one that is cancelled is closed when it has finished."""
+        loading = asyncio.ensure_future(asyncio.to_thread(self._load, version, outcome))
+        try:
+            return await asyncio.shield(loading)
+        except asyncio.CancelledError:
+            await asyncio.wait([loading])
+            if not loading.exception():
+                await asyncio.to_thread(loading.result().close)
+                await asyncio.to_thread(give_back_memory)
+            raise
+
+    def _load(self, version: Version, outcome: Outcome) -> Engine:
+        label = label_of(version.name, version.number, version.source_key)
+        target = loadable(outcome, self.host, self._store)
+        # Made-up inputs must not be the first that a model meets, nor what quarantines it.
+        is_proven = version.stored.source.options.get("verify") != "off" and not version.crashes
+        with self.watchdog.loading(label):
+            engine = open_engine(target)
+            if is_proven:
+                warm_up(engine, target.signature)
+        give_back_memory()  # Loading takes far more than a model keeps.
+        where = {"model": version.name, "version": version.number}
+        return WatchedEngine(engine, self.watchdog, label, where)
 
     @asynccontextmanager
     async def _worker(self, slots: asyncio.Semaphore) -> AsyncIterator[Worker]:
         async with slots:
-            with self._store.folder.scratch() as folder:
+            with self._store.storage.scratch() as folder:
                 async with Worker(folder, self._limits) as worker:
                     yield worker
-
-
-async def _open(outcome: Outcome, host: Host, store: Store) -> Engine:
-    """A load cannot be interrupted, so one that is cancelled is closed when it has finished."""
-    loading = asyncio.ensure_future(asyncio.to_thread(open_engine, loadable(outcome, host, store)))
-    try:
-        return await asyncio.shield(loading)
-    except asyncio.CancelledError:
-        await asyncio.wait([loading])
-        if not loading.exception():
-            await asyncio.to_thread(loading.result().close)
-        raise

@@ -3,13 +3,23 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from engines.jobs.steps import Progress
 from engines.reference.record import Verification
 from engines.report import Finding, Record, Verdict, unless_none
 
-State = Literal["queued", "checking", "building", "verifying", "ready", "rejected", "failed"]
+State = Literal[
+    "queued",
+    "checking",
+    "building",
+    "verifying",
+    "ready",
+    "unloaded",
+    "rejected",
+    "failed",
+    "quarantined",
+]
 
 
 class EngineRecord(Record):
@@ -46,8 +56,19 @@ class VersionRecord(Record):
 
 class ModelRecord(Record):
     name: str
-    default_version: int | None
+    default_version: int | None = Field(description="What answers a request that names none.")
+    pinned_version: int | None = Field(
+        description="Null while the newest ready one is the default."
+    )
+    unloaded: bool
+    read_only: bool = Field(description="Whether it comes from `--model-repository`.")
     versions: list[VersionRecord]
+
+
+class ModelChange(Record):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    default_version: int | None = Field(description="Null follows the newest ready version.")
 
 
 class ModelList(Record):

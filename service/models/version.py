@@ -1,28 +1,50 @@
 """One version, as this process sees it."""
 
 import asyncio
+from contextlib import ExitStack
 
 from engines.jobs.steps import Progress
 from service import logs
+from service.metrics.traffic import Traffic
+from service.models.config import ModelConfig
 from service.models.records import State
 from service.models.store.artifacts import Outcome
-from service.models.store.catalog import StoredVersion
+from service.models.store.catalog import Crash, StoredVersion
+from service.models.store.storage import StoreDown
+from service.models.upload import Upload
 from service.scheduling.runner import Runner
 
 
 class Version:
-    def __init__(self, stored: StoredVersion) -> None:
+    def __init__(self, stored: StoredVersion, mounted: Upload | None = None) -> None:
         self.stored, self.name, self.number = stored, stored.name, stored.version
+        self.config = stored.config or ModelConfig()
+        self.source_key = stored.source.key
+        self.mounted, self.read_only = mounted, mounted is not None
         self.state: State = "queued"
         self.outcome = Outcome()
         self.progress: Progress | None = None
         self.runner: Runner | None = None
+        self.traffic = Traffic()  # Its counts outlive each runner.
         self.task: asyncio.Task[None] | None = None
+        self.crashes: list[Crash] = []
+        self.fault: Exception | None = None  # Why it has failed.
+        self.is_being_made = False  # Not merely loaded: this can take an hour.
+        self.holdings = ExitStack()  # Closed when the version is gone.
         self._changed = asyncio.Event()
 
     @property
     def is_settled(self) -> bool:
-        return self.state in ("ready", "rejected", "failed")
+        return self.state not in ("queued", "checking", "building", "verifying")
+
+    @property
+    def awaits_store(self) -> bool:
+        return self.state == "failed" and isinstance(self.fault, StoreDown)
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it may yet become ready by itself."""
+        return not self.is_settled or self.awaits_store
 
     @property
     def standing(self) -> str:
@@ -39,9 +61,11 @@ class Version:
         self._changed = asyncio.Event()
 
     def restart(self) -> None:
+        self.fault, self.is_being_made = None, False
         self.update("queued", Outcome())
 
-    def end(self, state: State, error: str) -> None:
+    def end(self, state: State, error: str | None, fault: Exception | None = None) -> None:
+        self.fault = fault
         self.update(state, self.outcome.model_copy(update={"error": error, "backend": None}))
 
     def next_change(self) -> asyncio.Event:

@@ -9,8 +9,15 @@ from service.models.version import Version
 
 
 def model_record(registry: Registry, name: str) -> ModelRecord:
-    versions = [version_record(registry, version) for version in registry.versions(name)]
-    return ModelRecord(name=name, default_version=registry.default_version(name), versions=versions)
+    model = registry.model(name)
+    return ModelRecord(
+        name=name,
+        default_version=registry.default_version(name),
+        pinned_version=model.pinned.number if model.pinned else None,
+        unloaded=model.intent.unloaded,
+        read_only=registry.is_mounted(name),
+        versions=[version_record(registry, version) for version in registry.versions(name)],
+    )
 
 
 def version_record(registry: Registry, version: Version) -> VersionRecord:
@@ -56,14 +63,15 @@ def plan_blob(registry: Registry, version: Version, engine_id: str | None) -> st
 def _plans(registry: Registry, version: Version) -> list[tuple[EngineRecord, str | None]]:
     """Each plan once, with its blob: this server's first, then those of other kinds of host."""
     outcomes: list[Outcome] = [version.outcome]
-    outcomes += registry.store.artifacts.outcomes(version.stored.source.key)
+    outcomes += registry.store.artifacts.outcomes(version.source_key)
     plans: dict[str, tuple[EngineRecord, str | None]] = {}
     for outcome in outcomes:
         if (engine := outcome.engine) and outcome.plan:
-            known, _ = plans.get(engine.id, (engine.model_copy(update={"cached": True}), None))
+            found = engine.model_copy(update={"cached": True}), outcome.plan.blob
+            known, blob = plans.get(engine.id, found)
             if outcome is version.outcome:
                 known = engine
             elif engine.verification and not known.verification:
                 known = engine.model_copy(update={"cached": known.cached})
-            plans[engine.id] = known, outcome.plan.blob
+            plans[engine.id] = known, blob
     return list(plans.values())

@@ -3,6 +3,10 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
@@ -10,13 +14,14 @@ from pydantic import ValidationError
 
 from engines.graph.files import ModelFiles
 from engines.options import Options
-from engines.report import Record
+from engines.report import Record, unless_none
 from engines.text import quote
 from service.errors import BadRequest
-from service.models.store.folder import Folder
+from service.models.config import ModelConfig
+from service.models.store.storage import Storage
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-_ENTRY = re.compile(r"([1-9][0-9]*)\.(json|deleted)")
+_KEY = re.compile(r"models/([^/]+)/([1-9][0-9]*)\.(json|deleted|intent)")
 
 
 def bad_name(name: str) -> BadRequest:
@@ -53,9 +58,9 @@ class Source(Record):
     def blobs(self) -> set[str]:
         return {self.model, *self.data.values(), *filter(None, [self.sample])}
 
-    def files(self, folder: Folder) -> ModelFiles:
-        data = {name: folder.blob(digest) for name, digest in self.data.items()}
-        return ModelFiles(folder.blob(self.model), data)
+    def files(self, storage: Storage) -> ModelFiles:
+        data = {name: storage.blob(digest) for name, digest in self.data.items()}
+        return ModelFiles(storage.blob(self.model), data)
 
     def parsed_options(self) -> Options:
         return Options.parse(self.options)
@@ -66,55 +71,136 @@ class StoredVersion(Record):
     version: int
     created: datetime
     source: Source
+    config: ModelConfig | None = unless_none()
+
+
+class Crash(Record):
+    """One time that a version took a server down."""
+
+    id: str
+    version: int
+    source: str  # Its key, as a model repository can put other files under the same number.
+    time: datetime
+    cause: str
+
+
+class Intent(Record):
+    """What holds for a model as a whole."""
+
+    pinned: int | None = None
+    unloaded: bool = False
+    loads: int = 0  # When it changes, each process tries again whatever has failed there.
+    crashes: list[Crash] = []
 
 
 class DamagedRecord(Exception):
     """A version's record cannot be read."""
 
 
-class Catalog:
-    """`models/NAME/N.json` is a version, and `N.deleted` its tombstone.
+@dataclass
+class Entries:
+    """The numbers in one model's folder."""
 
-    The record outlives its deletion, so that exclusive creation never gives out its number again.
+    used: set[int] = field(default_factory=set)
+    deleted: set[int] = field(default_factory=set)
+    intents: set[int] = field(default_factory=set)
+
+    @property
+    def live(self) -> set[int]:
+        return self.used - self.deleted
+
+    @property
+    def intent(self) -> int:
+        return max(self.intents, default=0)
+
+
+class Catalog:
+    """`models/NAME/N.json` is a version, `N.deleted` its tombstone, and `K.intent` the K-th intent.
+
+    Each is created exclusively and never changed, so one listing shows whatever is new. A record
+    outlives its deletion, so that its number is never given out again.
     """
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
 
-    def add(self, name: str, source: Source) -> StoredVersion:
-        """Add a version, or return the newest one if it has the same files and options."""
+    def add(
+        self, name: str, source: Source, config: ModelConfig | None = None, wish: int | None = None
+    ) -> StoredVersion:
+        """Add a version, or return the newest one if it is the same.
+
+        It gets the number `wish` if that is above every number so far.
+        """
         while True:
-            used, live = self._numbers(name)
-            if live and self._has_source(name, max(live), source):
-                return self.get(name, max(live))
-            number = max(used, default=0) + 1
+            entries = self._entries(name)
+            last = max(entries.used, default=0)
+            number = max(last + 1, wish or 0)
+            if number != wish and (twin := self._twin(name, entries, source, config)):
+                return twin
             now = datetime.now(timezone.utc)
-            stored = StoredVersion(name=name, version=number, created=now, source=source)
-            if self._folder.create(f"models/{name}/{number}.json", stored.dump()):
-                return stored
+            new = StoredVersion(
+                name=name, version=number, created=now, source=source, config=config
+            )
+            if self._storage.create(f"models/{name}/{number}.json", new.dump()):
+                return new
 
     def get(self, name: str, number: int) -> StoredVersion:
         key = f"models/{name}/{number}.json"
         try:
-            return StoredVersion.model_validate_json(self._folder.read(key) or b"")
+            return StoredVersion.model_validate_json(self._storage.read(key) or b"")
         except ValidationError:
             raise DamagedRecord(key) from None
 
     def delete(self, name: str, number: int) -> None:
-        self._folder.create(f"models/{name}/{number}.deleted", b"")
+        self._storage.create(f"models/{name}/{number}.deleted", b"")
 
     def live(self) -> set[tuple[str, int]]:
-        names = self._folder.names("models")
-        return {(name, number) for name in names for number in self._numbers(name)[1]}
+        return {(name, n) for name, entries in self.survey().items() for n in entries.live}
 
-    def _has_source(self, name: str, number: int, source: Source) -> bool:
-        try:
-            return self.get(name, number).source == source
-        except DamagedRecord:
-            return False
+    def survey(self, prefix: str = "models") -> defaultdict[str, Entries]:
+        """Every model's numbers, from one listing."""
+        found: defaultdict[str, Entries] = defaultdict(Entries)
+        for match in filter(None, map(_KEY.fullmatch, self._storage.listing(prefix))):
+            entries, number = found[match[1]], int(match[2])
+            (entries.intents if match[3] == "intent" else entries.used).add(number)
+            if match[3] == "deleted":
+                entries.deleted.add(number)
+        return found
 
-    def _numbers(self, name: str) -> tuple[set[int], set[int]]:
-        """Every number that was ever used, and those that are not deleted."""
-        entries = list(filter(None, map(_ENTRY.fullmatch, self._folder.names(f"models/{name}"))))
-        used = {int(entry[1]) for entry in entries}
-        return used, used - {int(entry[1]) for entry in entries if entry[2] == "deleted"}
+    def intent(self, name: str, number: int) -> tuple[int, Intent]:
+        """That intent or, if it has been replaced since, the newest. A damaged one is blank."""
+        while number:
+            if (content := self._storage.read(f"models/{name}/{number}.intent")) is None:
+                number = self._entries(name).intent
+                continue
+            with suppress(ValidationError):
+                return number, Intent.model_validate_json(content)
+            break
+        return number, Intent()
+
+    def amend(self, name: str, change: Callable[[Intent], dict[str, Any]]) -> Intent:
+        """Store the fields that `change` returns. It may be called again, on its own result."""
+        while True:
+            number, old = self.intent(name, self._entries(name).intent)
+            if (new := old.model_copy(update=change(old))) == old:
+                return old
+            if not self._storage.create(f"models/{name}/{number + 1}.intent", new.dump()):
+                continue
+            # A number is free again once it is outdated, so only the highest one has surely won.
+            *outdated, highest = sorted(self._entries(name).intents)
+            if highest == number + 1:
+                for each in outdated:
+                    self._storage.remove(f"models/{name}/{each}.intent")
+                return new
+
+    def _entries(self, name: str) -> Entries:
+        return self.survey(f"models/{name}")[name]
+
+    def _twin(
+        self, name: str, entries: Entries, source: Source, config: ModelConfig | None
+    ) -> StoredVersion | None:
+        with suppress(DamagedRecord):
+            newest = self.get(name, max(entries.live)) if entries.live else None
+            if newest and (newest.source, newest.config) == (source, config):
+                return newest
+        return None

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from tests.cases.small import contradiction, counter, dense, scaler
-from tests.servers import Server, eventually
+from tests.engines.jobs.laborious import laborious
+from tests.servers import Server, eventually, is_gone
 
 X = {"x": np.float32([[1, 2]])}
 
@@ -24,13 +25,6 @@ def settled(server, name):
 def child_at_work(server, name, state="checking"):
     eventually(lambda: server.record(name)["state"] == state, state)
     return eventually(server.children)[0]
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_restart_serves_the_same_with_no_work_done_again(tmp_path):
@@ -98,7 +92,7 @@ def test_a_server_killed_in_a_build_loses_nothing_and_leaves_no_orphan(tmp_path,
 
 @pytest.mark.slow
 def test_a_child_killed_from_outside_is_started_again(server):
-    server.put("killed", scaler(4), wait=False)
+    server.put("killed", laborious(4), wait=False)
 
     child_at_work(server, "killed").kill()
 
@@ -106,7 +100,7 @@ def test_a_child_killed_from_outside_is_started_again(server):
 
 
 def test_a_model_that_crashes_its_child_is_rejected(server):
-    server.put("crashing", scaler(5), wait=False)
+    server.put("crashing", laborious(5), wait=False)
 
     child_at_work(server, "crashing").send_signal(signal.SIGSEGV)
 
@@ -119,7 +113,7 @@ def test_a_model_that_crashes_its_child_is_rejected(server):
 def test_builds_past_the_limit_wait_their_turn(server):
     for factor in 11, 12:  # The server takes two at once.
         others = set(server.children())
-        server.put(f"holding{factor}", scaler(factor), wait=False)
+        server.put(f"holding{factor}", laborious(factor), wait=False)
         (child,) = eventually(lambda: set(server.children()) - others)  # noqa: B023
         child.suspend()
 
@@ -134,7 +128,7 @@ def test_builds_past_the_limit_wait_their_turn(server):
 
 def test_a_check_ends_when_its_client_leaves(server):
     with closing(HTTPConnection(server.url.removeprefix("http://"))) as connection:
-        connection.request("POST", "/api/v1/check", scaler().SerializeToString())
+        connection.request("POST", "/api/v1/check", laborious(2).SerializeToString())
         child = eventually(server.children)[0]
         child.suspend()
 
@@ -144,7 +138,7 @@ def test_a_check_ends_when_its_client_leaves(server):
 @pytest.mark.slow
 def test_a_shutdown_tells_a_waiting_upload_and_the_next_start_finishes_it(tmp_path):
     with Server(tmp_path) as server, ThreadPoolExecutor() as pool:
-        upload = pool.submit(server.put, "m", scaler())
+        upload = pool.submit(server.put, "m", laborious(2))
         eventually(lambda: server.http.get("/api/v1/models/m").is_success)
         child_at_work(server, "m").suspend()
 
@@ -172,7 +166,7 @@ def test_a_damaged_plan_is_never_handed_out(server):
 
 def test_deleting_a_version_ends_its_child_and_its_waiting_upload(server):
     with ThreadPoolExecutor() as pool:
-        upload = pool.submit(server.put, "doomed", scaler(6))
+        upload = pool.submit(server.put, "doomed", laborious(6))
         eventually(lambda: server.http.get("/api/v1/models/doomed").is_success)
         child = child_at_work(server, "doomed")
         child.suspend()

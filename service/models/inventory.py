@@ -1,0 +1,227 @@
+"""The models that this process has, kept in step with the store and the model repository."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
+
+from engines.errors import DeviceLost
+from engines.text import quote, quote_all
+from service import logs
+from service.errors import BadRequest, NotFound, Unavailable
+from service.models.jobs import Jobs
+from service.models.loader import Loader
+from service.models.model import Model, Mounted
+from service.models.snapshot import Shelf, StoreReader
+from service.models.store.catalog import StoredVersion
+from service.models.store.storage import StoreDown
+from service.models.store.store import Store
+from service.models.version import Version
+from service.scheduling.runner import Runner
+
+_PATIENCE_SECONDS = 120
+
+
+class Inventory:
+    """Looking something up never waits, whatever becomes of the store."""
+
+    def __init__(
+        self, store: Store, jobs: Jobs, on_device_lost: Callable[[DeviceLost], None]
+    ) -> None:
+        self.store, self.jobs = store, jobs
+        # Set by a model repository: it reads one model again, and mounts what it finds.
+        self.reread: Callable[[str], Awaitable[None]] | None = None
+        self._loader = Loader(jobs, self._choose_default, on_device_lost)
+        self._reader = StoreReader(store, jobs.watchdog.witness, self._take_up)
+        self._models: dict[str, Model] = {}
+        self._mounted: dict[str, list[Version]] = {}
+        self._mounting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._own_loads: dict[str, int] = {}  # For which this process has read the model again.
+        self._rereads: dict[asyncio.Task[None], str] = {}
+
+    def names(self) -> list[str]:
+        return sorted(self._models)
+
+    def is_mounted(self, name: str) -> bool:
+        return name in self._mounted
+
+    def model(self, name: str) -> Model:
+        if model := self._models.get(name):
+            return model
+        raise NotFound(f"Unknown model {quote(name)}; the models are: {quote_all(self.names())}.")
+
+    def all_versions(self) -> list[Version]:
+        return [version for name in self.names() for version in self.versions(name)]
+
+    def versions(self, name: str) -> list[Version]:
+        """Oldest first."""
+        return list(self.model(name).versions.values())
+
+    def version(self, name: str, number: str) -> Version:
+        versions = self.model(name).versions
+        if version := versions.get(number):
+            return version
+        known = ", ".join(versions)
+        raise NotFound(f"Model {quote(name)} has no version {quote(number)}; it has {known}.")
+
+    def default_version(self, name: str) -> int | None:
+        model = self._models.get(name)
+        return int(model.default.version) if model and model.default else None
+
+    def runner(self, name: str, number: str) -> Runner:
+        """What answers for a version, or for the default one if `number` is empty."""
+        if not number and (model := self._models.get(name)) and (runner := model.default):
+            return runner
+        version = self.version(name, number) if number else self.model(name).intended
+        if version.runner:
+            return version.runner
+        raise Unavailable(f"Version {version.number} of {quote(name)} is {version.standing}")
+
+    async def read_store(self) -> None:
+        """Take up every change that was stored before this call. Raises StoreDown."""
+        await self._reader.read()
+
+    async def sync(self) -> None:
+        """The same, but while the store is down everything stays as it is."""
+        with suppress(StoreDown):
+            await self.read_store()
+
+    async def catch_up(self, name: str, numbers: Iterable[int]) -> None:
+        """Take up another worker's change to a model, and wait for these versions of it."""
+        await self.sync()
+        if rereads := [task for task, owner in self._rereads.items() if owner == name]:
+            await asyncio.wait(rereads)
+        for number in numbers:
+            with suppress(NotFound):
+                await self.version(name, str(number)).settled()
+        if name in self._models and self._models[name].intent.unloaded:
+            await self._loader.wound_down(name)
+
+    async def mount(self, name: str, found: Sequence[Mounted]) -> None:
+        """Replace a model's read-only versions. If it is serving, only with ones that are warm."""
+        async with self._mounting[name]:
+            earlier = self._mounted.get(name, [])
+            versions = [_as_version(name, each, earlier) for each in found]
+            if self.default_version(name) is not None:
+                await self._rehearse([version for version in versions if version not in earlier])
+            if versions and not earlier and self._shelf(name).records:
+                logs.event("model repository hides a stored model", logging.WARNING, model=name)
+            self._mounted[name] = versions
+            if not versions:
+                del self._mounted[name]
+            self._reconcile(name)
+
+    async def tried_defaults(self, patience: float = _PATIENCE_SECONDS) -> None:
+        """Wait until the store has been read, and each version that is there now has been tried.
+
+        A build is not awaited if its model has a default. An upload that has never been ready
+        anywhere may be a bad one, and is awaited only for `patience` seconds.
+        """
+        await self._reader.has_read.wait()
+        versions, clock = self.all_versions(), asyncio.get_running_loop().time
+        deadline = clock() + patience
+
+        def is_awaited(version: Version) -> bool:
+            if not version.is_pending or version not in self._listed(version.name):
+                return False
+            if not version.is_being_made:
+                return True
+            if self.default_version(version.name) is not None and not version.read_only:
+                return False
+            return version.read_only or clock() < deadline or self.jobs.has_served(version)
+
+        while versions := list(filter(is_awaited, versions)):
+            await asyncio.sleep(0.01)
+
+    def stop_building(self) -> None:
+        """Let go of whoever waits for a version. The next start takes the work up again."""
+        self._loader.stop_building()
+
+    async def close(self) -> None:
+        self.stop_building()
+        self.jobs.watchdog.stop_runs()
+        for task in self._rereads:
+            task.cancel()
+        for version in self.all_versions():
+            self._loader.drop(version)
+        await self._loader.wound_down()
+        self.jobs.watchdog.close()
+
+    def _shelf(self, name: str) -> Shelf:
+        return self._reader.snapshot.get(name) or Shelf()
+
+    def _listed(self, name: str) -> list[Version]:
+        return self.versions(name) if name in self._models else []
+
+    def _take_up(self, asked_to_load: set[str]) -> None:
+        for name in sorted(self._reader.snapshot.keys() | self._models.keys()):
+            self._reconcile(name)
+        for name in asked_to_load:
+            if self.reread and self._own_loads.get(name) != self._shelf(name).intent.loads:
+                task = asyncio.create_task(_logged(self.reread(name), name))
+                self._rereads[task] = name
+                task.add_done_callback(self._rereads.pop)
+
+    def _reconcile(self, name: str) -> None:
+        shelf, earlier = self._shelf(name), self._listed(name)
+        stored = {version.number: version for version in earlier if not version.read_only}
+        versions = self._mounted.get(name) or [
+            stored.get(record.version) or Version(record)
+            for record in filter(None, shelf.records.values())
+        ]
+        model = self._models.setdefault(name, Model())
+        retry, model.intent = shelf.intent.loads != model.intent.loads, shelf.intent
+        model.versions = {str(v.number): v for v in sorted(versions, key=lambda v: v.number)}
+        if not versions:
+            del self._models[name]
+        for version in set(earlier).difference(versions):
+            self._loader.drop(version)
+        # The default first, as builds take turns.
+        for version in sorted(versions, key=lambda v: (v is not model.pinned, -v.number)):
+            self._loader.obey(version, model.intent, retry=retry)
+        model.choose_default()
+
+    def _choose_default(self, name: str) -> None:
+        if model := self._models.get(name):
+            model.choose_default()
+
+    async def _rehearse(self, versions: list[Version]) -> None:
+        """Bring up versions that are not listed yet: all of them, or none."""
+        try:
+            for version in versions:
+                self._loader.start(version)
+            for version in versions:
+                await version.settled()
+                if not version.runner:
+                    raise (BadRequest if version.state == "rejected" else Unavailable)(
+                        f"{quote(version.name)} serves on as before, because its new version "
+                        f"{version.number} is {version.standing}"
+                    )
+        except BaseException:
+            for version in versions:
+                self._loader.drop(version)
+            raise
+
+
+def _as_version(name: str, found: Mounted, earlier: list[Version]) -> Version:
+    wanted = found.number, found.upload, found.config
+    for version in earlier:
+        if (version.number, version.mounted, version.stored.config) == wanted:
+            return version
+    stored = StoredVersion(
+        name=name,
+        version=found.number,
+        created=datetime.now(timezone.utc),
+        source=found.upload.source,
+        config=found.config,
+    )
+    return Version(stored, found.upload)
+
+
+async def _logged(reread: Awaitable[None], name: str) -> None:
+    try:
+        await reread
+    except Exception as error:
+        logs.event("model not read again", logging.WARNING, model=name, error=str(error))

@@ -1,0 +1,45 @@
+"""The versions under one name, and which of them answers by default."""
+
+from typing import NamedTuple
+
+from service.models.config import ModelConfig
+from service.models.store.catalog import Intent
+from service.models.upload import Upload
+from service.models.version import Version
+from service.scheduling.runner import Runner
+
+
+class Mounted(NamedTuple):
+    """A version in a model repository. Its files stay where they are."""
+
+    number: int
+    upload: Upload
+    config: ModelConfig | None = None
+
+
+class Model:
+    def __init__(self) -> None:
+        self.versions: dict[
+            str, Version
+        ] = {}  # Oldest first, by their numbers as routes give them.
+        self.intent = Intent()
+        self.default: Runner | None = None
+
+    @property
+    def pinned(self) -> Version | None:
+        """Deleting the pinned version ends the pin."""
+        return self.versions.get(str(self.intent.pinned))
+
+    @property
+    def intended(self) -> Version:
+        """The version that would be the default if all were ready."""
+        return self.pinned or next(reversed(self.versions.values()))
+
+    def choose_default(self) -> None:
+        """The pinned version, or else the newest that is loaded."""
+        loaded = [version.runner for version in self.versions.values() if version.runner]
+        if not (pinned := self.pinned):
+            self.default = loaded[-1] if loaded else None
+        elif pinned.runner or not pinned.is_pending or self.default not in loaded:
+            # Never a stand-in for a pinned version that has failed: it was rolled back from.
+            self.default = pinned.runner
