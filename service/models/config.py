@@ -1,6 +1,7 @@
 """What a Triton model configuration says about serving a version."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from engines.report import Record
 
@@ -31,6 +32,7 @@ class ModelConfig(Record):
     labels: dict[str, list[str]] = {}  # By output.
     inputs: dict[str, TensorConfig] = {}  # It may list only some.
     outputs: dict[str, TensorConfig] = {}  # If it lists any, the model's others are not served.
+    given: dict[str, Any] = {}  # The configuration as Triton's JSON, for clients that ask for it.
 
 
 def fits(sizes: Sequence[int], shape: Sequence[int]) -> bool:

@@ -1,0 +1,1 @@
+"""Triton's model repository: its layout, its configurations, and its load requests."""

@@ -1,0 +1,79 @@
+"""Turns one model's folder into versions that the registry can take."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from engines.errors import EngineError, UnreadableModel
+from engines.graph.files import ModelFiles, sha256_of
+from engines.jobs.steps import Describe, Described
+from service import logs
+from service.errors import BadRequest, describe
+from service.models.model import Mounted
+from service.models.registry import Registry
+from service.models.store.catalog import key_of
+from service.models.store.storage import StoreDown
+from service.models.upload import ReceivedFile, Upload
+from service.repository.fitting import fit_config, fit_options
+from service.repository.layout import Place, check_runtime
+from service.repository.schema import TritonConfig
+from service.version import VERSION
+
+# Triton runs any ONNX model, so one that TensorRT refuses must not stop working here.
+LIKE_TRITON = {"fallback": "cpu"}
+
+
+async def read_versions(
+    registry: Registry, place: Place, config: TritonConfig, *, remember: bool
+) -> list[Mounted]:
+    """Oldest first. With `remember`, the store spares the next start its child processes."""
+    check_runtime(config)
+    files = await asyncio.to_thread(place.model_files, config)
+    labels = await asyncio.to_thread(place.labels, config)
+    versions = []
+    for number, path in files.items():
+        try:
+            model = await asyncio.to_thread(_hashed, path)
+            described = await _describe(registry, model, remember)
+            data = await asyncio.to_thread(_data_files, path, described.data)
+            served = fit_config(config, described, labels)
+            options = fit_options(config, described, served, LIKE_TRITON)
+        except (BadRequest, EngineError) as error:
+            if (status := describe(error)) and status[0] >= 500:
+                raise
+            raise BadRequest(f"Version {number}: {error}") from None
+        versions.append(Mounted(number, Upload(model, data, None, options), served))
+    return versions
+
+
+def log_ignored(name: str, config: TritonConfig) -> None:
+    ignored = set(config.ignored()) | ({"name"} if config.name not in ("", name) else set())
+    if ignored:
+        fields = [field[:200] for field in sorted(ignored)[:100]]
+        logs.event("config fields ignored", logging.WARNING, model=name, fields=fields)
+
+
+async def _describe(registry: Registry, model: ReceivedFile, remember: bool) -> Described:
+    storage, key = registry.store.storage, f"descriptions/{key_of(model.sha256, VERSION)}.json"
+    if remember:
+        with suppress(ValidationError, StoreDown):
+            return Described.model_validate_json(await asyncio.to_thread(storage.read, key) or b"")
+    described = await registry.jobs.run(Describe(files=ModelFiles(model.path)))
+    if remember:
+        with suppress(OSError, StoreDown):
+            await asyncio.to_thread(storage.replace, key, described.dump())
+    return described
+
+
+def _hashed(path: Path) -> ReceivedFile:
+    return ReceivedFile(path, sha256_of(path))
+
+
+def _data_files(model: Path, locations: list[str]) -> dict[str, ReceivedFile]:
+    paths = ModelFiles(model).resolve(locations)
+    if model.resolve() in paths.values():
+        raise UnreadableModel("The model names its own file as its external data.")
+    return {Path(name.replace("\\", "/")).as_posix(): _hashed(path) for name, path in paths.items()}
