@@ -66,8 +66,15 @@ def add_inference(document: dict[str, Any]) -> None:
     header = {
         "name": _JSON_LENGTH,
         "in": "header",
-        "description": "The length of the JSON, where binary tensors follow it in the body.",
-        "schema": {"type": "integer", "minimum": 1},
+        "description": "The length of the JSON, where binary tensors follow it. It counts "
+        "uncompressed bytes. With 0, the body is the bytes of the model's only input.",
+        "schema": {"type": "integer", "minimum": 0},
+    }
+    encoding = {
+        "name": "Content-Encoding",
+        "in": "header",
+        "description": "How the whole body is compressed. Accept-Encoding asks for the same back.",
+        "schema": {"type": "string", "enum": ["identity", "gzip", "deflate"]},
     }
     routes = {
         "infer": ("/v2/models/{name}/infer", ["name"]),
@@ -83,10 +90,19 @@ def add_inference(document: dict[str, Any]) -> None:
                 "tags": ["Open Inference Protocol"],
                 "summary": operation.replace("_", " ").title(),
                 "operationId": operation,
-                "parameters": [*in_path, header],
+                "parameters": [*in_path, header, encoding],
                 "requestBody": {"required": True, "content": _json_or_binary(request)},
                 "responses": {
-                    "200": {"description": "The outputs.", "content": _json_or_binary(response)},
+                    "200": {
+                        "description": "The outputs.",
+                        "headers": {
+                            _JSON_LENGTH: {
+                                "description": "Sent with binary outputs.",
+                                "schema": {"type": "integer"},
+                            }
+                        },
+                        "content": _json_or_binary(response),
+                    },
                     "default": errors,
                 },
             }

@@ -1,47 +1,38 @@
 """Tensors as Triton's binary blocks: little-endian and row-major."""
 
-import math
 import struct
 
 import numpy as np
 
-from engines.datatypes import NUMPY_TYPES, Array
-from engines.text import format_shape, quote
+from engines.datatypes import Array
+from engines.text import quote
 from service.errors import BadRequest
+from service.protocol.slots import Slot
 
 _LENGTH = struct.Struct("<I")
+_QUICKER_TO_COPY = 16384  # Bytes. Below this, a copy takes less time than making a view.
 
 
-def from_binary(
-    name: str,
-    datatype: str,
-    shape: tuple[int, ...],
-    body: bytes | memoryview,
-    offset: int,
-    size: int,
-) -> Array:
-    """Return the block at `offset`, flat. Numbers are a view of the body, not a copy."""
-    count = math.prod(shape)
-    if datatype == "BYTES":
-        return _read_strings(name, count, bytes(body[offset : offset + size]))
-    dtype = NUMPY_TYPES[datatype]
-    if size != count * dtype.itemsize:
+def from_binary(slot: Slot, body: bytes | memoryview, start: int, end: int) -> Array:
+    """Numbers are a view of the body, not a copy."""
+    if slot.datatype == "BYTES":
+        return _read_strings(slot.name, slot.count, bytes(body[start:end])).reshape(slot.shape)
+    array: Array = np.ndarray(slot.shape, slot.dtype, body, start)
+    if slot.datatype == "BOOL" and slot.count and (largest := array.view(np.uint8).max()) > 1:
         raise BadRequest(
-            f"Input {quote(name)}, {datatype} of shape {format_shape(shape)}, needs "
-            f"{count * dtype.itemsize:,} bytes, but its binary_data_size is {size:,}."
+            f"Input {quote(slot.name)} is BOOL, so expected 0 or 1, but got {largest}."
         )
-    array = np.frombuffer(body, dtype, count, offset)
-    if datatype == "BOOL" and count and (largest := array.view(np.uint8).max()) > 1:
-        raise BadRequest(f"Input {quote(name)} is BOOL, so expected 0 or 1, but got {largest}.")
     # The JSON before the block has any length, and native kernels may assume aligned elements.
     return array if array.flags.aligned else array.copy()
 
 
 def to_binary(array: Array, datatype: str) -> bytes | memoryview:
-    if datatype != "BYTES":
-        return array.tobytes() if array.nbytes < 16384 else array.ravel().view(np.uint8).data
-    elements = [text.encode() for text in array.flat]
-    return b"".join(_LENGTH.pack(len(element)) + element for element in elements)
+    if datatype == "BYTES":
+        elements = [text.encode() for text in array.flat]
+        return b"".join(_LENGTH.pack(len(element)) + element for element in elements)
+    if array.nbytes < _QUICKER_TO_COPY:
+        return array.tobytes()
+    return array.ravel().view(np.uint8).data
 
 
 def _read_strings(name: str, count: int, block: bytes) -> Array:

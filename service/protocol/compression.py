@@ -1,7 +1,7 @@
 """gzip and deflate (zlib-wrapped, as HTTP means it) over whole bodies."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 
 from engines.text import quote
@@ -13,8 +13,7 @@ _ALIASES = {b"x-gzip": b"gzip"}
 _READ_STEP, _WRITE_STEP = 1 << 16, MIB
 # Each further member costs a new decompressor, however few bytes it has.
 _MOST_MEMBERS = 4096
-# Higher levels take several times as long on tensors, and save a few percent.
-_LEVEL = 1
+_SAMPLE, _WORTHWHILE = 1024, 0.85  # Dense FP32 shrinks to 0.93 of its size, at 30 MB/s.
 
 
 def check_encoding(header: bytes) -> bytes | None:
@@ -73,9 +72,19 @@ def choose_encoding(accept_encoding: bytes) -> bytes | None:
     return best if best in _WINDOW_BITS and qualities[best] > 0 else None
 
 
-def compress(parts: Iterable[bytes | memoryview], encoding: bytes) -> bytes:
-    stream = zlib.compressobj(_LEVEL, zlib.DEFLATED, _WINDOW_BITS[encoding])
+def compress(parts: Sequence[bytes | memoryview], encoding: bytes) -> bytes:
+    """Most clients accept gzip unasked, so data that would barely shrink is only wrapped."""
+    level = zlib.Z_BEST_SPEED if _shrinks(max(parts, key=len)) else zlib.Z_NO_COMPRESSION
+    stream = zlib.compressobj(level, zlib.DEFLATED, _WINDOW_BITS[encoding])
     return b"".join([*map(stream.compress, parts), stream.flush()])
+
+
+def _shrinks(part: bytes | memoryview) -> bool:
+    if len(part) < 4 * _SAMPLE:
+        return True
+    starts = (len(part) * quarter // 4 for quarter in range(4))
+    sample = b"".join(part[start : start + _SAMPLE] for start in starts)
+    return len(zlib.compress(sample, zlib.Z_BEST_SPEED)) < _WORTHWHILE * len(sample)
 
 
 def _canonical(name: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,27 +12,38 @@ from engines.signature import Default, Signature
 from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
 from service.limits import RequestLimits
-from service.models.config import ModelConfig
+from service.models.config import ModelConfig, TensorConfig
+from service.protocol.sizes import OutputSizes, Shapes
+
+if TYPE_CHECKING:
+    from service.protocol.plans import Plan
+
+_Axis = tuple[str, int]
 
 
 class Input:
-    __slots__ = ("datatype", "dims", "name", "static_shape")
+    """One input as clients see it, which a configuration may narrow or reshape."""
 
-    def __init__(self, port: Port) -> None:
-        self.name, self.datatype, self.dims = port.name, port.datatype, port.shape
-        is_static = port.shape is not None and all(isinstance(dim, int) for dim in port.shape)
-        self.static_shape = tuple(port.shape or ()) if is_static else None
+    __slots__ = ("_config", "datatype", "dims", "name")
 
-    def check_shape(self, shape: tuple[int, ...]) -> None:
-        if self.dims is None:
-            return
-        if len(shape) != len(self.dims) or any(
-            size != dim for size, dim in zip(shape, self.dims, strict=True) if isinstance(dim, int)
+    def __init__(self, port: Port, config: TensorConfig | None) -> None:
+        self.name, self.datatype, self.dims = port.name, str(port.datatype), port.shape
+        self._config = config
+        # A configuration has no way to say "any rank" but [-1].
+        if config and (config.shape != [-1] or config.reshape is not None):
+            self.dims = [None if size == -1 else size for size in config.shape]
+
+    def fit(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Check the shape that was sent, and return the one that the model takes."""
+        if self.dims is not None and (
+            len(shape) != len(self.dims)
+            or any(s != d for s, d in zip(shape, self.dims, strict=True) if isinstance(d, int))
         ):
             raise BadRequest(
                 f"Input {quote(self.name)} must have the shape {format_shape(self.dims)}, but got "
                 f"{format_shape(shape)}."
             )
+        return self._config.to_model(shape) if self._config else shape
 
 
 class Contract:
@@ -41,63 +53,82 @@ class Contract:
         batches = 0 < len(signature.batched_inputs) == len(signature.inputs)
         by_default = limits.batch_rows if batches else 0
         self.max_batch_size = by_default if config.max_batch_size is None else config.max_batch_size
-        self.inputs = {port.name: Input(port) for port in signature.inputs}
-        self.output_types = {port.name: str(port.datatype) for port in signature.outputs}
+        self.inputs = {
+            port.name: Input(port, config.inputs.get(port.name)) for port in signature.inputs
+        }
+        self.output_types = {
+            port.name: str(port.datatype)
+            for port in signature.outputs
+            if port.name in config.outputs or not config.outputs
+        }
+        self.reshaped_outputs = {
+            name: tensor for name, tensor in config.outputs.items() if tensor.reshape is not None
+        }
         self.output_names = list(self.output_types)
-        self._defaults = {
-            name: _to_array(default, str(self.inputs[name].datatype))
+        self.output_sizes = OutputSizes(signature)
+        self.defaults = {
+            name: _to_array(default, self.inputs[name].datatype)
             for name, default in signature.defaults.items()
         }
-        self._shared = _shared_symbols(signature.inputs)
-        self._batched = signature.batched_inputs
-        if len(self._batched) > 1:
-            self._shared["batch"] = [(name, 0) for name in self._batched]
-        self._bounded_axes = signature.bounded_axes
-        bounded = any(signature.bounded_axes.values()) or any(
+        self.plans: dict[bytes, Plan] = {}  # Of the heads that were sent lately.
+        self.bounds_values = any(
             bounds.values for profile in signature.profiles for bounds in profile.values()
         )
+        self._batched = signature.batched_inputs
+        self._equal_axes = _shared_symbols(signature.inputs)
+        if len(self._batched) > 1:
+            self._equal_axes["The batch size"] = [(name, 0) for name in self._batched]
+        self._bounded_axes = signature.bounded_axes
+        bounded = self.bounds_values or any(signature.bounded_axes.values())
         self._profiles = signature.profiles if bounded else []
-        self.relates_inputs = bool(self._shared or self._profiles)
 
-    def fill_defaults(self, inputs: dict[str, Array]) -> None:
-        for name, default in self._defaults.items():
-            inputs.setdefault(name, default)
-        if missing := [name for name in self.inputs if name not in inputs]:
-            given = [name for name in inputs if name not in self._defaults]
+    def check_shapes(self, sent: Shapes) -> Shapes:
+        """Check what the inputs must meet together, and add the shapes of those left out."""
+        shapes = {name: default.shape for name, default in self.defaults.items()} | dict(sent)
+        if missing := [name for name in self.inputs if name not in shapes]:
             raise BadRequest(
-                f"The request lacks the input {quote_all(missing)}; it has: {quote_all(given)}."
+                f"The request lacks the input {quote_all(missing)}; it has: {quote_all(sent)}."
             )
-
-    def check_relations(self, inputs: Mapping[str, Array]) -> None:
-        """Check that axes with one name agree, and that the request is within a given range."""
-        for symbol, places in self._shared.items():
-            sent = [
-                place for place in places if inputs[place[0]] is not self._defaults.get(place[0])
-            ]
-            for (first, first_axis), (name, axis) in pairwise(sent):
-                size = inputs[first].shape[first_axis]
-                if inputs[name].shape[axis] != size:
+        for subject, axes in self._equal_axes.items():
+            for (first, first_axis), (name, axis) in pairwise(a for a in axes if a[0] in sent):
+                if sent[name][axis] != (size := sent[first][first_axis]):
                     raise BadRequest(
-                        f"The dim {symbol} is {size} in input {quote(first)}, so expected the same "
-                        f"on axis {axis} of {quote(name)}, but got {inputs[name].shape[axis]}."
+                        f"{subject} is {size} in input {quote(first)}, so expected the same on "
+                        f"axis {axis} of {quote(name)}, but got {sent[name][axis]}."
                     )
-        breaches = [next(self._breaches(inputs, profile), None) for profile in self._profiles]
+        self._check_ranges(shapes, {})
+        return shapes
+
+    def check_values(self, inputs: Mapping[str, Array]) -> None:
+        """Check the inputs whose values decide shapes. One profile must fit shapes and values."""
+        self._check_ranges({name: array.shape for name, array in inputs.items()}, inputs)
+
+    def _check_ranges(self, shapes: Shapes, values: Mapping[str, Array]) -> None:
+        breaches = [next(self._breaches(shapes, values, each), None) for each in self._profiles]
         if breaches and all(breaches):
             others_too = " No other profile fits either." if len(breaches) > 1 else ""
             raise BadRequest(f"{breaches[0]}{others_too}")
 
-    def _breaches(self, inputs: Mapping[str, Array], profile: Profile) -> Iterator[str]:
+    def _breaches(
+        self, shapes: Shapes, values: Mapping[str, Array], profile: Profile
+    ) -> Iterator[str]:
         for name, bounds in profile.items():
-            array = inputs[name]
-            for axis in self._bounded_axes.get(name, ()):
-                splits = axis == 0 and name in self._batched
-                size = array.shape[axis]
-                if size < bounds.min[axis] or (size > bounds.max[axis] and not splits):
+            axes = self._bounded_axes.get(name, ())
+            if axes and len(shapes[name]) != len(bounds.min):
+                yield (
+                    f"Input {quote(name)} must have the {len(bounds.min)} axes of its range, but "
+                    f"got {format_shape(shapes[name])}."
+                )
+                return
+            for axis in axes:
+                size, is_split = shapes[name][axis], axis == 0 and name in self._batched
+                if size < bounds.min[axis] or (size > bounds.max[axis] and not is_split):
                     yield (
                         f"Axis {axis} of input {quote(name)} must be in the range "
-                        f"{bounds.min[axis]} to {bounds.max[axis]}, but got {array.shape[axis]}."
+                        f"{bounds.min[axis]} to {bounds.max[axis]}, but got {size}."
                     )
-            yield from _value_breaches(name, array, bounds)
+            if name in values:
+                yield from _value_breaches(name, values[name], bounds)
 
 
 def _value_breaches(name: str, array: Array, bounds: InputRange) -> Iterator[str]:
@@ -113,13 +144,13 @@ def _value_breaches(name: str, array: Array, bounds: InputRange) -> Iterator[str
             )
 
 
-def _shared_symbols(ports: list[Port]) -> dict[str, list[tuple[str, int]]]:
-    places: dict[str, list[tuple[str, int]]] = {}
+def _shared_symbols(ports: list[Port]) -> dict[str, list[_Axis]]:
+    places: dict[str, list[_Axis]] = {}
     for port in ports:
         for axis, dim in enumerate(port.shape or ()):
             if isinstance(dim, str):
                 places.setdefault(dim, []).append((port.name, axis))
-    return {symbol: axes for symbol, axes in places.items() if len(axes) > 1}
+    return {f"The dim {symbol}": axes for symbol, axes in places.items() if len(axes) > 1}
 
 
 def _to_array(default: Default, datatype: str) -> Array:

@@ -10,12 +10,15 @@ import numpy as np
 import orjson
 
 from engines.datatypes import NUMPY_TYPES, Array
-from engines.text import format_shape, quote
+from engines.text import quote
 from service.errors import BadRequest
+from service.protocol.slots import Slot
 
 _FLOATS = {"FP16", "BF16", "FP32", "FP64"}
 # Past this, a number written as a float no longer says which integer was meant.
 _EXACT_IN_A_FLOAT = 2**53
+_INFINITIES = {math.inf: b"Infinity", -math.inf: b"-Infinity"}
+_N = ord("n")
 
 
 class _WrongValue(Exception):
@@ -25,14 +28,16 @@ class _WrongValue(Exception):
         self.expected, self.is_right = expected, is_right
 
 
-def from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any) -> Array:
-    """Return the elements, flat."""
-    values, types = _flatten(name, data if isinstance(data, list) else [data])
-    if len(values) != math.prod(shape):
-        raise BadRequest(
-            f"Input {quote(name)} of shape {format_shape(shape)} needs {math.prod(shape):,} "
-            f"values, but got {len(values):,}."
-        )
+def from_json(slot: Slot, data: Any) -> Array:
+    values = _flatten(slot.name, data if isinstance(data, list) else [data])
+    if len(values) != slot.count:
+        raise slot.wrong_count(len(values))
+    return from_values(slot, values).reshape(slot.shape)
+
+
+def from_values(slot: Slot, values: list[Any], first_index: int = 0) -> Array:
+    """Convert a flat run of the input's elements."""
+    datatype, types = slot.datatype, set(map(type, values))
     try:
         if datatype in _FLOATS:
             return _floats(values, types, datatype)
@@ -42,23 +47,24 @@ def from_json(name: str, datatype: str, shape: tuple[int, ...], data: Any) -> Ar
             return _strings(values)
         return _integers(values, types, datatype)
     except _WrongValue as wrong:
-        _refuse(name, datatype, values, wrong)
+        _refuse(slot, values, first_index, wrong)
 
 
-def to_json(array: Array, datatype: str) -> orjson.Fragment:
+def to_json(array: Array, datatype: str) -> bytes:
     """Write the elements, flat. Non-finite values become NaN, Infinity and -Infinity."""
     flat = array.ravel()
     if datatype == "BYTES":
-        return orjson.Fragment(orjson.dumps(flat.tolist()))
+        return orjson.dumps(flat.tolist())
     if datatype in ("FP16", "BF16"):
         flat = flat.astype(np.float32)
     text = orjson.dumps(flat, option=orjson.OPT_SERIALIZE_NUMPY)
-    if b"n" in text:  # It writes null for those, and no number or boolean has that letter.
-        return orjson.Fragment(json.dumps(flat.tolist(), separators=(",", ":")))
-    return orjson.Fragment(text)
+    if _N not in text:  # It writes null for those, and no number or boolean has that letter.
+        return text
+    spellings = (_INFINITIES.get(value, b"NaN") for value in flat[~np.isfinite(flat)].tolist())
+    return text.replace(b"null", b"%b") % tuple(spellings)
 
 
-def _flatten(name: str, values: list[Any]) -> tuple[list[Any], set[type]]:
+def _flatten(name: str, values: list[Any]) -> list[Any]:
     while list in (types := set(map(type, values))):
         if len(types) > 1:
             raise BadRequest(f"The data of input {quote(name)} mixes lists with values.")
@@ -68,7 +74,7 @@ def _flatten(name: str, values: list[Any]) -> tuple[list[Any], set[type]]:
                 f"lengths from {min(lengths)} to {max(lengths)}."
             )
         values = list(chain.from_iterable(values))
-    return values, types
+    return values
 
 
 def _floats(values: list[Any], types: set[type], datatype: str) -> Array:
@@ -138,10 +144,11 @@ def _is_text(value: Any) -> bool:
     return True
 
 
-def _refuse(name: str, datatype: str, values: list[Any], wrong: _WrongValue) -> NoReturn:
-    index, value = next((i, value) for i, value in enumerate(values) if not wrong.is_right(value))
+def _refuse(slot: Slot, values: list[Any], first_index: int, wrong: _WrongValue) -> NoReturn:
+    numbered = enumerate(values, first_index)
+    index, value = next((i, value) for i, value in numbered if not wrong.is_right(value))
     got = "an object" if isinstance(value, dict) else json.dumps(value)[:60]
     raise BadRequest(
-        f"Input {quote(name)} is {datatype}, so expected {wrong.expected}, but element {index:,} "
-        f"is {got}."
+        f"Input {quote(slot.name)} is {slot.datatype}, so expected {wrong.expected}, but element "
+        f"{index:,} is {got}."
     ) from None

@@ -1,15 +1,12 @@
 """The JSON part of an inference request. Unknown keys are ignored, as clients send their own."""
 
-import json
-import math
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
 
 from service.errors import BadRequest
-
-MAX_RANK = 32
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+from service.protocol.json_text import check_nesting, parse_json
 
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
@@ -24,14 +21,16 @@ class InputTensor(msgspec.Struct, gc=False):
 
     name: str
     datatype: str
-    shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=MAX_RANK)]
+    shape: tuple[_Size, ...]
     parameters: InputParameters | None = None
     data: Any = None
 
 
 class OutputParameters(msgspec.Struct, gc=False):
+    """`classification` asks for that many of the largest values, as `value:index[:label]`."""
+
     binary_data: bool | None = None
-    classification: int = 0
+    classification: _Size = 0
     shared_memory_region: str | None = None
 
 
@@ -41,9 +40,13 @@ class RequestedOutput(msgspec.Struct, gc=False):
 
 
 class RequestParameters(msgspec.Struct, gc=False):
+    """`timeout` is the microseconds that it may wait in the queue. Sequences are refused."""
+
     binary_data_output: bool = False
+    timeout: Annotated[float, msgspec.Meta(ge=0, le=2.0**64)] = 0
     sequence_id: int | str = 0
-    timeout: Annotated[int, msgspec.Meta(ge=0)] = 0
+    sequence_start: bool = False
+    sequence_end: bool = False
 
 
 class InferenceRequest(msgspec.Struct, gc=False):
@@ -58,7 +61,8 @@ class InferenceRequest(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(InferenceRequest).decode
 
 
-def parse_request(text: bytes) -> InferenceRequest:
+def parse_request(text: bytes, most_depth: int) -> InferenceRequest:
+    check_nesting(text, most_depth)
     try:
         return _decode(text)
     except (ValueError, RecursionError):
@@ -66,16 +70,18 @@ def parse_request(text: bytes) -> InferenceRequest:
 
 
 def _parse_slowly(text: bytes) -> InferenceRequest:
-    """Take what strict JSON lacks (NaN, Infinity, a byte-order mark), or say what is wrong."""
+    """Take what a strict reader would not (NaN, an axis of 2.0), or say what is wrong."""
     try:
-        document = json.loads(text.removeprefix(_BYTE_ORDER_MARK).decode(), parse_float=_finite)
-    except RecursionError:
-        raise BadRequest("The request's JSON is nested too deeply.") from None
+        document = parse_json(text)
     except ValueError as error:
         raise BadRequest(
             f"Expected a JSON request, but got {len(text):,} bytes that start with {text[:24]!r} "
             f"({error}). Binary tensors need the header Inference-Header-Content-Length."
         ) from None
+    with suppress(TypeError, KeyError):  # The conversion words these.
+        for tensor in document["inputs"]:
+            if isinstance(shape := tensor["shape"], list):
+                tensor["shape"] = [_whole(size) for size in shape]
     try:
         request = msgspec.convert(document, InferenceRequest)
         (request.id or "").encode()  # It is sent back, so it cannot hold half a surrogate pair.
@@ -84,8 +90,5 @@ def _parse_slowly(text: bytes) -> InferenceRequest:
     return request
 
 
-def _finite(text: str) -> float:
-    value = float(text)
-    if math.isinf(value):
-        raise BadRequest(f"The number {text[:40]} is too large for any datatype.")
-    return value
+def _whole(size: Any) -> Any:
+    return int(size) if isinstance(size, float) and size.is_integer() else size

@@ -1,5 +1,4 @@
 import json
-import re
 
 import numpy as np
 import pytest
@@ -8,36 +7,10 @@ from hypothesis import strategies as st
 
 from engines.datatypes import NUMPY_TYPES
 from engines.report import InputRange, Port, Range
-from engines.signature import Default, Signature
-from service.errors import BadRequest
-from service.protocol.contract import Contract
+from engines.signature import Default
+from service.errors import TooLarge
 from service.protocol.inference import decode_request, encode_response
-
-
-def contract(datatype="FP32", shape=None, **more):
-    inputs = [Port(name="x", datatype=datatype, shape=shape), *more.pop("inputs", [])]
-    outputs = [Port(name=name, datatype=datatype, shape=None) for name in "yz"]
-    return Contract(Signature(inputs=inputs, outputs=outputs, **more))
-
-
-def tensor(shape=(1,), datatype="FP32", name="x", **fields):
-    return {"name": name, "datatype": datatype, "shape": list(shape), **fields}
-
-
-def decode(model, *tensors, block=None, **fields):
-    head = json.dumps({"inputs": list(tensors), **fields}).encode()
-    return decode_request(
-        head + (block or b""), None if block is None else b"%d" % len(head), model
-    )
-
-
-def decode_text(datatype, text, shape=(1,)):
-    body = json.dumps({"inputs": [tensor(shape, datatype, data="@")]}).replace('"@"', text)
-    return decode_request(body.encode(), None, contract(datatype)).inputs["x"]
-
-
-def refused(message):
-    return pytest.raises(BadRequest, match=re.escape(message))
+from tests.service.protocol.calling import answer, contract, decode, decode_text, refused, tensor
 
 
 @st.composite
@@ -62,9 +35,8 @@ def test_what_is_written_reads_back_exactly(typed, binary):
     outputs = [{"name": "y", "parameters": {"binary_data": binary}}]
     request = decode(model, tensor([0], datatype, data=[]), outputs=outputs)
 
-    body, split = encode_response("m", "1", request, [array], model)
-    (output,) = json.loads(body[:split])["outputs"]
-    block = body[split:] if binary else None
+    head, block = answer(model, request, array)
+    (output,) = head["outputs"]
     again = decode(model, output | {"name": "x"}, block=block).inputs["x"]
 
     assert (again.dtype, again.shape) == (array.dtype, array.shape)
@@ -146,6 +118,7 @@ def test_a_binary_block_must_match_its_description(datatype, size, block, messag
 
 
 GOOD = tensor([1, 2], data=[1, 2])
+SHARED = {"shared_memory_region": "r", "shared_memory_byte_size": 8}
 
 
 @pytest.mark.parametrize(
@@ -164,11 +137,12 @@ GOOD = tensor([1, 2], data=[1, 2])
         ([tensor([1, 2])], {}, "either data or a binary_data_size, but has neither"),
         ([GOOD], {"outputs": [{"name": "q"}]}, 'Unknown output "q"; the model gives "y", "z".'),
         ([GOOD], {"outputs": [{"name": "y"}] * 2}, "is requested twice"),
-        (
-            [GOOD],
-            {"outputs": [{"name": "y", "parameters": {"classification": 3}}]},
-            "not supported",
-        ),
+        ([GOOD | {"shape": [1.5, 2]}], {}, "Expected `int`, got `float`"),
+        ([GOOD | {"parameters": SHARED}], {}, "Shared memory is not supported"),
+        ([GOOD], {"outputs": [{"name": "y", "parameters": SHARED}]}, "Shared memory is not"),
+        ([GOOD], {"parameters": {"timeout": -1}}, "at `$.parameters.timeout`"),
+        ([GOOD], {"parameters": {"sequence_id": "a"}}, "Sequences are not supported"),
+        ([GOOD], {"parameters": {"sequence_start": True}}, "Sequences are not supported"),
         ([GOOD], {"parameters": {"sequence_id": 5}}, "Sequences are not supported"),
         ([GOOD], {"id": "\ud800"}, "malformed"),
         ([GOOD | {"name": "\ud800"}], {}, 'Unknown input "\\ud800"'),
@@ -179,9 +153,9 @@ def test_a_wrong_request_is_told_what_was_expected(tensors, fields, message):
         decode(contract(shape=["n", 2]), *tensors, **fields)
 
 
-@pytest.mark.parametrize("header", [b"0", b"-1", b"3", b"two", b"", b"9" * 5000])
+@pytest.mark.parametrize("header", [b"-1", b"3", b"two", b"", b"9" * 5000])
 def test_the_length_header_must_lie_within_the_body(header):
-    with refused("from 1 to the body's 2 bytes"):
+    with refused("from 0 to the body's 2 bytes"):
         decode_request(b"{}", header, contract())
 
 
@@ -203,10 +177,10 @@ def test_each_output_can_overrule_the_requests_encoding():
     outputs = [{"name": "z", "parameters": {"binary_data": False}}, {"name": "y"}]
     request = decode(model, GOOD, id="", outputs=outputs, parameters={"binary_data_output": True})
 
-    body, split = encode_response("m", "3", request, [np.float32([1]), np.float32([2])], model)
+    head, block = answer(model, request, np.float32([1]), np.float32([2]), version="3")
 
-    assert body[split:] == np.float32(2).tobytes()
-    assert json.loads(body[:split]) == {
+    assert block == np.float32(2).tobytes()
+    assert head == {
         "model_name": "m",
         "model_version": "3",
         "id": "",
@@ -251,3 +225,172 @@ def test_the_values_of_a_shape_tensor_are_bound():
     assert decode(model, tensor([1], "INT64", data=[4]))
     with refused("must be in the range [1] to [4], but got [5]"):
         decode(model, tensor([1], "INT64", data=[5]))
+
+
+def test_an_axis_written_as_a_whole_float_is_taken():
+    assert decode(contract(), GOOD | {"shape": [1.0, 2.0]}).inputs["x"].shape == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "seconds"),
+    [({"timeout": 2500}, 0.0025), ({"timeout": 0}, None), ({"priority": 1, "mine": "a"}, None)],
+)
+def test_a_timeout_is_in_microseconds(parameters, seconds):
+    assert decode(contract(), GOOD, parameters=parameters).timeout == seconds
+
+
+def test_a_batch_may_pass_its_range_but_not_fall_below_it():
+    bounds = InputRange(min=[2, 1], opt=[2, 1], max=[4, 1])
+    model = contract(
+        shape=["n", "t"], profiles=[{"x": bounds}], bounded_axes={"x": [0, 1]}, batched_inputs=["x"]
+    )
+
+    assert len(decode(model, tensor([9, 1], data=[0] * 9)).inputs["x"]) == 9
+    with refused("range 2 to 4, but got 1"):
+        decode(model, tensor([1, 1], data=[0]))
+    with refused("range 1 to 1, but got 2"):
+        decode(model, tensor([2, 2], data=[0] * 4))
+
+
+def test_batched_inputs_must_have_as_many_rows():
+    mask = Port(name="mask", datatype="FP32", shape=["m"])
+    model = contract(shape=["n", 2], inputs=[mask], batched_inputs=["x", "mask"])
+
+    with refused('The batch size is 1 in input "x", so expected the same on axis 0 of "mask"'):
+        decode(model, GOOD, tensor([2], name="mask", data=[1, 1]))
+
+
+def test_large_blocks_are_not_copied_either_way():
+    model, x = contract(), np.arange(100_000, dtype=np.float32)
+    described = tensor(x.shape, parameters={"binary_data_size": x.nbytes})
+    head = json.dumps({"inputs": [described], "parameters": {"binary_data_output": True}})
+    body = np.frombuffer(head.ljust(256).encode() + x.tobytes(), np.uint8)
+
+    request = decode_request(body.data, b"256", model)
+    parts, _ = encode_response("m", "1", request, [x, x[::-1]], model)
+
+    assert np.shares_memory(request.inputs["x"], body)
+    assert np.shares_memory(np.frombuffer(parts[1]), x)
+    assert [len(part) for part in parts[1:]] == [x.nbytes] * 2
+    assert bytes(parts[2]) == x[::-1].tobytes()
+
+
+@pytest.mark.parametrize("padding", range(4))
+def test_a_block_reaches_the_engine_aligned_wherever_it_lies(padding):
+    described = tensor(parameters={"binary_data_size": 4})
+
+    x = decode(contract(), described, block=np.float32(7).tobytes(), id="a" * padding).inputs["x"]
+
+    assert x.flags.aligned
+    assert x.tolist() == [7]
+
+
+def test_requests_with_one_head_keep_their_own_values_ids_and_shapes():
+    model = contract()
+    ids = [None, "a", "b", "", None, '%d "quoted" \u00e9']
+    requests = [
+        decode(model, tensor(data=[n]), **{} if i is None else {"id": i}) for n, i in enumerate(ids)
+    ]
+
+    for n, request in enumerate(requests):
+        y = np.full(n, 0.5, np.float32)
+        head, _ = answer(model, request, y, y, name=f"100%s{n // 2}")
+        assert request.inputs["x"].tolist() == [n]
+        assert (head.get("id"), head["model_name"]) == (ids[n], f"100%s{n // 2}")
+        assert head["outputs"][0] == tensor([n], name="y", data=[0.5] * n)
+
+
+def test_a_contract_remembers_only_so_many_heads():
+    model = contract()
+
+    for n in range(600):
+        decode(model, GOOD, parameters={"mine": n})
+    decode(model, GOOD, parameters={"mine": "x" * 100_000})
+
+    assert 0 < len(model.plans) <= 256
+    assert max(map(len, model.plans)) < 1000
+
+
+def test_a_configuration_narrows_reshapes_and_hides_tensors():
+    column = {"shape": [-1, 1], "reshape": [-1]}
+    model = contract(shape=["n"], config={"inputs": {"x": column}, "outputs": {"y": column}})
+
+    request = decode(model, tensor([2, 1], data=[1, 2]))
+    head, _ = answer(model, request, request.inputs["x"])
+
+    assert request.inputs["x"].shape == (2,)
+    assert head["outputs"] == [tensor([2, 1], name="y", data=[1, 2])]
+    with refused("must have the shape [?, 1], but got [2]"):
+        decode(model, tensor([2], data=[1, 2]))
+    with refused('Unknown output "z"; the model gives "y".'):
+        decode(model, tensor([1, 1], data=[1]), outputs=[{"name": "z"}])
+
+
+def test_the_rank_limit_names_its_flag():
+    model = contract(limits={"rank": 3})
+
+    assert decode(model, tensor([1] * 3, data=[1]))
+    with refused("has 4 axes, but the limit is 3 (--max-rank)"):
+        decode(model, tensor([1] * 4, data=[1]))
+    with refused("the limit is 64"):
+        decode(contract(limits={"rank": 100}), tensor([1] * 65, data=[1]))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        lambda inner: {"data": inner(1, 3)},
+        lambda inner: {"data": inner(float("nan"), 3)},
+        lambda inner: {"data": inner([], 4), "shape": [0]},
+        lambda inner: {"data": [1], "mine": inner('"[[[[[[[[\\', 3)},
+    ],
+)
+def test_the_depth_limit_is_exact_and_names_its_flag(fields):
+    def send(depth):
+        def inner(value, around):
+            for _ in range(depth - around):
+                value = [value]
+            return value
+
+        return decode(contract(limits={"json_depth": 8}), tensor() | fields(inner))
+
+    assert send(8)
+    with refused("the limit is 8 levels (--max-json-depth)"):
+        send(9)
+
+
+def test_junk_cannot_become_millions_of_objects():
+    with refused("more than 4,194,304 values outside regular arrays"):
+        decode_request(b'{"inputs":[%b{}]}' % (b"{}," * 2_200_000), None, contract())
+    with refused("5,000,000 strings; the most is 4,194,304"):
+        decode(contract("BYTES"), tensor([5_000_000], "BYTES", data=[""]))
+
+
+@pytest.mark.parametrize(
+    "gives",
+    [
+        ["n", "n"],
+        ["n*n"],
+        ["max(n, 1)", "broadcast(1, n)"],
+        ["-n + 2*n", "min(n, 999)", "(n + 1)//n"],
+    ],
+)
+def test_outputs_that_shapes_show_to_be_too_large_are_refused_before_the_run(gives):
+    model = contract(shape=["n"], gives=gives, limits={"output_bytes": 1 << 20})
+    just_y = {"outputs": [{"name": "y"}]}
+
+    assert decode(model, tensor([512], data=[0] * 512), **just_y)
+    with refused("take 1,052,676 bytes, but the limit is 1 MiB (--max-output)", TooLarge):
+        decode(model, tensor([513], data=[0] * 513), **just_y)
+    with refused("take 2,097,152 bytes", TooLarge):
+        decode(model, tensor([512], data=[0] * 512))
+
+
+@pytest.mark.parametrize("gives", [None, [None], ["hits"], ["n // (n - 2)"], ["f(n)"], ["a b"]])
+def test_other_outputs_that_are_too_large_are_refused_after_it(gives):
+    model = contract(shape=[1, "n"], gives=gives, limits={"output_bytes": 1 << 20})
+    request, half = decode(model, GOOD, parameters={"binary_data_output": True}), 1 << 17
+
+    assert answer(model, request, np.zeros(half, np.float32), np.zeros(half, np.float32))
+    with refused("take 1,048,580 bytes, but the limit is 1 MiB (--max-output)", TooLarge):
+        answer(model, request, np.zeros(half, np.float32), np.zeros(half + 1, np.float32))

@@ -1,0 +1,39 @@
+"""Uploads each ONNX node test that ONNX Runtime passes in process, and asks it in both encodings.
+
+Usage: python -m benchmarks.protocol_node_tests [PART_OF_A_NAME ...]
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.cases.conformance import fault_through_http, passes_in_process, tensors_of
+from tests.cases.node_tests import node_tests
+from tests.servers import Server
+
+
+def main() -> int:
+    parts = sys.argv[1:] or [""]
+    tests = [test for test in node_tests() if any(part in test.name for part in parts)]
+    carried = [test for test in tests if tensors_of(test)]
+    passing = [test for test in carried if passes_in_process(test)]
+    print(
+        f"{len(tests)} tests, {len(carried)} with types that a request can carry, "
+        f"{len(passing)} that ONNX Runtime passes in process",
+        flush=True,
+    )
+    misses = 0
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder), "--backend", "onnxruntime") as server,
+    ):
+        for test in passing:
+            if fault := fault_through_http(server, test):
+                misses += 1
+                print(f"{test.name}: {fault}", flush=True)
+    print(f"{len(passing) - misses} of {len(passing)} pass through HTTP, in binary and in JSON")
+    return 1 if misses else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
