@@ -1,18 +1,33 @@
 """Errors that end a request, each with its HTTP status."""
 
+from typing import ClassVar
+
 from engines import errors as engine_errors
 
 
 class ServiceError(Exception):
     status = 500
+    headers: ClassVar[dict[str, str]] = {}
 
 
 class BadRequest(ServiceError):
     status = 400
 
 
+class Unauthorized(ServiceError):
+    status, headers = 401, {"www-authenticate": "Bearer"}
+
+
+class Forbidden(ServiceError):
+    status = 403
+
+
 class NotFound(ServiceError):
     status = 404
+
+
+class TooSlow(ServiceError):
+    status, headers = 408, {"connection": "close"}
 
 
 class TooLarge(ServiceError):
@@ -29,6 +44,10 @@ class Unavailable(ServiceError):
     """The model exists, but cannot answer now."""
 
     status = 503
+
+
+class QueueFull(Unavailable):
+    headers = {"retry-after": "1"}
 
 
 class CannotStart(Exception):

@@ -2,10 +2,11 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -146,6 +147,15 @@ class Server:
         samples = [sample for family in families for sample in family.samples]
         values = [s.value for s in samples if s.name == name and labels.items() <= s.labels.items()]
         return sum(values) if values else None
+
+    @contextmanager
+    def frozen(self):
+        """What is sent meanwhile arrives all at once."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def logs(self):
         return [json.loads(line) for line in self._log.read_text().splitlines()]

@@ -9,13 +9,19 @@ from service.api import models, repository, statistics, system, v2
 from service.api.context import Server
 from service.api.errors import Error, install_handlers
 from service.api.openapi import add_inference
+from service.console import routes as console
 from service.version import VERSION
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
-            add_inference(super().openapi())
+            document = super().openapi()
+            add_inference(document)
+            document["components"]["securitySchemes"] = {
+                "key": {"type": "http", "scheme": "bearer"}
+            }
+            document["security"] = [{}, {"key": []}]  # Needed only where the server has one.
         return super().openapi()
 
 
@@ -25,12 +31,13 @@ def create_app(server: Server, lifespan: Lifespan[FastAPI]) -> FastAPI:
         version=VERSION,
         summary="Check, build, verify and serve ONNX models.",
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         responses={"default": {"model": Error, "description": "An error, with its cause."}},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.server = server
-    for routes in models, statistics, repository, v2, system:
+    for routes in models, statistics, repository, v2, console, system:
         app.include_router(routes.router)
     install_handlers(app)
     return app

@@ -35,6 +35,15 @@ def explain(error: Exception, path: str) -> tuple[int, str]:
     return 500, f"The request ran into a bug in tensorgate ({type(error).__name__}); see its log."
 
 
+def headers_of(error: Exception) -> dict[str, str]:
+    return error.headers if isinstance(error, ServiceError) else {}
+
+
+def response_for(error: Exception, path: str) -> JSONResponse:
+    status, message = explain(error, path)
+    return JSONResponse({"error": message}, status, headers_of(error))
+
+
 def install_handlers(app: FastAPI) -> None:
     expected = ServiceError, EngineError, HTTPException, RequestValidationError, ClientDisconnect
     for kind in (*expected, OSError, Exception):
@@ -55,5 +64,5 @@ async def _handle(request: Request, error: Exception) -> JSONResponse:
     elif isinstance(error, ClientDisconnect):
         status, message = 400, "The client left before it had its answer."
     else:
-        status, message = explain(error, path)
+        return response_for(error, path)
     return JSONResponse({"error": message}, status, headers)

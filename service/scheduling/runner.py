@@ -1,24 +1,38 @@
-"""Runs the requests of one loaded version."""
+"""Queues and runs the requests of one loaded version."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from time import perf_counter
+from time import perf_counter, thread_time
+from typing import NamedTuple
 
 from engines.backends.base import Engine
 from engines.datatypes import Array
+from engines.errors import DeviceLost
 from engines.signature import Signature
+from service.errors import Unavailable
 from service.limits import RequestLimits
 from service.metrics.traffic import Traffic
 from service.models.config import ModelConfig
 from service.protocol.contract import Contract
+from service.scheduling.admission import Admission
+from service.scheduling.batches import Batcher
+from service.scheduling.job import Job
+from service.scheduling.pace import SMOOTHING, Pace
 
-# A run shorter than this holds the event loop for little longer than the hop to a thread would.
-_QUICK_SECONDS = 0.0003
+
+class _Run(NamedTuple):
+    jobs: list[Job]
+    started: float
+    seconds: float
+    answers: list[Sequence[Array]] | Exception
 
 
 class Runner:
-    """Sends runs to the engine's own threads, but for those that are known to be quick."""
+    """Nothing waits for company: a batch is whatever queued while the engine or the loop was busy.
+
+    All but `_compute` and its thread's wrapper run on the event loop.
+    """
 
     def __init__(
         self,
@@ -29,52 +43,149 @@ class Runner:
         config: ModelConfig,
         limits: RequestLimits,
     ) -> None:
-        self.name, self.version = name, str(version)
-        self.backend, self.signature = engine.backend, signature
+        self.name, self.version, self.backend = name, str(version), engine.backend
+        self.signature, self.config = signature, config
         self.contract = Contract(signature, config, limits)
-        self.config = config
+        self.admission = Admission(name, limits, config.max_queue_size)
         self.traffic = Traffic()
-        self._engine = engine
+        self._engine, self._loop = engine, asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(engine.concurrency, f"{name}-{version}")
+        self._idle_threads = engine.concurrency
         # A GPU's runs overlap on threads, and can wait behind another model's at any time.
-        self._may_run_inline = signature.predictable and engine.backend == "onnxruntime"
-        self._batched_input = next(
+        self._pace = Pace(may_run_inline=signature.predictable and self.backend == "onnxruntime")
+        most_rows = limits.batch_rows if config.max_batch_size is None else config.max_batch_size
+        self._batcher = (
+            Batcher(signature, self.backend, most_rows) if signature.batched_inputs else None
+        )
+        self._counted_input = next(
             (p.name for p in signature.inputs if p.shape and not isinstance(p.shape[0], int)), None
         )
-        # The largest request, in elements, that has been quick since one was last slow.
-        self._quick_size = 0
+        self._waiting: dict[Job, None] = {}  # An ordered set.
+        self._is_due = False
 
-    async def run(self, inputs: Mapping[str, Array], outputs: Sequence[str]) -> Sequence[Array]:
-        size = 0
-        for array in inputs.values():
-            size += array.size
-        queued = started = perf_counter()
-        if 0 < size <= self._quick_size:
-            results = self._engine.run(inputs, outputs)
-            seconds = perf_counter() - started
-        else:
-            results, started, seconds = await self._run_on_thread(inputs, outputs)
+    def submit(self, job: Job, timeout: float | None = None) -> None:
+        """The job's caller is answered now or later. `timeout` bounds its time in the queue."""
+        if self._batcher:
+            self._batcher.classify(job)
+        elif self._counted_input:
+            job.rows = len(job.inputs[self._counted_input])
+        is_free = self._idle_threads and not self._waiting
+        if is_free and job.kind is None:
+            return self._start([job])
+        self._waiting[job] = None
+        self.traffic.waiting += 1
+        if not is_free and (timeout := timeout or self.config.timeout_seconds):
+            job.timeout, job.expiry = timeout, self._loop.call_later(timeout, self._expire, job)
+        return self._schedule()
 
-        if seconds > _QUICK_SECONDS:
-            if size <= self._quick_size:
-                self._quick_size = 0
-        elif size > self._quick_size and self._may_run_inline:
-            self._quick_size = size
-        rows = len(inputs[self._batched_input]) if self._batched_input else 1
-        self.traffic.queue.observe(started - queued)
-        self.traffic.count_run(seconds, rows, 1)
-        return results
+    def withdraw(self, job: Job) -> None:
+        job.caller = None
+        if job in self._waiting:
+            self._dequeue(job)
 
     async def close(self) -> None:
-        """Free the engine once the requests in flight have finished."""
+        """Free the engine once the requests that were admitted have their answers."""
+        await self.admission.emptied()
         await asyncio.to_thread(self._threads.shutdown)
         await asyncio.to_thread(self._engine.close)
 
-    async def _run_on_thread(
-        self, inputs: Mapping[str, Array], outputs: Sequence[str]
-    ) -> tuple[Sequence[Array], float, float]:
-        def timed() -> tuple[Sequence[Array], float, float]:
-            started = perf_counter()
-            return self._engine.run(inputs, outputs), started, perf_counter() - started
+    def _schedule(self) -> None:
+        """Dispatch once the loop has read every request that has already arrived."""
+        if self._waiting and self._idle_threads and not self._is_due:
+            self._is_due = True
+            self._loop.call_soon(self._dispatch)
 
-        return await asyncio.get_running_loop().run_in_executor(self._threads, timed)
+    def _dispatch(self) -> None:
+        self._is_due = False
+        if self._waiting and self._idle_threads:
+            waiting = iter(self._waiting)
+            if self._batcher:
+                batch = self._batcher.gather(waiting, self._pace.most_elements)
+            else:
+                batch = [next(waiting)]
+            now = perf_counter()
+            for job in batch:
+                self._dequeue(job)
+                if now - job.queued > job.timeout:  # A busy loop's timers are late.
+                    self._expire(job)
+            if batch := [job for job in batch if job.caller]:
+                self._start(batch)
+        self._schedule()
+
+    def _dequeue(self, job: Job) -> None:
+        del self._waiting[job]
+        self.traffic.waiting -= 1
+        if job.expiry:
+            job.expiry.cancel()
+            job.expiry = None
+
+    def _expire(self, job: Job) -> None:
+        caller, timeout = job.caller, job.timeout
+        self.withdraw(job)
+        if caller:
+            caller.fail(Unavailable(f"Request timeout expired after {timeout:g} s in the queue."))
+
+    def _start(self, batch: list[Job]) -> None:
+        size = batch[0].size if len(batch) == 1 else sum([job.size for job in batch])
+        if 0 < size <= self._pace.quick_size:
+            run = self._compute(batch)
+            self._settle(run, size, run.seconds)
+        else:
+            self._idle_threads -= 1
+            self._threads.submit(self._compute_on_thread, batch, size)
+
+    def _compute_on_thread(self, batch: list[Job], size: int) -> None:
+        before = thread_time()
+        run = self._compute(batch)
+        self._loop.call_soon_threadsafe(self._return, run, size, thread_time() - before)
+
+    def _return(self, run: _Run, size: int, busy_seconds: float) -> None:
+        self._idle_threads += 1
+        self._settle(run, size, busy_seconds)
+        self._dispatch()
+
+    def _compute(self, batch: list[Job]) -> _Run:
+        started, batcher, job = perf_counter(), self._batcher, batch[0]
+        answers: list[Sequence[Array]] | Exception
+        try:
+            if batcher is None:
+                answers = [self._engine.run(job.inputs, job.outputs)]
+            elif len(batch) == 1:
+                answers = [batcher.run_alone(self._engine, job)]
+            else:
+                answers = batcher.run_joined(self._engine, batch)
+        except Exception as error:
+            answers = error
+        return _Run(batch, started, perf_counter() - started, answers)
+
+    def _settle(self, run: _Run, size: int, busy_seconds: float) -> None:
+        jobs, started, seconds, answers = run
+        if isinstance(answers, Exception):
+            return self._settle_failure(jobs, answers)
+        traffic, admission, rows = self.traffic, self.admission, 0
+        for job in jobs:
+            rows += job.rows
+            traffic.queue.observe(started - job.queued)
+        traffic.count_run(seconds, rows, len(jobs))
+        self._pace.note(size, seconds, busy_seconds)
+        share = seconds / len(jobs) / self._engine.concurrency
+        admission.run_seconds += SMOOTHING * (share - admission.run_seconds)
+        for job, results in zip(jobs, answers, strict=False):
+            if caller := job.caller:
+                job.caller = None
+                caller.finish(results)
+        return None
+
+    def _settle_failure(self, jobs: list[Job], error: Exception) -> None:
+        """One job of a batch may be at fault, so each is run again alone, before all others."""
+        if len(jobs) > 1 and not isinstance(error, DeviceLost):
+            again = [job for job in jobs if job.caller]
+            for job in again:
+                job.kind = None
+            self._waiting = dict.fromkeys(again) | self._waiting
+            self.traffic.waiting += len(again)
+            return
+        for job in jobs:
+            if caller := job.caller:
+                job.caller = None
+                caller.fail(error)

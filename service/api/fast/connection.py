@@ -1,0 +1,175 @@
+"""One client's connection: uvicorn's, but for inference and for the clock."""
+
+import asyncio
+from time import perf_counter
+from typing import Any
+from urllib.parse import unquote
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from service.api.fast import responses
+from service.api.fast.call import Call, Frontend
+
+_PREFIX, _SUFFIX = b"/v2/models/", b"/infer"
+_MOST_HEAD_BYTES, _MOST_PIPELINED = 64 << 10, 4096
+
+
+class Connection(HttpToolsProtocol):
+    """A `Call` takes the place of uvicorn's cycle, so answers keep their order in a pipeline."""
+
+    cycle: Any
+
+    def __init__(self, frontend: Frontend, **for_uvicorn: Any) -> None:
+        super().__init__(**for_uvicorn)
+        self.frontend = frontend
+        self._receiving: Call | None = None
+        self._answering: Any = None
+        self._in_message = self._in_head = False
+        self._head_bytes = self._unsent = 0
+        self._since = perf_counter()  # When the last request began, or was answered.
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._wind_clock()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._clock.cancel()
+        self.pipeline.clear()
+        self.cycle, self._answering, self._receiving = self._answering, None, None
+        if isinstance(self.cycle, Call):
+            self.cycle.abandon()
+            self.cycle = None
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._in_head:
+            self._head_bytes += len(data)
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError as error:
+            self._end(400, f"The request is not valid HTTP/1.1: {error}.")
+        if self._in_head and self._head_bytes > _MOST_HEAD_BYTES:
+            self._end(431, f"The request's headers are larger than {_MOST_HEAD_BYTES >> 10} KiB.")
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if isinstance(self._answering, Call):
+            self._answering.end_if_done()
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._in_message = self._in_head = True
+        self._head_bytes, self._since = 0, perf_counter()
+
+    def on_headers_complete(self) -> None:
+        self._in_head, parser = False, self.parser
+        if parser.should_upgrade():
+            return None
+        if len(self.pipeline) >= _MOST_PIPELINED:
+            return self.transport.abort()
+        if parser.get_method() != b"POST" or (route := _inference_route(self.url)) is None:
+            return super().on_headers_complete()
+        keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
+        call = Call(self, route, self.headers, self.expect_100_continue, keep_alive)
+        self.cycle = self._receiving = call
+        if self._answering is None:
+            self._answering = call
+            return call.begin()
+        self.flow.pause_reading()
+        return self.pipeline.appendleft((self.cycle, self.app))
+
+    def on_body(self, body: bytes) -> None:
+        if self._receiving:
+            self._receiving.receive(body)
+        else:
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._in_message = False
+        call, self._receiving = self._receiving, None
+        if call:
+            call.received()
+        elif not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._answering, self._since = None, perf_counter()
+        if self.pipeline and not self.transport.is_closing():
+            self._start_asgi_task(*self.pipeline.pop())
+        if self.flow.read_paused and not self.pipeline:
+            self.read_on()
+
+    def read_on(self) -> None:
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+
+    def _start_asgi_task(self, cycle: Any, app: Any) -> None:
+        self._answering = cycle
+        if isinstance(cycle, Call):
+            self.loop.call_soon(cycle.begin)
+        else:
+            super()._start_asgi_task(cycle, app)
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 unasked, and the parser then skips the body. Parse anew."""
+        if (method := self.parser.get_method()) == b"CONNECT":
+            return self._end(405, "This server is no proxy.")
+        fields = b"".join(b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade")
+        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self.url, fields)
+        self.parser = httptools.HttpRequestParser(self)
+        self.flow.pause_reading()
+        self.loop.call_soon(self._parse_anew, head + rest)
+        return None
+
+    def _parse_anew(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            self.data_received(data)
+
+    def _wind_clock(self) -> None:
+        """One slow timer for the connection costs less than one for each request."""
+        seconds = min(self.frontend.limits.body_seconds / 4, 5)
+        self._clock = self.loop.call_later(seconds, self._check_clock)
+
+    def _check_clock(self) -> None:
+        self._wind_clock()
+        unsent, before = self.transport.get_write_buffer_size(), self._unsent
+        self._unsent = unsent
+        if unsent != before:
+            self._since = perf_counter()
+        seconds, limit = perf_counter() - self._since, self.frontend.limits.body_seconds
+        is_ours = self._answering is None or self._answering is self._receiving
+        if unsent:
+            if seconds > self.timeout_keep_alive:  # The client has stopped reading.
+                self.transport.abort()
+        elif self._in_message and is_ours:  # The gate times the bodies of other routes.
+            if seconds > limit:
+                self._end(408, f"The request took over {limit:g} s to arrive (--body-timeout).")
+        elif self._answering is None and seconds > self.timeout_keep_alive:
+            self.transport.close()
+
+    def _end(self, status: int, message: str) -> None:
+        """Close, and say why unless that could pass for the answer to another request."""
+        if self.transport.is_closing():
+            return
+        if self._answering is None:
+            is_unanswered = self._in_head or not self._in_message
+        else:
+            is_its_own = self._answering is self.cycle and self._in_message and not self._in_head
+            is_unanswered = is_its_own and not self.cycle.response_started
+        if is_unanswered:
+            self.transport.write(responses.failure(status, message, {}, keep_alive=False))
+        self.transport.close()
+
+
+def _inference_route(url: bytes) -> str | None:
+    """What stands between the prefix and the suffix: a name, and perhaps a version."""
+    if not (url.startswith(_PREFIX) and url.endswith(_SUFFIX)) or b"?" in url:
+        url = httptools.parse_url(url).path or b""
+        if not (url.startswith(_PREFIX) and url.endswith(_SUFFIX)):
+            return None
+    route = url[len(_PREFIX) : -len(_SUFFIX)].decode("latin-1")
+    return unquote(route) if "%" in route else route

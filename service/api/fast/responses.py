@@ -1,0 +1,33 @@
+"""HTTP responses as bytes."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+
+import orjson
+
+Parts = list[bytes | memoryview]
+
+CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+_CLOSE = b"connection: close\r\n"
+_JSON = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n"
+_BINARY = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: application/octet-stream\r\ncontent-length: %d\r\n"
+    b"inference-header-content-length: %d\r\n%b\r\n"
+)
+
+
+def success(
+    parts: Parts, size: int, json_length: int | None, encoding: bytes | None, keep_alive: bool
+) -> Parts:
+    more = b"" if keep_alive else _CLOSE
+    if encoding:
+        more += b"content-encoding: %b\r\n" % encoding
+    return [_BINARY % (size, json_length, more) if json_length else _JSON % (size, more), *parts]
+
+
+def failure(status: int, message: str, headers: Mapping[str, str], keep_alive: bool) -> bytes:
+    body = orjson.dumps({"error": message})
+    fields = {"content-type": "application/json", "content-length": len(body), **headers}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{lines}".encode()
+    return head + (b"" if keep_alive else _CLOSE) + b"\r\n" + body
