@@ -1,0 +1,50 @@
+// Starts the console, and shows the page that the address names.
+import { button, fill, h } from "../dom.js";
+import { count } from "../format.js";
+import { read } from "./api.js";
+import { modelPage } from "./model.js";
+import { modelsPage } from "./models.js";
+import { offerThemes } from "./theme.js";
+import { uploadPage } from "./upload.js";
+import { problem } from "./widgets.js";
+
+const main = document.querySelector("main");
+
+offerThemes(document.getElementById("theme"));
+start();
+
+async function start() {
+  let system;
+  try {
+    system = await read("api/v1/system");
+  } catch (error) {
+    return fill(main, problem(error.message), h("p", button("Try again", start)));
+  }
+  const machine = document.getElementById("machine");
+  fill(machine, describe(system)).title = system.advice ?? "";
+
+  const upload = uploadPage(system); // Made once, so that its files and its report outlast a visit elsewhere.
+  let visit = new AbortController();
+  const show = () => {
+    visit.abort();
+    visit = new AbortController();
+    const [, page, name, version] = location.hash.split("/");
+    const isModels = page === "models";
+    if (!isModels) fill(main, upload);
+    else fill(main, name ? modelPage(name, Number(version), visit.signal) : modelsPage(visit.signal));
+    document.title = `${isModels ? name || "Models" : "Check or deploy"} · tensorgate`;
+    for (const link of document.querySelectorAll(".top nav a")) {
+      link.setAttribute("aria-current", link.hash === (isModels ? "#/models" : "#/") ? "page" : "false");
+    }
+  };
+  addEventListener("hashchange", () => {
+    show();
+    main.focus({ preventScroll: true });
+  });
+  show();
+}
+
+function describe({ version, devices, dla_cores, backends }) {
+  const parts = [devices[0]?.name ?? "No GPU", dla_cores && count(dla_cores, "DLA core"), backends[0], `v${version}`];
+  return parts.filter(Boolean).join(" · ");
+}

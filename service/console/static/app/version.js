@@ -1,0 +1,71 @@
+// One version: its progress while it is built, then its report and a request to try.
+import { fill, h } from "../dom.js";
+import { reportView } from "../report/view.js";
+import { events, modelPath, read } from "./api.js";
+import { STEPS } from "./listing.js";
+import { requestView } from "./request.js";
+import { recordSections } from "./verification.js";
+import { attempt, problem } from "./widgets.js";
+
+/** It calls `onChange` when the state moves on, and `shows(record)` says if it is still current. */
+export function versionView(record, onChange) {
+  const [element, problems, viewing] = [h("div"), h("div"), new AbortController()];
+  const path = modelPath(record.name, record.version);
+  const isBusy = ({ state }) => STEPS.includes(state);
+  let following = isBusy(record);
+
+  async function follow() {
+    let last = record;
+    fill(element, progress(record));
+    try {
+      for await (const next of events(`${path}/events`, { signal: viewing.signal })) {
+        if (isBusy(next)) fill(element, progress(next));
+        if (next.state !== last.state) onChange();
+        last = next;
+      }
+    } finally {
+      following = false; // If the stream broke, the next refresh starts a new view.
+    }
+  }
+
+  async function settled() {
+    const error = record.error && problem(record.error);
+    fill(element, error);
+    if (!record.verdict) return;
+    const report = await read(`${path}/report`, { signal: viewing.signal });
+    const panels = [["Report", reportView(report, `Version ${record.version}`, (link) => recordSections(record, link))]];
+    if (record.state === "ready") panels.push(["Try a request", requestView(record, report)]);
+    fill(element, error, panels.length > 1 ? tabs(panels) : panels[0][1]);
+  }
+
+  attempt(problems, following ? follow : settled);
+  return {
+    element: h("div", problems, element),
+    shows: (other) => other.version === record.version && (isBusy(other) ? following : other.state === record.state),
+    close: () => viewing.abort(),
+  };
+}
+
+function progress({ state, progress }) {
+  const now = STEPS.indexOf(state);
+  const step = (name, index) => h("li", { class: index < now && "done", "aria-current": index === now && "step" }, name);
+  const bar = h("progress", { "aria-label": "Build", value: progress?.total ? progress.done / progress.total : null });
+  const phase = progress && h("span.muted", `${progress.phase}: ${progress.done} of ${progress.total}`);
+  return h("div.card.building", { role: "status" }, h("ol.steps", [...STEPS, "ready"].map(step)), bar, phase);
+}
+
+function tabs(panels) {
+  const shown = h("div", { role: "tabpanel" });
+  const choose = (chosen) => {
+    for (const [index, tab] of buttons.entries()) tab.setAttribute("aria-selected", index === chosen);
+    fill(shown, panels[chosen][1]);
+  };
+  const buttons = panels.map(([title], index) => h("button", { role: "tab", onclick: () => choose(index) }, title));
+  const onkeydown = ({ key, target }) => {
+    const next = { ArrowLeft: target.previousSibling, ArrowRight: target.nextSibling }[key];
+    next?.focus();
+    next?.click();
+  };
+  choose(0);
+  return [h("div.tabs", { role: "tablist", onkeydown }, buttons), shown];
+}

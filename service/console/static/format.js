@@ -1,0 +1,54 @@
+// Numbers, shapes and names as text.
+
+/** Escape what would hide or reorder text instead of showing. Line feeds are kept. */
+export function printable(text) {
+  const escape = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
+  return text.replace(/(?!\n)[\p{Cc}\p{Cf}]/gu, escape);
+}
+
+export function count(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+export function shape(dims) {
+  if (!dims) return "unknown rank";
+  const dim = (size) => (/ /.test(size) ? `(${size})` : (size ?? "?"));
+  return dims.map(dim).join(" × ") || "scalar";
+}
+
+export function tensorType(tensor) {
+  return `${tensor.datatype ?? "?"} ${shape(tensor.shape)}`;
+}
+
+export function bytes(size) {
+  const power = Math.min(Math.floor(Math.log10(size || 1) / 3), 3);
+  return `${figure(size / 1000 ** power)} ${["bytes", "kB", "MB", "GB"][power]}`;
+}
+
+export function figure(number, digits = 3) {
+  const isTiny = number !== 0 && Math.abs(number) < 1e-3;
+  return isTiny ? number.toExponential(digits - 1) : String(Number(number.toPrecision(digits)));
+}
+
+export function percent(share) {
+  return `${Number((share * 100).toFixed(1))}%`;
+}
+
+/** Cut out the middle, since names differ at both ends. */
+export function shorten(text, most) {
+  const characters = [...printable(text)];
+  if (characters.length <= most) return characters.join("");
+  const head = Math.floor((most - 1) / 2);
+  return [...characters.slice(0, head), "…", ...characters.slice(head + 1 - most)].join("");
+}
+
+/** `Map.groupBy`, which older browsers lack. */
+export function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}

@@ -1,0 +1,42 @@
+// What is written on boxes and edges.
+import { count, groupBy, shape, shorten, tensorType } from "../format.js";
+import { STANDINGS } from "./nodes.js";
+
+const LONGEST = 36;
+
+/** The two lines of a box, and the tag in its corner. */
+export function boxLabel(item) {
+  const [title, detail, tag] = texts(item);
+  return { title: shorten(title, LONGEST), detail: shorten(detail, LONGEST + 10), tag };
+}
+
+export function edgeLabel(names, tensors) {
+  if (names.length > 1) return count(names.length, "tensor");
+  return shorten(shape(tensors.get(names[0])?.shape), LONGEST + 10);
+}
+
+/** How many of the nodes have each standing, the gravest first. */
+export function tally(nodes) {
+  const groups = groupBy(nodes, (node) => node.standing);
+  const present = [...STANDINGS.keys()].filter((standing) => groups.has(standing));
+  return present.map((standing) => [standing, groups.get(standing).length]);
+}
+
+/** The commonest operators, as in `12 Conv, 9 Relu`. */
+export function commonest(nodes, most) {
+  const groups = [...groupBy(nodes, (node) => node.op)].sort((a, b) => b[1].length - a[1].length);
+  return groups.slice(0, most).map(([op, all]) => `${all.length} ${op}`).join(", ");
+}
+
+function texts(item) {
+  if (item.port) return [item.name, tensorType(item.port), item.kind];
+  if (item.kind === "node") {
+    const warned = item.remarks.some((remark) => remark.severity === "warning");
+    const name = item.name.split("/").slice(-2).filter(Boolean).join("/");
+    return [item.op, name, `${warned ? "⚠ " : ""}${STANDINGS.get(item.standing)}`];
+  }
+  const counts = tally(item.nodes);
+  const tag = ([standing, number]) => `${STANDINGS.get(standing)}${counts.length > 1 ? ` ${number}` : ""}`;
+  const size = count(item.nodes.length, item.nodes[0].port ? "tensor" : "node");
+  return [`+ ${item.name}`, size, counts.slice(0, 2).map(tag).join(" · ")];
+}

@@ -1,0 +1,47 @@
+// The sections of a report that list no findings.
+import { h, someOf } from "../dom.js";
+import { count, groupBy, percent, shape, tensorType } from "../format.js";
+
+export function section(title, { amount, open = true }, ...content) {
+  const summary = h("summary", h("h3", title), amount && h("span.muted", amount));
+  return h("details.section.card", { open, "aria-label": title }, summary, content);
+}
+
+export function placementSection({ placement }, link) {
+  const nodes = Object.entries(placement.nodes);
+  if (placement.policy === "gpu" || !nodes.length) return null;
+  const onGpu = groupBy(nodes.filter(([, place]) => place.device === "gpu"), ([, place]) => place.reason);
+  const reason = ([text, places]) =>
+    h(
+      "div.remark",
+      h("p.about", h("strong", `${count(places.length, "node")} on the GPU`)),
+      h("p", text),
+      h("div.nodes", someOf(places.map(([name]) => name), 1, link)),
+    );
+  const summary =
+    `${placement.confirmed ? "Confirmed by a build" : "Predicted"} for ${placement.policy}: ` +
+    `${percent(placement.dla_work_share)} of the work on the DLA, in ${count(placement.dla_subgraphs, "subgraph")}.`;
+  return section("Placement", {}, h("p", summary), someOf([...onGpu], 3, reason));
+}
+
+export function interfaceSection({ inputs, outputs, profiles, batching }) {
+  const port = (role, profilesOfRole) => (each) =>
+    h(
+      "li",
+      h("span.muted", role),
+      h("code", each.name),
+      h("code.muted", tensorType(each), each.optional && ", optional"),
+      profilesOfRole.map((profile) => Object.hasOwn(profile, each.name) && range(each, profile[each.name])),
+    );
+  const ports = h("ul.tensors", someOf(inputs, 8, port("in", profiles)), someOf(outputs, 8, port("out", [])));
+  const batches = h("p", h("strong", batching.safe ? "Requests can be batched. " : "No batching. "), batching.reason);
+  return outputs.length > 0 && section("Inputs and outputs", {}, ports, batches);
+}
+
+function range(port, bounds) {
+  if (!bounds.values && port.shape?.every(Number.isInteger)) return null;
+  const shown = bounds.values ?? bounds;
+  const [min, opt, max] = [shown.min, shown.opt, shown.max].map(bounds.values ? String : shape);
+  const text = min === max ? `only ${min}` : `${min} to ${max}, usually ${opt}`;
+  return h("span.range.muted", bounds.values && "values ", text);
+}
