@@ -1,11 +1,13 @@
 """Inferred facts in the words of the report."""
 
+import re
 from collections.abc import Container, Iterable
 
 import onnx_ir as ir
 
 from engines.datatypes import datatype_name
-from engines.report import Port, ReportedDim, TensorFact
+from engines.graph.editing import reads, subgraphs
+from engines.report import GraphNode, Port, ReportedDim, TensorFact
 from engines.rules import Fact, Facts
 
 
@@ -16,6 +18,22 @@ def describe_tensors(model: ir.Model, facts: Facts) -> dict[str, TensorFact]:
         for value in node.outputs
         if value.name
     }
+
+
+def describe_graph(model: ir.Model) -> list[GraphNode]:
+    def describe(node: ir.Node) -> GraphNode:
+        read = (v for v in reads(node) if v.graph is model.graph and not v.is_initializer())
+        inner = [str(inner.name) for graph in subgraphs(node) for inner in graph.all_nodes()]
+        return GraphNode(
+            name=str(node.name),
+            op=node.op_type,
+            inputs=list(dict.fromkeys(str(value.name) for value in read)),
+            outputs=[value.name for value in node.outputs if value.name],
+            inner=inner or None,
+            modules=_modules(node),
+        )
+
+    return [describe(node) for node in model.graph]
 
 
 def describe_ports(
@@ -35,6 +53,12 @@ def describe_ports(
             optional=name in optional or None,
         )
     return list(ports.values())
+
+
+def _modules(node: ir.Node) -> list[str] | None:
+    """PyTorch writes a list: the root, each module on the way in, and the call itself."""
+    scopes = node.metadata_props.get("pkg.torch.onnx.name_scopes")
+    return re.findall(r"'([^']*)'", scopes)[1:-1] if scopes else None
 
 
 def _datatype(dtype: ir.DataType | None) -> str | None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from engines.batching import prove
 from engines.datatypes import Array
-from engines.describing import describe_ports, describe_tensors
+from engines.describing import describe_graph, describe_ports, describe_tensors
 from engines.graph import intake
 from engines.graph.defaults import overridable, with_inputs
 from engines.options import Options, Precision
@@ -31,9 +32,7 @@ from engines.support import check_support, shape_tensor_inputs
 from engines.support.targets import TARGETS, Target
 from engines.text import quote_all
 
-_NO_BATCHING = Batching(
-    safe=False, reason="Rows are not proved independent; each request runs alone."
-)
+_NO_BATCHING = Batching(safe=False, reason="Nothing is proved of an invalid model.")
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Graphs:
     final: ir.Model  # As the target gets it.
     work: Mapping[str, float]  # Each node's share of it.
     signature: Signature
+    batchable: list[str]  # The inputs whose rows are proved independent.
 
 
 @dataclass(frozen=True)
@@ -98,11 +98,13 @@ def _check(
             "outputs": outputs,
             "tensors": describe_tensors(model, facts),
             "symbols": facts.symbols,
+            "graph": describe_graph(model),
         }
     )
     if has_errors(facts.findings):
         return Checked(described)
 
+    proof = prove(model, facts, defaults)
     draft = _Draft(model, facts, options, target)
     if options.repair:
         draft.repair()
@@ -119,6 +121,7 @@ def _check(
             "rewrites": draft.rewrites,
             "profiles": ranges.profiles,
             "placement": placed.placement,
+            "batching": proof.batching,
         }
     )
     signature = Signature(
@@ -129,7 +132,7 @@ def _check(
         bounded_axes=ranges.given,
         predictable=_is_predictable(model, facts),
     )
-    return Checked(report, Graphs(repaired, draft.model, placed.work, signature))
+    return Checked(report, Graphs(repaired, draft.model, placed.work, signature, proof.inputs))
 
 
 class _Draft:

@@ -68,6 +68,17 @@ class Port(Record):
     optional: bool | None = unless_none()
 
 
+class GraphNode(Record):
+    """A node of the uploaded file's main graph, under the name that findings and placement use."""
+
+    name: str
+    op: str
+    inputs: list[str] = Field(description="What it or its subgraphs read, but for initializers.")
+    outputs: list[str]
+    inner: list[str] | None = unless_none()  # The nodes of its subgraphs, at any depth.
+    modules: list[str] | None = unless_none()  # Where PyTorch's exporter says that it came from.
+
+
 class Range(Record):
     """The smallest, usual and largest case, axis by axis or element by element."""
 
@@ -103,10 +114,11 @@ class Placement(Record):
 
 
 class Batching(Record):
-    """Whether the rows of separate requests may share a run."""
+    """Whether rows are proved independent. Requests share a run once that is `confirmed` too."""
 
     safe: bool
     reason: str
+    confirmed: bool = False
 
 
 class Report(Record):
@@ -123,6 +135,7 @@ class Report(Record):
     profiles: list[Profile]
     placement: Placement
     batching: Batching
+    graph: list[GraphNode] = Field([], description="Each node comes after those that it reads.")
 
     @property
     def blockers(self) -> list[Finding]:

@@ -47,6 +47,7 @@ def run(step: Prepare, _: OnProgress) -> Prepared:
         for_target=for_target,
         for_builder=for_builder,
         converted=graphs.final is not graphs.repaired,
+        batchable=graphs.batchable,
     )
 
 

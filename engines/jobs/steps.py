@@ -7,10 +7,10 @@ from typing import ClassVar, Generic, TypeVar
 from engines.backends.loading import Loadable
 from engines.backends.tensorrt.machine import Machine
 from engines.backends.tensorrt.plans import BuildRequest
-from engines.graph.files import SavedGraph
+from engines.graph.files import ModelFiles, SavedGraph
 from engines.host import Host
 from engines.reference.record import NodeTrace, Verification
-from engines.report import Finding, Placement, Record, Report
+from engines.report import Batching, Finding, Placement, Port, Record, Report
 from engines.signature import Signature
 from engines.submission import Submission
 
@@ -41,6 +41,20 @@ class Admit(Step[Admitted]):
     submission: Submission
 
 
+class Described(Record):
+    """A model's inputs and outputs, and the locations of its external data."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+    data: list[str]
+
+
+class Describe(Step[Described]):
+    activity, returns = "Reading the model", Described
+
+    files: ModelFiles
+
+
 class Check(Step[Report]):
     activity, returns = "Checking the model", Report
 
@@ -64,6 +78,7 @@ class Prepared(Record):
     for_target: SavedGraph | None = None
     for_builder: Buildable | None = None
     converted: bool = False  # Whether `for_target` has another precision than the file.
+    batchable: list[str] = []  # The inputs whose rows are proved independent.
 
 
 class Prepare(Step[Prepared]):
@@ -100,6 +115,7 @@ class Verified(Record):
     # The FP16 or BF16 graph on the rounding evaluator, where no GPU is there to run its plan.
     rounding: Verification | None = None
     trace: list[NodeTrace] = []
+    batching: Batching | None = None  # What became of a proof that rows are independent.
 
     @property
     def failure(self) -> Verification | None:

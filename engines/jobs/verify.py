@@ -8,6 +8,8 @@ import onnx_ir as ir
 from engines import pipeline
 from engines.backends.base import Engine
 from engines.backends.loading import PlanSetup, open_engine
+from engines.batching.confirmation import confirm, unconfirmed
+from engines.datatypes import Array
 from engines.describing import describe_ports
 from engines.graph import intake
 from engines.graph.defaults import with_inputs
@@ -18,6 +20,7 @@ from engines.reference.engine import RoundingEngine
 from engines.reference.exposure import Reopen
 from engines.reference.record import NodeTrace, Verification
 from engines.reference.verification import verify
+from engines.report import Batching
 from engines.rules import infer
 
 
@@ -27,7 +30,7 @@ def run(step: Verify, _: OnProgress) -> Verified:
         if options.verify == "off":
             reason = "Verification is turned off."
             skipped = Verification(passed=None, backend=engine.backend, reason=reason)
-            return Verified(verification=skipped)
+            return Verified(verification=skipped, batching=_batching(step, engine, skipped))
         original = with_inputs(intake.load(step.submission.files), signature.defaults)
         sample = pipeline.load_sample(step.submission, original)
         trace: list[NodeTrace] = []
@@ -43,12 +46,33 @@ def run(step: Verify, _: OnProgress) -> Verified:
         on_cpu = engine.backend == "onnxruntime"
         served = _load(step.folder, prepared.for_cpu if on_cpu else prepared.for_target)
         verification = compare(served, engine, lambda variant: _reopen(variant, step))
+        batching = _batching(step, engine, verification, original, sample)
 
     rounding = None
     if on_cpu and prepared.converted and prepared.for_target and verification.passed is not False:
         converted = _load(step.folder, prepared.for_target)
         rounding = compare(converted, RoundingEngine(converted), RoundingEngine)
-    return Verified(verification=verification, rounding=rounding, trace=trace)
+    return Verified(verification=verification, rounding=rounding, trace=trace, batching=batching)
+
+
+def _batching(
+    step: Verify,
+    engine: Engine,
+    verification: Verification,
+    model: ir.Model | None = None,
+    sample: dict[str, Array] | None = None,
+) -> Batching | None:
+    """The report's word on batching from now on, if it changes."""
+    proved, batchable = step.prepared.report.batching, step.prepared.batchable
+    if not batchable:
+        return None
+    if step.submission.options.batching == "off":
+        return unconfirmed(proved, "Batching is turned off.")
+    # Where verification could afford no run, one here might cost the model its time limit.
+    if not (model and verification.cases and verification.tolerances):
+        return unconfirmed(proved, verification.reason or "Verification ran nothing.")
+    signature = step.loadable.signature.model_copy(update={"batched_inputs": batchable})
+    return confirm(proved, model, signature, engine, verification.tolerances, sample)
 
 
 def _load(folder: Path, graph: SavedGraph | None) -> ir.Model:

@@ -37,7 +37,7 @@ class Rule:
             given = outputs[index] if index < len(outputs) else Proxy()
             arguments.append(outputs[index:] if name == "outs" else given)
         present = s.node.attributes
-        attributes = {name: _plain(present[name]) for name in self._attributes if name in present}
+        attributes = {name: plain(present[name]) for name in self._attributes if name in present}
         self._function(s, *arguments, **attributes)
 
 
@@ -64,6 +64,6 @@ def rule(*op_types: str, since: int = 1) -> Callable[[Function], Function]:
     return decorate
 
 
-def _plain(attribute: ir.Attr) -> Any:
+def plain(attribute: ir.Attr) -> Any:
     value = attribute.value
     return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -10,7 +10,7 @@ from engines.errors import ModelRefused
 from engines.host import Host
 from engines.jobs.steps import Prepare, Prepared, Progress, Verify
 from engines.jobs.worker import Crashed, LimitExceeded, Worker
-from engines.report import Finding, Report
+from engines.report import Batching, Finding, Report
 from engines.submission import Submission
 from service.models.plans import obtain_plan
 from service.models.records import State
@@ -107,15 +107,25 @@ class Production:
                 f"Verification failed: {verified.failure.reason} To serve it all the same, set "
                 f"rtol and atol, or verify=warn."
             )
+        if verified.batching:
+            await self._settle_batching(verified.batching, prepared.batchable)
         if graph := self.outcome.graph:
             for digest in graph.weights, graph.model:
-                await asyncio.to_thread(self._store.folder.add_pinned, folder / digest, digest)
+                await asyncio.to_thread(self._store.storage.add_blob, folder / digest, digest)
+
+    async def _settle_batching(self, batching: Batching, inputs: list[str]) -> None:
+        assert self.report
+        assert self.outcome.signature
+        await self._publish(self.report.model_copy(update={"batching": batching}))
+        if batching.confirmed:
+            signature = self.outcome.signature.model_copy(update={"batched_inputs": inputs})
+            self._update(signature=signature)
 
     async def _publish(self, report: Report) -> None:
         def keep() -> str:
             path = self._worker.folder / "report"
             path.write_bytes(report.dump())
-            return self._store.folder.add_pinned(path)
+            return self._store.storage.add_blob(path)
 
         self.report = report
         blockers = report.blockers[:_MOST_BLOCKERS]
@@ -138,11 +148,11 @@ def loadable(outcome: Outcome, host: Host, store: Store, graphs: Path | None = N
     """What to load for an outcome. `graphs` is where its graph lies until it is in the store."""
     assert outcome.signature
     if graph := outcome.graph:
-        path = graphs / graph.model if graphs else store.folder.blob(graph.model)
+        path = graphs / graph.model if graphs else store.storage.blob(graph.model)
         return Loadable(backend="onnxruntime", path=path, signature=outcome.signature, host=host)
     assert outcome.plan
     assert outcome.plan.blob
-    path = store.folder.blob(outcome.plan.blob)
+    path = store.storage.blob(outcome.plan.blob)
     return Loadable(
         backend="tensorrt", path=path, signature=outcome.signature, host=host, setup=outcome.setup
     )

@@ -1,0 +1,23 @@
+"""The rules, by family. An operator that has none is never proved to keep rows apart."""
+
+from engines.batching.operators import (
+    control,
+    elementwise,
+    indexing,
+    layers,
+    matrices,
+    reducing,
+    reshaping,
+    slicing,
+)
+
+__all__ = [
+    "control",
+    "elementwise",
+    "indexing",
+    "layers",
+    "matrices",
+    "reducing",
+    "reshaping",
+    "slicing",
+]

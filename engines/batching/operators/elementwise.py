@@ -1,0 +1,56 @@
+"""Operators that compute each element from the elements at the same place."""
+
+from engines.batching.registry import rule
+from engines.batching.site import Site, Tensor
+from engines.batching.states import SHARED, Rows, State, Unproved
+
+_OF_ONE = (
+    "Abs", "Acos", "Acosh", "Affine", "Asin", "Asinh", "Atan", "Atanh", "BitCast", "BitwiseNot",
+    "Cast", "Ceil", "Celu", "Clip", "Cos", "Cosh", "Dropout", "Elu", "Erf", "Exp", "Expm1", "Floor",
+    "Gelu", "HardSigmoid", "HardSwish", "Identity", "IsInf", "IsNaN", "LeakyRelu", "Log", "Log1p",
+    "Mish", "Neg", "Not", "ParametricSoftplus", "Reciprocal", "RegexFullMatch", "Relu", "Round",
+    "ScaledTanh", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign",
+    "Sqrt", "Swish", "Tan", "Tanh", "ThresholdedRelu",
+)  # fmt: skip
+_OF_SEVERAL = (
+    "Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Equal", "Greater",
+    "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod", "Mul", "Or", "Pow",
+    "StringConcat", "Sub", "Sum", "Where", "Xor",
+)  # fmt: skip
+
+
+@rule(*_OF_ONE)
+@rule("Binarizer", "CategoryMapper", "LabelEncoder", domain="ai.onnx.ml")
+def of_one(s: Site, x: Tensor) -> Rows:
+    return s.rows_of(x)
+
+
+@rule(*_OF_SEVERAL)
+@rule("PRelu", since=7)
+def of_several(s: Site, *inputs: Tensor, axis: int | None = None) -> Rows:
+    rank = s.out.rank
+    axes = [x.aligned(rank) for x in inputs]
+    if axis is not None:  # Before opset 7, this said where the second operand begins.
+        axes[1] = range(axis % rank, axis % rank + inputs[1].rank)
+    return s.carry(*zip(inputs, axes, strict=True), broadcasts=True)
+
+
+@rule("CastLike")
+def cast_like(s: Site, x: Tensor, like: Tensor) -> State:
+    s.explain(like)  # Only its type is read.
+    return SHARED if x.state is SHARED else s.rows_of(x)
+
+
+@rule("QuantizeLinear", "DequantizeLinear")
+def quantize(
+    s: Site, x: Tensor, scale: Tensor, zero: Tensor | None, *, axis: int = 1, block_size: int = 0
+) -> Rows:
+    if block_size:
+        return s.carry(*((each, x.across(axis)) for each in (x, scale, zero)))
+    factors = [(f, [x.index(axis)] if f.rank else []) for f in (scale, zero) if f]
+    return s.carry((x, x.across()), *factors, broadcasts=True)
+
+
+@rule("DynamicQuantizeLinear")
+def dynamic_quantize(s: Site, x: Tensor) -> Rows:
+    raise Unproved(f"takes one scale from all the rows of {x}")
