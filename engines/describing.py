@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 import onnx_ir as ir
 
 from engines.datatypes import datatype_name
-from engines.graph.editing import reads, subgraphs
+from engines.graph.topology import reads, subgraphs
 from engines.report import GraphNode, Port, ReportedDim, TensorFact
 from engines.rules import Fact, Facts
 

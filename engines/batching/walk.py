@@ -8,7 +8,7 @@ import engines.batching.operators  # noqa: F401  Registers the rules.
 from engines.batching.registry import RULES, apply
 from engines.batching.site import Site, Tensor
 from engines.batching.states import SHARED, SIZES, Fault, Rows, State, Unproved
-from engines.graph.editing import subgraphs
+from engines.graph.topology import subgraphs
 from engines.rules import Dim, Expr, Facts, symbols_of
 from engines.rules.dims import TooComplex, exact_quotient
 from engines.rules.registry import LAST_REVIEWED_OPSET

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from engines.datatypes import Array
 from engines.graph.names import Names
+from engines.graph.topology import subgraphs
 
 _ORIGIN, _ORIGIN_OP = "tensorgate.origin", "tensorgate.origin_op"
 
@@ -38,6 +39,11 @@ def schema_of(node: ir.Node, opset: int) -> onnx.defs.OpSchema | None:
     if node.domain or not onnx.defs.has(node.op_type, opset):
         return None
     return onnx.defs.get_schema(node.op_type, opset)
+
+
+def is_function(schema: onnx.defs.OpSchema) -> bool:
+    """Whether ONNX defines the operator by simpler ones."""
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
 class Patch:
@@ -132,17 +138,6 @@ class Patch:
                 value.name = self._names.fresh(f"{node.name}/{value.name}")
             for inner in graph:
                 self._rename(inner)
-
-
-def subgraphs(node: ir.Node) -> Sequence[ir.Graph]:
-    """The bodies and branches that a node holds itself."""
-    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-
-
-def reads(node: ir.Node) -> list[ir.Value]:
-    """A node's inputs, and those of the nodes inside it."""
-    inner = [inner for graph in subgraphs(node) for inner in graph.all_nodes()]
-    return [value for reader in (node, *inner) for value in reader.inputs if value is not None]
 
 
 def prune(values: Iterable[ir.Value | None]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from engines.graph.editing import reads
+from engines.graph.topology import reads
 from engines.placement.sites import Scene
 from engines.placement.work import Workload
 from engines.support.targets import LOADABLES_PER_CORE

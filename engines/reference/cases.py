@@ -9,12 +9,12 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import NUMPY_TYPES, Array, datatype_name
+from engines.graph.topology import name_of
 from engines.reference.cost import Meter, OverBudget, estimate
 from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.floats import is_float
 from engines.reference.generation import STYLES, Style, generate
 from engines.reference.record import Omission
-from engines.reference.topology import name_of
 from engines.report import InputRange, Profile
 from engines.rules import Facts
 from engines.text import format_shape, quote

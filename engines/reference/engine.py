@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from engines.datatypes import Array
 from engines.errors import BadInput
+from engines.graph.topology import name_of
 from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.kernels.registry import Kernel
-from engines.reference.topology import name_of
 
 
 class RoundingEngine:

@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.errors import EngineError
+from engines.graph.topology import name_of, named_subgraphs, reads, upstream
 from engines.reference import kernels
 from engines.reference.floats import is_float, round_to, widen
 from engines.reference.kernels.halves import type_sources, without_halves
 from engines.reference.kernels.registry import Kernel, to_array
-from engines.reference.topology import name_of, reads, subgraphs, upstream
 from engines.text import quote, quote_all
 
 # Sees a node, its inputs and its results. It may return other results, to go on with instead.
@@ -180,7 +180,7 @@ def _plan(graph: ir.Graph, wanted: Iterable[ir.Value]) -> list[_Step]:
     for node in reversed([node for node in graph if node in needed]):
         last_uses = [value for value in (*reads(node), *node.outputs) if value not in later]
         later.update(last_uses)
-        steps.append(_Step(node, last_uses, subgraphs(node)))
+        steps.append(_Step(node, last_uses, named_subgraphs(node)))
     return steps[::-1]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
+from engines.graph.topology import downstream, name_of
 from engines.reference import stability
 from engines.reference.cases import Case
 from engines.reference.comparison import Comparison, compare
@@ -19,7 +20,6 @@ from engines.reference.record import Omission, Tolerances
 from engines.reference.referee import Referee
 from engines.reference.second_opinion import SecondOpinion
 from engines.reference.tolerances import QUANTISERS, default_tolerances, noise_of
-from engines.reference.topology import downstream, name_of
 from engines.text import quote
 
 _MOST_EXPOSED_BYTES = 2**30

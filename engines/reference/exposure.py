@@ -9,8 +9,8 @@ from engines.backends.base import Engine
 from engines.datatypes import Array
 from engines.errors import DeviceLost, EngineError
 from engines.graph.editing import prune
+from engines.graph.topology import data_dependent, name_of
 from engines.reference.cases import is_servable
-from engines.reference.topology import data_dependent, name_of
 from engines.rules import Facts, infer
 
 Reopen = Callable[[ir.Model], Engine]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
-from engines.reference.topology import MOVES, name_of
+from engines.graph.topology import MOVES, name_of
 from engines.rules import Facts
 
 

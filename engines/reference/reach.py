@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from engines.graph.topology import data_dependent, downstream, reads, upstream
 from engines.reference.cases import is_servable
 from engines.reference.evaluator import Evaluator
 from engines.reference.kernels.borrowed import RANDOM
 from engines.reference.record import Omission
-from engines.reference.topology import data_dependent, downstream, reads, upstream
 from engines.rules import Facts
 from engines.text import quote
 

@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import NUMPY_TYPES, Array
+from engines.graph.topology import MEASURES, MOVES, name_of, nested, reads
 from engines.reference.comparison import allowance, compare
 from engines.reference.decisions import Doubt, doubt_about
 from engines.reference.evaluator import Evaluator
 from engines.reference.floats import FP32, FP64, is_float, round_to
 from engines.reference.record import Tolerances
-from engines.reference.topology import MEASURES, MOVES, name_of, nested, reads
 
 _EXACT = MOVES | MEASURES | {"Abs", "Cast", "Constant", "ConstantOfShape", "Neg", "Relu"}
 

@@ -13,18 +13,18 @@ from engines.datatypes import Array
 from engines.errors import EngineError
 from engines.graph import saving
 from engines.graph.editing import schema_of
+from engines.graph.topology import MEASURES, name_of, subgraphs
 from engines.reference.comparison import compare
 from engines.reference.kernels.borrowed import standalone
 from engines.reference.kernels.unary import UNARY
 from engines.reference.tolerances import default_tolerances
-from engines.reference.topology import MEASURES, name_of, subgraphs
+from engines.support.kernels import OLDEST_OPSET
 
 # Too plain to get wrong. A backend that differs at one of these is at fault, whichever it is.
 _TRUSTED = UNARY | MEASURES | {
     "Add", "Concat", "Constant", "Conv", "Div", "Flatten", "Gather", "Gelu", "Gemm", "MatMul",
     "Mul", "Relu", "Reshape", "Softmax", "Sub", "Transpose", "Where",
 }  # fmt: skip
-_OLDEST_OPSET = 7  # Of those that ONNX Runtime supports.
 
 
 class SecondOpinion:
@@ -74,7 +74,7 @@ class SecondOpinion:
     def _oldest_equal_opset(self, node: ir.Node) -> int:
         version = self._opsets.get(node.domain, 1)
         schema = schema_of(node, version)
-        return max(schema.since_version, min(version, _OLDEST_OPSET)) if schema else version
+        return max(schema.since_version, min(version, OLDEST_OPSET)) if schema else version
 
 
 def run_on_onnxruntime(model: ir.Model, inputs: Mapping[str, Array]) -> Sequence[Array] | None:

@@ -8,10 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
+from engines.graph.topology import MOVES, name_of
 from engines.reference.comparison import scale_of
 from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.floats import FP64, is_float, widen
-from engines.reference.topology import MOVES, name_of
 
 _NOISY_RUNS = 3
 _SAFETY = 4

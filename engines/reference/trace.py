@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import datatype_name
+from engines.graph.topology import name_of
 from engines.reference.cases import Case
 from engines.reference.evaluator import Evaluator
 from engines.reference.examination import Examiner
 from engines.reference.floats import finite_range
 from engines.reference.record import NodeTrace
-from engines.reference.topology import name_of
 from engines.rules import Facts
 
 Trace = Callable[[NodeTrace], None]

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from engines.backends.base import Engine
 from engines.datatypes import NUMPY_TYPES, Array, datatype_name
 from engines.errors import BadInput, OutOfMemory
+from engines.graph.topology import name_of
 from engines.options import Options
 from engines.reference.cases import SAMPLE, Budget, Case, Cases
 from engines.reference.comparison import worst
@@ -20,7 +21,6 @@ from engines.reference.reach import find_reach
 from engines.reference.record import ComparedCase, Omission, OutputError, Verification
 from engines.reference.second_opinion import run_on_onnxruntime
 from engines.reference.tolerances import QUANTISERS, choose_tolerances, precision_of
-from engines.reference.topology import name_of
 from engines.reference.trace import Trace, trace_case
 from engines.report import Profile
 from engines.rules import infer

@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from engines.datatypes import datatype_name
-from engines.graph.editing import schema_of
+from engines.graph.editing import is_function, schema_of
 from engines.report import Finding
 from engines.support import kernels
 from engines.support.limits import by_operator, either
@@ -18,16 +18,15 @@ from engines.support.survey import Site, Survey, finding
 from engines.support.tables.cpu import CPU_LIMITS
 from engines.text import quote
 
-_OLDEST_OPSET = 7
 _LIMITS = by_operator(CPU_LIMITS)
 
 
 def judge(survey: Survey) -> Iterator[Finding]:
     for node in survey.model.graph.all_nodes():
-        schema = schema_of(node, max(survey.opset, _OLDEST_OPSET))
+        schema = schema_of(node, max(survey.opset, kernels.OLDEST_OPSET))
         for limit in _LIMITS.get(node.op_type, ()) if schema else ():
             yield from limit.findings(Site(node, survey, "ONNX Runtime"))
-        if schema is not None and (node.op_type == "Constant" or _has_body(schema)):
+        if schema is not None and (node.op_type == "Constant" or is_function(schema)):
             continue
         if not kernels.registered(node.domain, node.op_type):
             yield _missing(node)
@@ -35,10 +34,6 @@ def judge(survey: Survey) -> Iterator[Finding]:
             binding = kernels.binding_of(node, schema, survey.facts)
             if not kernels.runs(schema, binding) and not kernels.widened(schema, binding):
                 yield _wrong_types(node, schema, binding)
-
-
-def _has_body(schema: onnx.defs.OpSchema) -> bool:
-    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
 def _wrong_types(node: ir.Node, schema: onnx.defs.OpSchema, binding: kernels.Binding) -> Finding:

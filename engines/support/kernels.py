@@ -11,6 +11,9 @@ import onnx_ir as ir
 
 from engines.rules import Facts
 
+# Opset 7 brought NumPy's broadcasting, and is the oldest that ONNX Runtime has every kernel for.
+OLDEST_OPSET = 7
+
 _T = ir.DataType
 # A schema's type variables, such as T and T1, each with the type that a node gives it.
 Binding = dict[str, ir.DataType]

@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from engines.datatypes import Array, datatype_name
-from engines.graph.editing import subgraphs
+from engines.graph.topology import subgraphs
 from engines.report import Finding, Profile, Severity
 from engines.rules import Dim, Expr, Facts, evaluate
 from engines.text import quote

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
+from engines.graph.topology import downstream, name_of, nested, upstream
 from engines.reference.cases import Case
 from engines.reference.comparison import Comparison, compare
 from engines.reference.evaluator import EvaluationError, Evaluator, chain
@@ -16,7 +17,6 @@ from engines.reference.record import Tolerances
 from engines.reference.referee import Referee
 from engines.reference.stability import typical_scales
 from engines.reference.tolerances import QUANTISERS
-from engines.reference.topology import downstream, name_of, nested, upstream
 from engines.text import quote
 
 # A threshold or a rounding that flips more of its elements than this has lost its meaning.

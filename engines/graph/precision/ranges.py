@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from engines.datatypes import datatype_name
 from engines.graph.names import all_values
+from engines.graph.topology import MOVES
 from engines.reference.comparison import MASKED
 from engines.reference.floats import finite_range, is_float, limits
-from engines.reference.topology import MOVES
 from engines.text import quote
 
 # Other inputs than those of the trace may go this much further.

@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch
 from engines.graph.names import Names, all_values
+from engines.graph.topology import MEASURES, subgraphs
 from engines.reference.floats import limits, round_to
 from engines.reference.schemas import type_variables
-from engines.reference.topology import MEASURES, subgraphs
 from engines.rules import Facts
 
 WIDE = (ir.DataType.FLOAT, ir.DataType.DOUBLE)

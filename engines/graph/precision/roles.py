@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
+from engines.graph.topology import MEASURES, MOVES, data_dependent, downstream
 from engines.reference.tolerances import QUANTISERS
-from engines.reference.topology import MEASURES, MOVES, data_dependent, downstream
 from engines.rules import Facts
 
 

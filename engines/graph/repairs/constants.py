@@ -6,8 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
-from engines.graph.editing import Patch, is_read, prune, subgraphs
+from engines.graph.editing import Patch, is_read, prune
 from engines.graph.names import Names
+from engines.graph.topology import subgraphs
 from engines.rules import Facts
 
 # A few bytes of graph can describe a tensor of any size, so what folding adds is bounded.

@@ -6,8 +6,9 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from engines.graph.editing import Patch, schema_of, subgraphs
+from engines.graph.editing import Patch, is_function, schema_of
 from engines.graph.names import Names
+from engines.graph.topology import subgraphs
 from engines.rules import Facts
 
 _DOMAIN = "tensorgate"
@@ -16,10 +17,10 @@ _UNUSABLE_BODIES = {"Bernoulli", "Range"}
 
 
 def has_body(node: ir.Node, opset: int) -> bool:
-    schema: Any = schema_of(node, opset)  # Its type stubs lack what concerns functions.
+    schema = schema_of(node, opset)
     if schema is None or subgraphs(node) or node.op_type in _UNUSABLE_BODIES:
         return False
-    return bool(schema.has_function or schema.has_context_dependent_function)
+    return is_function(schema)
 
 
 def expand(node: ir.Node, facts: Facts, opset: int, names: Names) -> bool:
@@ -40,7 +41,7 @@ def expand(node: ir.Node, facts: Facts, opset: int, names: Names) -> bool:
 
 
 def _body(node: ir.Node, facts: Facts, opset: int) -> onnx.FunctionProto | None:
-    schema: Any = schema_of(node, opset)
+    schema: Any = schema_of(node, opset)  # Its type stubs lack what concerns functions.
     fixed = schema.has_function
     versions = (
         schema.function_opset_versions

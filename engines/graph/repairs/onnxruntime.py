@@ -6,9 +6,10 @@ import onnx
 import onnx_ir as ir
 
 from engines.graph.repairs.kernels import cast_around_missing_kernels, versions_without_kernel
-from engines.graph.repairs.opsets import LOWEST_OPSET, OLDEST_OPSET, lower_opset, raise_opset
+from engines.graph.repairs.opsets import LOWEST_OPSET, lower_opset, raise_opset
 from engines.report import Rewrite
 from engines.rules import infer
+from engines.support.kernels import OLDEST_OPSET
 
 # What the oldest ONNX Runtime that we install is known to take. Only newer files cost a probe.
 _SURE_OPSET, _SURE_IR_VERSION = 23, 11

@@ -13,9 +13,8 @@ from engines.graph.names import Names
 from engines.graph.repairs.functions import expand, has_body
 from engines.report import Rewrite
 from engines.rules import Facts, infer
+from engines.support.kernels import OLDEST_OPSET
 
-# Opset 7 brought NumPy's broadcasting, and is the oldest that ONNX Runtime has every kernel for.
-OLDEST_OPSET = 7
 # Below this, some operators mean something else with the same signature.
 LOWEST_OPSET = 21
 _DROPPED_IN_OPSET_7 = ("consumed_inputs", "broadcast", "is_test", "output_sequence")

@@ -8,12 +8,13 @@ from engines.graph.editing import origin
 from engines.graph.names import Names
 from engines.graph.repairs.constants import Constants, fold, foldable
 from engines.graph.repairs.functions import expand, has_body
-from engines.graph.repairs.opsets import OLDEST_OPSET, raise_opset
+from engines.graph.repairs.opsets import raise_opset
 from engines.graph.repairs.spellings import respelling
 from engines.graph.repairs.uint8 import uint8_region, widen
 from engines.report import Finding, Rewrite
 from engines.rules import Facts, infer
 from engines.support import check_support
+from engines.support.kernels import OLDEST_OPSET
 from engines.support.targets import Target
 from engines.text import quote_all
 

@@ -9,9 +9,9 @@ import onnx
 import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
+from engines.graph.topology import name_of, subgraphs
 from engines.reference.kernels.recurrent import by_length, has_lengths
 from engines.reference.kernels.registry import OBSOLETE_ATTRIBUTE, Kernel
-from engines.reference.topology import name_of, subgraphs
 
 RANDOM = frozenset({
     "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",

@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
+from engines.graph.topology import MEASURES, MOVES
 from engines.reference.kernels.unary import UNARY
 from engines.reference.schemas import type_variables
-from engines.reference.topology import MEASURES, MOVES
 
 # These take half types as they are: they do no arithmetic, or round by themselves.
 _AS_THEY_ARE = MOVES | MEASURES | UNARY | {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from engines.graph.editing import subgraphs
+from engines.graph.topology import subgraphs
 from engines.rules import Expr
 from engines.support.shapes import SHAPE_OPERANDS
 from engines.support.survey import Site, values_read

@@ -14,7 +14,7 @@ MOVES = frozenset({
 MEASURES = frozenset({"Shape", "Size"})
 
 
-def subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
+def named_subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
     return {
         name: attribute.value
         for name, attribute in node.attributes.items()
@@ -22,16 +22,22 @@ def subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
     }
 
 
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    """The bodies and branches that a node holds itself."""
+    return list(named_subgraphs(node).values())
+
+
 def nested(node: ir.Node) -> Iterator[ir.Node]:
     """The node itself, and every node in its subgraphs."""
     yield node
-    for graph in subgraphs(node).values():
+    for graph in subgraphs(node):
         yield from graph.all_nodes()
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
+    """A node's inputs, and what its subgraphs take from outside."""
     values = [value for value in node.inputs if value is not None]
-    for graph in subgraphs(node).values():
+    for graph in subgraphs(node):
         used = [*graph.outputs, *(value for inner in graph for value in reads(inner))]
         own = {*graph.inputs, *graph.initializers.values()}
         own.update(value for inner in graph for value in inner.outputs)
@@ -66,7 +72,7 @@ def data_dependent(graph: ir.Graph) -> set[ir.Value]:
     """The values that change with the elements of the inputs, and not just with their shapes."""
     varying = set(graph.inputs)
     for node in graph.all_nodes():
-        for inner in subgraphs(node).values():
+        for inner in subgraphs(node):
             varying.update(inner.inputs)
         if node.op_type not in MEASURES and not varying.isdisjoint(reads(node)):
             varying.update(node.outputs)
