@@ -33,8 +33,9 @@ lines (float[batch, 1, 5, 5] image) => (float[batch, 4] direction)
 
 async def add(registry: Registry) -> None:
     """Upload the example like any other model, unless its name is taken."""
+    await registry.read_store()
     if NAME not in registry.names():
-        with registry.store.folder.scratch() as scratch:
+        with registry.store.storage.scratch() as scratch:
             path = scratch / "example.onnx"
             await asyncio.to_thread(_write, path)
             await registry.add(

@@ -17,22 +17,27 @@ def bug(name: str, error: BaseException, /, **fields: Any) -> None:
     _logger.error(name, exc_info=error, extra={"fields": fields})
 
 
-def configure(level: str) -> None:
+def configure(level: str, **constants: Any) -> None:
     """Send our events, and the warnings of every library, through the same format."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_JsonLines())
+    handler.setFormatter(_JsonLines(constants))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     _logger.setLevel(level.upper())
 
 
 class _JsonLines(logging.Formatter):
+    def __init__(self, constants: dict[str, Any]) -> None:
+        super().__init__()
+        self._constants = constants
+
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, timezone.utc)
         entry = {
             "time": time.isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "event": record.getMessage(),
+            **self._constants,
             **getattr(record, "fields", {"logger": record.name}),
         }
         if record.exc_info:

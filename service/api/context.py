@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Request
-from prometheus_client import CollectorRegistry
 
 from engines.host import Host
+from service.metrics.census import Metrics
 from service.models.registry import Registry
+from service.repository.mounts import Repository
 from service.settings import Settings
 
 
@@ -16,7 +17,8 @@ class Server:
     settings: Settings
     host: Host
     registry: Registry
-    metrics: CollectorRegistry
+    repository: Repository
+    metrics: Metrics
     started: bool = False
     fatal_error: str | None = None
 

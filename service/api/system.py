@@ -1,8 +1,8 @@
 """What the server says about itself."""
 
-from fastapi import APIRouter, Response
-from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from dataclasses import asdict
+
+from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from engines.backends.tensorrt.machine import Gpu, TensorRT
@@ -21,6 +21,7 @@ class Targets(BaseModel):
 
 class System(BaseModel):
     version: str
+    workers: int
     devices: list[Gpu]
     dla_cores: int
     tensorrt: TensorRT | None
@@ -35,6 +36,7 @@ async def system(context: Context) -> System:
     host, settings = context.host, context.settings
     return System(
         version=VERSION,
+        workers=settings.workers,
         devices=host.machine.gpus,
         dla_cores=host.machine.dla_cores,
         tensorrt=host.machine.tensorrt,
@@ -44,20 +46,14 @@ async def system(context: Context) -> System:
         ),
         limits={
             "upload_bytes": settings.max_upload_bytes,
-            "request_bytes": settings.limits.request_bytes,
+            "upload_seconds": settings.upload_timeout,
+            "uploads": settings.max_uploads,
+            "nodes": settings.max_nodes,
+            "nesting": settings.max_nesting,
+            **asdict(settings.limits),
             "builds": settings.max_builds,
             "build_seconds": settings.machine.limits.seconds,
             "build_memory_bytes": settings.machine.limits.memory_bytes,
         },
         advice=host.machine.advice,
     )
-
-
-@router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(context: Context) -> Response:
-    return Response(generate_latest(context.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-@router.get("/", include_in_schema=False)
-async def index() -> dict[str, str]:
-    return {"name": "tensorgate", "version": VERSION, "docs": "/docs", "models": "/api/v1/models"}

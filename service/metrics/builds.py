@@ -1,25 +1,20 @@
 """Counts of plans that were built, refused or found in the cache."""
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
-
+from service.metrics.traffic import Histogram
 from service.models.records import EngineRecord
+
+_SECONDS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0)
 
 
 class BuildMetrics:
-    def __init__(self, registry: CollectorRegistry) -> None:
-        self._plans = Counter(
-            "tensorgate_plans", "Plans needed, by what came of each.", ["result"], registry=registry
-        )
-        self._seconds = Histogram(
-            "tensorgate_build_duration_seconds",
-            "Time that TensorRT took to build or refuse a plan.",
-            buckets=(0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000),
-            registry=registry,
-        )
-        for result in "built", "refused", "cached":
-            self._plans.labels(result)
+    def __init__(self) -> None:
+        self.built = self.refused = self.cached = 0
+        self.duration = Histogram(_SECONDS)
 
     def count(self, engine: EngineRecord) -> None:
-        self._plans.labels("cached" if engine.cached else engine.state).inc()
-        if not engine.cached:
-            self._seconds.observe(engine.seconds)
+        if engine.cached:
+            self.cached += 1
+            return
+        self.built += engine.state == "built"
+        self.refused += engine.state == "refused"
+        self.duration.observe(engine.seconds)

@@ -1,0 +1,80 @@
+"""Takes this process's counts, and adds them to those of the other workers."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+
+from prometheus_client import ProcessCollector
+
+from engines.host import Host
+from service.metrics.builds import BuildMetrics
+from service.metrics.levels import GAUGES, read_levels
+from service.metrics.totals import Snapshot, dump, restore
+from service.metrics.traffic import Traffic
+from service.models.registry import Registry
+
+Labels = tuple[str, ...]
+
+
+class Census:
+    """The whole server at one moment."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        totals = snapshot["totals"]
+        self.cpu_seconds: float = totals["cpu_seconds"]
+        self.restarts: int = totals.get("restarts", 0)
+        self.builds = restore(BuildMetrics(), totals["builds"])
+        self.unrouted = restore(Traffic(), totals["unrouted"])
+
+        levels: dict[str, dict[Labels, list[float]]] = {name: defaultdict(list) for name in GAUGES}
+        for name, labels, value in snapshot["levels"]:
+            levels[name][tuple(labels)].append(value)
+        self.levels = {
+            name: {labels: GAUGES[name].combine(values) for labels, values in series.items()}
+            for name, series in levels.items()
+        }
+
+        # A dead worker's totals include versions that have since been deleted.
+        self.traffic: dict[Labels, Traffic] = {}
+        for name, number, *_ in self.levels["tensorgate_model_info"]:
+            if counted := totals["traffic"].get(f"{name}/{number}"):
+                traffic = self.traffic[name, number] = restore(Traffic(), counted)
+                traffic.waiting = int(self.levels["tensorgate_queue_length"].get((name, number), 0))
+
+
+class Metrics:
+    def __init__(
+        self,
+        registry: Registry,
+        host: Host,
+        builds: BuildMetrics,
+        gather: Callable[[], Awaitable[Snapshot]],
+    ) -> None:
+        # Requests for what is not loaded count here, so that callers cannot add series.
+        self.unrouted = Traffic()
+        self.store_reachable = False
+        self._registry, self._host, self._builds, self._gather = registry, host, builds, gather
+        self._process = ProcessCollector(registry=None)
+
+    async def census(self) -> Census:
+        return Census(await self._gather())
+
+    def snapshot(self) -> Snapshot:
+        process = {s.name: s.value for family in self._process.collect() for s in family.samples}
+        traffic = {
+            f"{version.name}/{version.number}": dump(version.traffic)
+            for version in self._registry.all_versions()
+            if version.runner or any(version.traffic.statuses.values())
+        }
+        return {
+            "totals": {
+                "traffic": traffic,
+                "unrouted": dump(self.unrouted),
+                "builds": dump(self._builds),
+                "cpu_seconds": process.get("process_cpu_seconds_total", 0),
+            },
+            "levels": [
+                *read_levels(self._registry, self._host),
+                ("tensorgate_store_reachable", [], int(self.store_reachable)),
+                *((name, [], value) for name, value in process.items() if name in GAUGES),
+            ],
+        }

@@ -1,0 +1,90 @@
+"""Gauges: how each process reads them, and how those of several processes become one."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from engines.host import Host
+from engines.reference.record import Verification
+from service.metrics.totals import Level
+from service.models.registry import Registry
+from service.models.version import Version
+
+MODEL = ("model", "version")
+
+
+class Gauge(NamedTuple):
+    meaning: str
+    labels: tuple[str, ...]
+    combine: Callable[[Iterable[float]], float]
+
+
+GAUGES = {
+    "tensorgate_model_info": Gauge(
+        "Each version's state, and the backend that serves it.", (*MODEL, "state", "backend"), max
+    ),
+    "tensorgate_model_device": Gauge(
+        "Where each loaded version runs, and whether it fell back there from a GPU.",
+        (*MODEL, "device", "fallback"),
+        max,
+    ),
+    "tensorgate_model_dla_work_ratio": Gauge("The share of the work on a DLA.", MODEL, min),
+    "tensorgate_model_default_version": Gauge(
+        "The version that answers when a request names none.", ("model",), min
+    ),
+    "tensorgate_queue_length": Gauge("Requests that wait for the engine.", MODEL, sum),
+    "tensorgate_verification_passed": Gauge("1 if the engine matched the reference.", MODEL, min),
+    "tensorgate_verification_max_abs_error": Gauge("The worst absolute error.", MODEL, max),
+    "tensorgate_verification_max_rel_error": Gauge("The worst relative error.", MODEL, max),
+    "tensorgate_builds_in_progress": Gauge("Versions on their way to being ready.", (), max),
+    "tensorgate_store_reachable": Gauge("1 if the store answered when last read.", (), min),
+    "tensorgate_workers": Gauge("Serving processes that answered.", (), sum),
+    "process_virtual_memory_bytes": Gauge("Virtual memory size in bytes.", (), sum),
+    "process_resident_memory_bytes": Gauge("Resident memory size in bytes.", (), sum),
+    "process_start_time_seconds": Gauge("Start time of the oldest serving process.", (), min),
+    "process_open_fds": Gauge("Number of open file descriptors.", (), sum),
+    "process_max_fds": Gauge("Maximum number of open file descriptors.", (), sum),
+}
+
+
+def read_levels(registry: Registry, host: Host) -> Iterator[Level]:
+    versions = registry.all_versions()
+    yield "tensorgate_workers", [], 1
+    yield "tensorgate_builds_in_progress", [], sum(not each.is_settled for each in versions)
+    for name in registry.names():
+        if (number := registry.default_version(name)) is not None:
+            yield "tensorgate_model_default_version", [name], number
+    for version in versions:
+        labels, outcome = [version.name, str(version.number)], version.outcome
+        yield "tensorgate_model_info", [*labels, version.state, outcome.backend or ""], 1
+        if version.runner:
+            yield "tensorgate_queue_length", labels, version.traffic.waiting
+            yield from _placement(version, labels, host)
+        if verified := outcome.verified:
+            yield from _verification(verified.failure or verified.verification, labels)
+
+
+def _placement(version: Version, labels: list[str], host: Host) -> Iterator[Level]:
+    plan = version.outcome.plan
+    if version.outcome.backend == "tensorrt" and plan and (placement := plan.result.placement):
+        device, fell_back = "dla" if placement.dla_subgraphs else "gpu", False
+        if placement.policy != "gpu":
+            yield "tensorgate_model_dla_work_ratio", labels, placement.dla_work_share
+    else:
+        device = "cpu"
+        fell_back = host.runs_plans and version.stored.source.options.get("target") != "cpu"
+    yield "tensorgate_model_device", [*labels, device, "true" if fell_back else "false"], 1
+
+
+def _verification(verification: Verification, labels: list[str]) -> Iterator[Level]:
+    if verification.passed is not None:
+        yield "tensorgate_verification_passed", labels, int(verification.passed)
+    if errors := [*verification.outputs.values(), *verification.inner.values()]:
+        absolute = _worst(error.max_abs_error for error in errors)
+        relative = _worst(error.max_rel_error for error in errors)
+        yield "tensorgate_verification_max_abs_error", labels, absolute
+        yield "tensorgate_verification_max_rel_error", labels, relative
+
+
+def _worst(errors: Iterable[float | None]) -> float:
+    return max(math.inf if error is None else error for error in errors)

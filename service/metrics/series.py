@@ -1,0 +1,109 @@
+"""tensorgate's own series, in Prometheus's text format."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from service.metrics.census import Census
+from service.metrics.levels import GAUGES, MODEL
+from service.version import VERSION
+
+if TYPE_CHECKING:
+    from engines.backends.tensorrt.monitoring import Reading
+
+_HISTOGRAMS = {
+    "duration": ("request_duration_seconds", "From a request's headers to its answer."),
+    "queue": ("queue_duration_seconds", "Time that a request waited for the engine."),
+    "compute": ("compute_duration_seconds", "Time of one run of the engine."),
+    "batch_size": ("batch_size", "Rows in one run: the first axis where it is variable, else 1."),
+}
+_GPU_GAUGES = {
+    "memory_used_bytes": ("gpu_memory_used_bytes", "GPU memory in use by all processes."),
+    "memory_total_bytes": ("gpu_memory_total_bytes", "The GPU's memory."),
+    "utilization": ("gpu_utilization_ratio", "The share of time that the GPU was busy."),
+    "power_watts": ("gpu_power_watts", "The GPU's power draw."),
+}
+
+
+def render(census: Census, gpus: Sequence["Reading"]) -> bytes:
+    families = [*_traffic(census), *_builds(census), *_server(census), *_gpus(gpus)]
+    return generate_latest(_Collected(families))
+
+
+class _Collected(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+def _traffic(census: Census) -> Iterator[Metric]:
+    routes = [*census.traffic.items(), (("", ""), census.unrouted)]
+    requests = CounterMetricFamily(
+        "tensorgate_requests", "Inference requests by HTTP status.", labels=[*MODEL, "code"]
+    )
+    for labels, traffic in routes:
+        for status, count in traffic.statuses.items():
+            requests.add_metric([*labels, str(status)], count)
+    yield requests
+
+    abandoned = CounterMetricFamily(
+        "tensorgate_requests_abandoned", "Requests whose client left unanswered.", labels=MODEL
+    )
+    for labels, traffic in routes:
+        abandoned.add_metric(labels, traffic.abandoned)
+    yield abandoned
+
+    for attribute, (name, meaning) in _HISTOGRAMS.items():
+        family = HistogramMetricFamily(f"tensorgate_{name}", meaning, labels=MODEL)
+        for labels, traffic in census.traffic.items():
+            histogram = getattr(traffic, attribute)
+            family.add_metric(labels, histogram.buckets(), histogram.sum)
+        yield family
+
+
+def _builds(census: Census) -> Iterator[Metric]:
+    plans = CounterMetricFamily(
+        "tensorgate_plans", "Plans needed, by what came of each.", labels=["result"]
+    )
+    for result in "built", "refused", "cached":
+        plans.add_metric([result], getattr(census.builds, result))
+    yield plans
+    yield HistogramMetricFamily(
+        "tensorgate_build_duration_seconds",
+        "Time that TensorRT took to build or refuse a plan.",
+        buckets=census.builds.duration.buckets(),
+        sum_value=census.builds.duration.sum,
+    )
+
+
+def _server(census: Census) -> Iterator[Metric]:
+    for name, gauge in GAUGES.items():
+        family = GaugeMetricFamily(name, gauge.meaning, labels=gauge.labels)
+        for labels, value in census.levels[name].items():
+            family.add_metric(labels, value)
+        yield family
+    release = GaugeMetricFamily("tensorgate_build_info", "The release.", labels=["version"])
+    release.add_metric([VERSION], 1)
+    yield release
+    yield CounterMetricFamily(
+        "tensorgate_worker_restarts", "Serving processes that died.", census.restarts
+    )
+    yield CounterMetricFamily(
+        "process_cpu_seconds", "Total user and system CPU time in seconds.", census.cpu_seconds
+    )
+
+
+def _gpus(readings: Sequence["Reading"]) -> Iterator[Metric]:
+    for attribute, (name, meaning) in _GPU_GAUGES.items():
+        family = GaugeMetricFamily(f"tensorgate_{name}", meaning, labels=["gpu", "name"])
+        for reading in readings:
+            if (value := getattr(reading, attribute)) is not None:
+                family.add_metric([reading.gpu, reading.name], value)
+        if family.samples:
+            yield family

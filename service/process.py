@@ -1,0 +1,180 @@
+"""One serving process: it starts, keeps in step with its store, and stops."""
+
+import asyncio
+import gc
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+
+import psutil
+import uvicorn
+from fastapi import FastAPI
+
+from engines.errors import NO_SPACE, DeviceLost
+from engines.host import Host
+from service import example, logs
+from service.api.app import create_app
+from service.api.context import Server
+from service.api.serving import uvicorn_config
+from service.listening import url_of
+from service.metrics.builds import BuildMetrics
+from service.metrics.census import Metrics
+from service.metrics.totals import Snapshot
+from service.models.jobs import Jobs
+from service.models.registry import Registry
+from service.models.store.storage import StoreDown
+from service.models.store.store import open_store
+from service.repository.mounts import Repository
+from service.settings import Settings
+from service.workers.team import EXIT_DEVICE_LOST, LAST_ANSWERS_SECONDS, Alone
+
+_SYNC_SECONDS = 2
+_FIRST_SYNC_SECONDS = 2  # A slower store is not waited for: health checks need an answer.
+_THREADS = 64  # Calls that hang on a bucket would use up asyncio's few.
+
+
+def run(settings: Settings, listener: socket.socket, team: Alone) -> None:
+    """Serve until a signal. Raises CannotStart."""
+    process = _Process(settings, url_of(listener), team)
+    with suppress(KeyboardInterrupt):
+        _Uvicorn(process.config, process.registry).run([listener])
+
+
+class _Uvicorn(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, registry: Registry) -> None:
+        super().__init__(config)
+        self._registry = registry
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._registry.stop_building()  # Or the drain would wait for uploads that wait for builds.
+        await super().shutdown(sockets)
+
+
+class _Process:
+    def __init__(self, settings: Settings, url: str, team: Alone) -> None:
+        self._settings, self._url, self._team = settings, url, team
+        host, builds = _find_host(settings), BuildMetrics()
+        self._store = open_store(settings.store, settings.cache)
+        jobs = Jobs(self._store, host, settings, builds)
+        self.registry = Registry(self._store, jobs, self._lose_device)
+        self.registry.on_change = team.spread
+        self._metrics = Metrics(self.registry, host, builds, team.gather)
+        repository = Repository(self.registry, settings)
+        self._server = Server(settings, host, self.registry, repository, self._metrics)
+        app = create_app(self._server, self._lifespan)
+        self.config = uvicorn_config(app, self._server, self._metrics.unrouted, self._lose_device)
+        self._mounted = asyncio.Event()
+
+    def snapshot(self) -> Snapshot:
+        return self._metrics.snapshot()
+
+    async def catch_up(self, name: str, numbers: list[int]) -> None:
+        await self._mounted.wait()
+        await self.registry.catch_up(name, numbers)
+
+    def end_for_good(self, error: str) -> None:
+        """Fail liveness, let the pending answers out, and exit with no clean-up: it could hang."""
+        if not self._server.fatal_error:
+            self._server.fatal_error = error
+            asyncio.get_running_loop().call_later(LAST_ANSWERS_SECONDS, os._exit, EXIT_DEVICE_LOST)
+
+    def _lose_device(self, error: DeviceLost) -> None:
+        if not self._server.fatal_error:
+            logs.event("device lost", logging.CRITICAL, error=str(error))
+            self._team.report_lost_device(str(error))
+            self.end_for_good(str(error))
+
+    @asynccontextmanager
+    async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        await self._team.join(self)
+        first_sync = asyncio.create_task(_attempt("sync", self._sync))
+        await asyncio.wait([first_sync], timeout=_FIRST_SYNC_SECONDS)
+        gc.freeze()  # Spares each full collection the walk over every imported module.
+        logs.event("listening", url=self._url, store=self._settings.store)
+        self._team.announce(
+            f"tensorgate is listening on {self._url}\n{_describe(self._server.host)}"
+        )
+        ready = asyncio.create_task(self._become_ready())
+        chores = [
+            first_sync,
+            ready,
+            asyncio.create_task(self._keep_in_step(first_sync)),
+            asyncio.create_task(self._keep_collecting(ready)),
+        ]
+        if self._team.replaces:
+            await ready
+        yield
+        for chore in chores:
+            chore.cancel()
+        await asyncio.wait(chores)
+        await self.registry.close()
+        self._store.storage.close()
+        logs.event("stopped")
+
+    async def _become_ready(self) -> None:
+        shows_example = self._settings.example and self._team.leads and not self._team.replaces
+        await _attempt("mounting", self._server.repository.mount_all)
+        self._mounted.set()
+        if shows_example:
+            await _attempt("example", lambda: example.add(self.registry))
+        await self.registry.tried_defaults()
+        await self._team.all_ready()
+        self._server.started = True
+        logs.event("ready", models=len(self.registry.names()))
+        if shows_example and self.registry.default_version(example.NAME):
+            print(example.instructions(self._url), flush=True)
+
+    async def _sync(self) -> None:
+        try:
+            await self.registry.read_store()
+        except Exception:
+            self._metrics.store_reachable = False
+            raise
+        self._metrics.store_reachable = True
+
+    async def _keep_in_step(self, first_sync: Awaitable[None]) -> None:
+        await first_sync
+        while True:
+            await asyncio.sleep(_SYNC_SECONDS)
+            await _attempt("sync", self._sync)
+
+    async def _keep_collecting(self, ready: Awaitable[None]) -> None:
+        await ready  # By then the repository's models have pinned what was built for them.
+        grace = self._settings.collect_after
+        while self._team.leads:
+            await _attempt("collection", lambda: asyncio.to_thread(self._store.collect, grace))
+            await asyncio.sleep(grace / 2)
+
+
+async def _attempt(name: str, chore: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await chore()
+    except StoreDown:
+        pass  # The store logs the start and the end of an outage.
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in NO_SPACE:
+            logs.event(f"{name} failed", logging.WARNING, error=error.strerror)
+        else:
+            logs.bug(f"{name} failed", error)
+
+
+def _find_host(settings: Settings) -> Host:
+    host = settings.machine.find_host()
+    if settings.workers == 1:
+        return host
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    return host.model_copy(update={"threads": max(1, cores // settings.workers)})
+
+
+def _describe(host: Host) -> str:
+    if host.runs_plans:
+        return f"Models run with {host.machine.release.title} on {host.machine.device}."
+    plans = f", and {host.machine.release.title} builds their plans" if host.builds_plans else ""
+    advice = f" {host.machine.advice}" if host.choice == "auto" else ""
+    return f"Models run with ONNX Runtime on the CPU{plans}.{advice}"
