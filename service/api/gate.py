@@ -116,7 +116,7 @@ def _sent_key(authorization: bytes | None, variable: str) -> bytes:
     scheme, _, key = (authorization or b"").partition(b" ")
     if scheme.lower() != b"bearer":
         raise Unauthorized(
-            f'This route needs the header "Authorization: Bearer KEY", with the server\'s {variable}.'
+            f'This route needs the header "Authorization: Bearer KEY", with the {variable}.'
         )
     return _digest(key.strip())
 

@@ -28,10 +28,12 @@ class Output(msgspec.Struct, gc=False):
 class ResponseForm:
     """How the requests with one head are answered."""
 
-    __slots__ = ("_last", "_outputs")
+    __slots__ = ("_last", "_outputs", "is_plain")
 
     def __init__(self, outputs: list[Output]) -> None:
         self._outputs = outputs
+        # Whether every output is sent as the bytes that it already is.
+        self.is_plain = all(each.binary and each.datatype != "BYTES" for each in outputs)
         self._last: tuple[object, bytes] = None, b""
 
     def fill(
@@ -48,7 +50,9 @@ class ResponseForm:
         shapes = []
         for index, output in enumerate(self._outputs):
             array = results[index]
-            room -= _text_bytes(array) if array.dtype.hasobject else array.nbytes
+            room -= array.nbytes
+            if output.datatype == "BYTES" and not output.classes:
+                room -= sum(map(len, array.flat))
             if room < 0:
                 most_bytes = contract.limits.output_bytes
                 raise outputs_too_large(most_bytes - room, most_bytes)
@@ -92,7 +96,3 @@ def _literal(value: object) -> bytes:
 
 def _id_field(request_id: str) -> bytes:
     return b'"id":%b,' % orjson.dumps(request_id)
-
-
-def _text_bytes(strings: Array) -> int:
-    return strings.nbytes + sum(map(len, strings.flat))

@@ -31,7 +31,7 @@ class Batcher:
         """Jobs are of a kind if they differ in nothing but their rows."""
         inputs = job.inputs
         job.rows = len(inputs[self._batched[0]])
-        if 0 < job.rows < self._most_rows:
+        if 0 < job.rows < self._most_rows and self._has_rows(job):
             shapes = [inputs[name].shape[1:] for name in self._batched]
             job.kind = job.outputs, shapes, [_identity(inputs[name]) for name in self._shared]
 
@@ -66,7 +66,7 @@ class Batcher:
     def run_alone(self, engine: Engine, job: Job) -> Sequence[Array]:
         """In several runs, if the job has more rows than any profile."""
         least, most = self._row_range(job)
-        if job.rows <= most:
+        if job.rows <= most or not self._has_rows(job):
             return engine.run(job.inputs, job.outputs)
         pieces = []
         for start in range(0, job.rows, most):
@@ -77,6 +77,10 @@ class Batcher:
             _check_rows(results, end - first)
             pieces.append([result[start - first :] for result in results])
         return [np.concatenate(column) for column in zip(*pieces, strict=True)]
+
+    def _has_rows(self, job: Job) -> bool:
+        """The proof assumes as many in every input. A model may also broadcast one, or take any."""
+        return all(len(job.inputs[name]) == job.rows for name in self._batched[1:])
 
     def _row_range(self, job: Job) -> tuple[int, int]:
         """The least and most rows of the roomiest profile that takes the job's other axes."""

@@ -143,13 +143,12 @@ class Call:
             return self.fail(error)
 
     def finish(self, results: Sequence[Array]) -> None:
-        self._job, weight = None, 0
-        binary = self._request.binary_outputs
-        for name, array in zip(self._request.outputs, results, strict=False):
-            if self._accepted or name not in binary or array.dtype.hasobject:
-                weight += array.size
+        self._job = None
         try:
-            if weight > _HEAVY_ELEMENTS:
+            size = 0
+            for array in results:
+                size += array.size
+            if size > _HEAVY_ELEMENTS and (self._accepted or not self._request.form.is_plain):
                 self._on_thread(partial(self._encode, results), self._succeed)
             else:
                 self._succeed(self._encode(results))
