@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import shutil
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AbstractContextManager, asynccontextmanager
@@ -69,10 +67,6 @@ class Storage(ABC):
     def listing(self, prefix: str) -> dict[str, Entry]:
         """Everything below a prefix such as `models`, at any depth, by its whole key."""
 
-    def names(self, prefix: str) -> list[str]:
-        """The names directly below a prefix."""
-        return sorted({key[len(prefix) + 1 :].split("/")[0] for key in self.listing(prefix)})
-
     def blob(self, digest: str) -> Path:
         """Where a blob lies on this machine, once `is_intact` has said so or it has been added."""
         return self._disk.blob(digest)
@@ -87,23 +81,6 @@ class Storage(ABC):
         self.pin(digest, path.parent)
         self._send(path, digest)
         self._disk.take(path, digest)
-        return digest
-
-    add_pinned = add_blob
-
-    def add_local(self, path: Path, scratch: Path) -> str:
-        """Copy an outside file to this machine's blobs, pinned. It never goes to a bucket."""
-        digest = sha256_of(path)
-        self._disk.pin(digest, scratch)
-        if not self._disk.is_intact(digest):
-            copy = scratch / uuid.uuid4().hex
-            try:
-                shutil.copyfile(path, copy)
-                digest = sha256_of(copy)  # The original may have changed meanwhile.
-                self._disk.pin(digest, scratch)
-                self._disk.take(copy, digest)
-            finally:
-                copy.unlink(missing_ok=True)
         return digest
 
     def scratch(self) -> AbstractContextManager[Path]:

@@ -1,12 +1,18 @@
 """The store as a whole, and the collection of what no version needs any more."""
 
+import os
+import re
+from importlib.util import find_spec
 from pathlib import Path
 
+from engines.text import quote
 from service.errors import CannotStart
 from service.models.store.artifacts import Artifacts
 from service.models.store.catalog import Catalog
 from service.models.store.folder import Folder
 from service.models.store.storage import Storage
+
+_BUCKET_URL = re.compile(r"s3://(?P<bucket>[\w.-]+)(?P<prefix>(/[^/]+)*)/*", re.ASCII)
 
 
 class Store:
@@ -62,6 +68,18 @@ class Store:
 
 def open_store(location: str, cache: Path | None) -> Store:
     """Raises CannotStart."""
-    if "://" in location:
-        raise CannotStart(f"Expected a folder as the store, but got the URL {location}.")
-    return Store(Path(location).expanduser())
+    if "://" not in location:
+        return Store(Path(location).expanduser())
+    url = _BUCKET_URL.fullmatch(location)
+    if url is None or {".", ".."} & set(location.split("/")):
+        raise CannotStart(
+            f"Expected a folder or s3://BUCKET/PREFIX as the store, but got {quote(location)}."
+        )
+    if find_spec("boto3") is None:
+        raise CannotStart('A bucket as the store needs boto3; install it by pip install ".[s3]".')
+    from service.models.store.bucket import Bucket
+
+    cache = cache or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tensorgate"
+    # Unlike Path's own, this does not raise for a user who has no home.
+    cache = Path(os.path.expanduser(cache))  # noqa: PTH111
+    return Store(Bucket(url["bucket"], url["prefix"].strip("/"), cache))
