@@ -6,16 +6,24 @@ from pydantic import BaseModel
 from engines.report import Port
 from service.api.context import Context
 from service.errors import Unavailable
+from service.repository.views import PLATFORMS, served_inputs, served_outputs
 from service.version import VERSION
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
-_PLATFORMS = {"tensorrt": "tensorrt_plan", "onnxruntime": "onnxruntime_onnx"}
 
 
 class ServerMetadata(BaseModel):
     name: str = "tensorgate"
     version: str = VERSION
-    extensions: list[str] = ["binary_tensor_data"]
+    extensions: list[str] = [
+        "binary_tensor_data",
+        "classification",
+        "model_configuration",
+        "model_repository",
+        "statistics",
+        "schedule_policy",
+        "parameters",
+    ]
 
 
 class TensorMetadata(BaseModel):
@@ -60,13 +68,13 @@ async def model_metadata(context: Context, name: str) -> ModelMetadata:
 
 @router.get("/models/{name}/versions/{version}")
 async def version_metadata(context: Context, name: str, version: str) -> ModelMetadata:
-    runner, versions = context.registry.runner(name, version), context.registry.versions(name)
+    runner, versions = context.repository.runner(name, version), context.registry.versions(name)
     return ModelMetadata(
         name=name,
         versions=[str(each.number) for each in versions if each.runner],
-        platform=_PLATFORMS[runner.backend],
-        inputs=list(map(_tensor_metadata, runner.signature.inputs)),
-        outputs=list(map(_tensor_metadata, runner.signature.outputs)),
+        platform=PLATFORMS[runner.backend],
+        inputs=_tensor_metadata(served_inputs(runner)),
+        outputs=_tensor_metadata(served_outputs(runner)),
     )
 
 
@@ -77,11 +85,11 @@ async def model_ready(context: Context, name: str) -> dict[str, str | bool]:
 
 @router.get("/models/{name}/versions/{version}/ready")
 async def version_ready(context: Context, name: str, version: str) -> dict[str, str | bool]:
-    return {"name": context.registry.runner(name, version).name, "ready": True}
+    return {"name": context.repository.runner(name, version).name, "ready": True}
 
 
-def _tensor_metadata(port: Port) -> TensorMetadata:
-    # The protocol cannot say that a rank is unknown.
-    dims = [None] if port.shape is None else port.shape
-    shape = [dim if isinstance(dim, int) else -1 for dim in dims]
-    return TensorMetadata(name=port.name, datatype=str(port.datatype), shape=shape)
+def _tensor_metadata(served: list[tuple[Port, list[int]]]) -> list[TensorMetadata]:
+    return [
+        TensorMetadata(name=port.name, datatype=str(port.datatype), shape=shape)
+        for port, shape in served
+    ]

@@ -11,6 +11,7 @@ from service.repository.schema import MOST_CONFIG_BYTES, TritonConfig
 
 CONFIG_FILE = "config.pbtxt"
 _MODEL_FILE = "model.onnx"
+_MOST_LEVELS, _LONGEST_NAME = 8, 255
 _VERSION = re.compile(r"[1-9][0-9]{0,17}")
 _PLAN_SUFFIXES = (".plan", ".engine", ".trt")
 # A TensorRT model is served if its ONNX file lies beside the plan.
@@ -92,6 +93,14 @@ def check_runtime(config: TritonConfig) -> None:
             )
 
 
+def stays_inside(name: str) -> bool:
+    """Whether a path leads to a place in its folder that any file system can have."""
+    if not (name.isprintable() and is_plain_location(name)) or "\\" in name:
+        return False
+    parts = name.encode().split(b"/")
+    return len(parts) <= _MOST_LEVELS and max(map(len, parts)) <= _LONGEST_NAME
+
+
 def _entries(folder: Path) -> list[Path]:
     """Hidden ones are left out: Kubernetes keeps a volume's real files in `..data`."""
     return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -137,6 +146,6 @@ def _model_file(folder: Path, named: str, number: int) -> Path:
 
 
 def _inside(folder: Path, name: str, field: str) -> Path:
-    if not is_plain_location(name):
+    if not stays_inside(name):
         raise BadRequest(f"The {field} must be in the model's folder, but is {quote(name)}.")
     return folder / name

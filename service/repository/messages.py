@@ -1,20 +1,18 @@
 """The bodies of index and load requests. Clients label them with any Content-Type, or none."""
 
 import codecs
-import errno
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from engines.graph.files import is_plain_location
 from engines.text import quote
 from service.errors import BadRequest, TooLarge
+from service.repository.layout import stays_inside
 
-_MOST_FILES, _MOST_LEVELS = 4096, 16
+_MOST_FILES = 4096
 _FILE = "file:"
-_BAD_PATHS = errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG
 _Message = TypeVar("_Message")
 
 
@@ -39,12 +37,8 @@ class Load:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / name).open("xb") as file:
                     file.write(content)
-            except OSError as error:
-                if error.errno not in _BAD_PATHS:
-                    raise
-                raise BadRequest(
-                    f"The path {quote(name)} is too long, or clashes with another file's."
-                ) from None
+            except (FileExistsError, NotADirectoryError, IsADirectoryError):
+                raise BadRequest(f"The path {quote(name)} clashes with another file's.") from None
 
 
 def wants_only_ready(body: bytes | bytearray) -> bool:
@@ -70,8 +64,7 @@ def parse_load(body: bytes | bytearray) -> Load:
 
 
 def _checked_path(name: str) -> str:
-    is_plain = is_plain_location(name) and name.isprintable() and "\\" not in name
-    if not is_plain or name.count("/") >= _MOST_LEVELS:
+    if not stays_inside(name):
         raise BadRequest(
             f"Expected a path inside the model's folder, such as file:1/model.onnx, but got "
             f"{quote(_FILE + name)}."
