@@ -1,5 +1,7 @@
 """Tries a proof on numbers, on the engine that will serve."""
 
+import itertools
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -20,7 +22,8 @@ from engines.text import quote
 
 Inputs = dict[str, Array]
 
-_MOST_WORK = 3e10  # For one run at the usual sizes, as `cost` counts it. Else the smallest do.
+_MOST_WORK = 3e10  # For one run, as `cost` counts it. Only the smallest sizes may take more.
+_SHORT = 16
 # A runtime may crash where such a node turns NaN or a huge number into an index.
 _MAKES_INDICES = {"DeformConv", "GridSample", "OneHot", "TopK"}
 
@@ -96,9 +99,7 @@ class _Draws:
     ) -> None:
         self._model, self._facts = model, facts
         self._batched, self._rows = signature.batched_inputs, rows
-        self._shapes = self._corner(profile, "opt")
-        if estimate(model, facts, self._shapes) > _MOST_WORK:
-            self._shapes = self._corner(profile, "min")
+        self._profile = profile
         types = {port.name: NUMPY_TYPES[str(port.datatype)] for port in signature.inputs}
         self._fixed = {
             name: np.frombuffer(bytes.fromhex(default.hex), types[name]).reshape(default.shape)
@@ -111,17 +112,28 @@ class _Draws:
     def pairs(self, sample: Mapping[str, Array] | None) -> Iterator[tuple[Inputs, Inputs]]:
         """Inputs to run, and others to take neighbours from. The first that can run will do."""
         rng = np.random.default_rng(0)
-        for style in STYLES:
+        for shapes, style in itertools.product(self._affordable(), STYLES):
             first, second = (
-                generate(self._model, self._facts, self._shapes, rng, style) for _ in range(2)
+                generate(self._model, self._facts, shapes, rng, style) for _ in range(2)
             )
             yield first | self._fixed, second
         if sample is not None:
             yield self._repeated(sample, 0), self._repeated(sample, 1)
 
-    def _corner(self, profile: Profile, key: str) -> dict[str, list[int]]:
+    def _affordable(self) -> Iterator[dict[str, list[int]]]:
+        """The usual sizes, or else short ones, and then the smallest."""
+        smallest = self._capped(0)
+        for shapes in self._capped(sys.maxsize), self._capped(_SHORT):
+            if shapes != smallest and estimate(self._model, self._facts, shapes) <= _MOST_WORK:
+                yield shapes
+                break
+        yield smallest
+
+    def _capped(self, cap: int) -> dict[str, list[int]]:
         shapes = {str(value.name): [1] for value in self._model.graph.inputs}
-        shapes |= {name: getattr(bounds, key) for name, bounds in profile.items()}
+        for name, bounds in self._profile.items():
+            sizes = zip(bounds.min, bounds.opt, strict=True)
+            shapes[name] = [max(low, min(usual, cap)) for low, usual in sizes]
         return shapes | {name: [self._rows, *shapes[name][1:]] for name in self._batched}
 
     def _repeated(self, sample: Mapping[str, Array], start: int) -> Inputs:

@@ -99,7 +99,7 @@ class Site:
         for x, axes in given:
             if isinstance(x.state, Rows):
                 target = axes[x.state.axis] if x.state.axis < len(axes) else None
-                if target is None:
+                if target is None or axes.count(target) > 1:
                     raise Unproved(f"works across axis {x.state.axis} of {x}, which holds the rows")
                 found[Rows(target, x.state.outer), x.shape[x.state.axis]] = x
         if not found:

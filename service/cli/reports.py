@@ -27,10 +27,18 @@ def format_report(file_name: str, report: Report) -> str:
     blocks += [
         section("Rewrites", [_rewrite(group) for group in _grouped(report.rewrites)]),
         section("Placement", list(_placement(report.placement))),
+        section("Batching", _batching(report)),
         section("Inputs", _ports(report.inputs, report)),
         section("Outputs", _ports(report.outputs, report)),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def _batching(report: Report) -> list[str]:
+    if report.verdict == "invalid":
+        return []
+    verdict = "Proved safe." if report.batching.safe else "Each request runs alone."
+    return [paragraph(f"{verdict} {report.batching.reason}", 2)]
 
 
 def section(title: str, entries: Sequence[str], colour: str | None = None) -> str:

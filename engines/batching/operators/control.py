@@ -15,11 +15,15 @@ def _same_path(*conditions: Tensor | None) -> None:
             raise Unproved(f"takes its path by {condition}, which depends on the batch")
 
 
+def _passed_on(s: Site, state: State) -> State:
+    """Outside its subgraph, inference no longer knows the elements."""
+    return Fault(s.node, "passes the batch size on as a value") if state is SIZES else state
+
+
 def _either(s: Site, a: State, b: State, why: str) -> State:
-    faults = [state for state in (a, b) if isinstance(state, Fault)]
-    if faults or a != b:
-        return faults[0] if faults else Fault(s.node, why)
-    return Fault(s.node, "passes the batch size on as a value") if a is SIZES else a
+    if a == b:
+        return _passed_on(s, a)
+    return next((state for state in (a, b) if isinstance(state, Fault)), Fault(s.node, why))
 
 
 @rule("If")
@@ -48,7 +52,7 @@ def _iterate(s: Site, body: ir.Graph, inputs: Sequence[State], kept: slice, at: 
 def _stacked(s: Site, element: State, axis: int) -> State:
     if isinstance(element, Rows):
         return Rows(element.axis + (axis <= element.axis), element.outer)
-    return _either(s, element, element, "")
+    return _passed_on(s, element)
 
 
 @rule("Loop")

@@ -11,6 +11,7 @@ _FIRST = [0]
     "AveragePool", "Col2Im", "Conv", "ConvInteger", "ConvTranspose", "DepthToSpace",
     "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "GroupNormalization", "ImageScaler",
     "InstanceNormalization", "LpPool", "LRN", "QLinearConv", "SpaceToDepth", "STFT",
+    "TfIdfVectorizer",
 )  # fmt: skip
 @rule(
     "ArrayFeatureExtractor", "Imputer", "LinearClassifier", "LinearRegressor", "Normalizer",

@@ -40,6 +40,8 @@ def _variant(test, axes):
     model, feed, rng = test.model(), {}, np.random.default_rng(0)
     graph, ports = model.graph, list(model.graph.input)
     model.ir_version = min(max(model.ir_version, 4), _NEWEST_IR)
+    if all(opset.domain for opset in model.opset_import):
+        model.opset_import.append(helper.make_opsetid("", 18))
     graph.ClearField("input")
     graph.ClearField("value_info")
     for index, (port, array) in enumerate(zip(ports, test.inputs, strict=True)):

@@ -50,14 +50,23 @@ STEPS = [
     "{y}r = Range(s0, count, s1)  {y}f = Cast<to=1>({y}r)  {y} = Add({a}, {y}f)",
     "{y}r = Range(s0, count, s1)  {y}m = Mul({y}r, s{j})  {y}i = Add({y}m, {index})"
     "  {y}f = Reshape({a}, last)  {y} = Gather({y}f, {y}i)",
-    "{y}c = Greater({size}, v1)  {y} = If({y}c) <then_branch = t () => ({y}t) {{ {y}t = Neg({a}) }},"
+    "{y}c = Greater({size}, v1)  {y} = If({y}c)"
+    " <then_branch = t () => ({y}t) {{ {y}t = Neg({a}) }},"
     " else_branch = e () => ({y}e) {{ {y}e = Abs({b}) }}>",
     "{y} = Loop(s2, , {a}) <body = b (int64 {y}i, bool {y}c, {y}h) => (bool {y}d, {y}n) {{"
     " {y}d = Identity({y}c)  {y}t = Transpose<perm={perm}>({y}h)  {y}n = Add({y}t, {b}) }}>",
     "{y} = Scan({a}) <num_scan_inputs=1, scan_input_axes=[{k}], scan_output_axes=[{j}], body ="
     " b ({y}e) => ({y}o) {{ {y}o = Softmax<axis={flag}>({y}e) }}>",
 ]
-_EQUATIONS = ["ij,ij->i", "ij,kj->ik", "...i,...i", "ijk,ikl->ijl", "ijk,jik->ik", "i...,i...->...", "ij,jk"]
+_EQUATIONS = [
+    "ij,ij->i",
+    "ij,kj->ik",
+    "...i,...i",
+    "ijk,ikl->ijl",
+    "ijk,jik->ik",
+    "i...,i...->...",
+    "ij,jk",
+]
 _CONSTANTS = {
     **{f"s{i}": np.int64(i) for i in range(7)},
     **{f"v{i}": np.int64([i]) for i in range(7)},
