@@ -37,6 +37,7 @@ def _nvml(double):
         "nvmlInit": lambda: None,
         "nvmlDeviceGetCount": lambda: hardware.gpus,
         "nvmlDeviceGetHandleByIndex": lambda index: index,
+        "nvmlDeviceGetUUID": lambda index: f"GPU-double-{index}",
         "nvmlDeviceGetName": lambda index: hardware.name,
         "nvmlDeviceGetMemoryInfo": lambda index: SimpleNamespace(
             used=double.cuda.used(index), total=hardware.memory_bytes

@@ -24,6 +24,7 @@ class Reading:
     memory_total_bytes: int | None
     utilization: float | None
     power_watts: float | None
+    uuid: str | None = None
 
 
 def read_gpus(sysfs: Path = Path("/sys")) -> list[Reading]:
@@ -60,6 +61,7 @@ def _read_device(index: int, handle: object) -> Reading:
         memory_total_bytes=None if memory is None else memory.total,
         utilization=None if rates is None else rates.gpu / 100,
         power_watts=None if milliwatts is None else milliwatts / 1000,
+        uuid=_ask(pynvml.nvmlDeviceGetUUID, handle),
     )
 
 

@@ -40,7 +40,9 @@ def test_without_a_driver_there_are_no_readings(tmp_path, monkeypatch):
 @pytest.mark.rtx
 def test_nvml_readings_are_in_base_units_and_unknown_where_unsupported(plug, tmp_path, monkeypatch):
     plug(replace(H100, gpus=2))
-    assert read_gpus(tmp_path)[1] == Reading("1", "NVIDIA H100", 0, 24 << 30, 0.25, 75.0)
+    assert read_gpus(tmp_path)[1] == Reading(
+        "1", "NVIDIA H100", 0, 24 << 30, 0.25, 75.0, "GPU-double-1"
+    )
 
     unsupported = failing(pynvml.NVML_ERROR_NOT_SUPPORTED)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", unsupported)
