@@ -1,17 +1,22 @@
 """Checking, uploading, listing, pinning and deleting models."""
 
 import asyncio
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
+from pydantic import ValidationError
 
 from engines.errors import NO_SPACE
 from engines.report import Report
+from engines.text import quote
 from service.api.bodies import while_connected
 from service.api.context import Context
 from service.api.openapi import MODEL_BODY
 from service.api.uploads import receive_upload
+from service.errors import BadRequest
 from service.models.records import ModelChange, ModelList, ModelRecord, VersionRecord
 from service.models.store.catalog import check_name
 from service.models.version import Version
@@ -20,6 +25,13 @@ from service.models.views import model_record, plan_blob, report_blob, version_r
 router = APIRouter(prefix="/api/v1", tags=["Models"])
 _VERSION = "/models/{name}/versions/{version}"
 _KEEP_ALIVE_SECONDS = 15
+_MOST_CHANGE_BYTES = 4096
+_CHANGE_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/json": {"schema": ModelChange.model_json_schema()}},
+    }
+}
 
 
 @router.post("/check", openapi_extra=MODEL_BODY)
@@ -80,11 +92,28 @@ async def show_model(context: Context, name: str) -> ModelRecord:
     return model_record(context.registry, name)
 
 
-@router.patch("/models/{name}")
-async def change_model(context: Context, name: str, change: ModelChange) -> ModelRecord:
+@router.patch("/models/{name}", openapi_extra=_CHANGE_BODY)
+async def change_model(context: Context, request: Request, name: str) -> ModelRecord:
     """Pin a ready version as the default, which is also how to roll back. Null ends the pin."""
+    change = await _read_change(request)
     await context.registry.pin(name, change.default_version)
     return model_record(context.registry, name)
+
+
+async def _read_change(request: Request) -> ModelChange:
+    """Under any content type, as `curl -d` calls its JSON a form."""
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MOST_CHANGE_BYTES:
+            break
+    else:
+        with suppress(ValidationError):
+            return ModelChange.model_validate_json(body.removeprefix(BOM_UTF8))
+    raise BadRequest(
+        f'Expected {{"default_version": N}}, with a version\'s number or null, but got '
+        f"{quote(body.decode(errors='replace'))}."
+    )
 
 
 @router.delete("/models/{name}", status_code=204)

@@ -116,8 +116,8 @@ class Inventory:
     async def tried_defaults(self, patience: float = _PATIENCE_SECONDS) -> None:
         """Wait until the store has been read, and each version that is there now has been tried.
 
-        A build is not awaited if its model has a default. An upload that has never been ready
-        anywhere may be a bad one, and is awaited only for `patience` seconds.
+        A build can take an hour, so waiting for one takes two of three reasons: nothing serves its
+        model, some host has served the version before, or `patience` seconds have not yet passed.
         """
         await self._reader.has_read.wait()
         versions, clock = self.all_versions(), asyncio.get_running_loop().time
@@ -126,11 +126,14 @@ class Inventory:
         def is_awaited(version: Version) -> bool:
             if not version.is_pending or version not in self._listed(version.name):
                 return False
-            if not version.is_being_made:
+            if version.read_only or not version.is_being_made:
                 return True
-            if self.default_version(version.name) is not None and not version.read_only:
-                return False
-            return version.read_only or clock() < deadline or self.jobs.has_served(version)
+            reasons = [
+                self.default_version(version.name) is None,
+                self.jobs.has_served(version),
+                clock() < deadline,
+            ]
+            return sum(reasons) >= 2
 
         while versions := list(filter(is_awaited, versions)):
             await asyncio.sleep(0.01)

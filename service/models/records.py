@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 from engines.jobs.steps import Progress
 from engines.reference.record import Verification
@@ -66,9 +66,16 @@ class ModelRecord(Record):
 
 
 class ModelChange(Record):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid")
 
     default_version: int | None = Field(description="Null follows the newest ready version.")
+
+    @field_validator("default_version", mode="before")
+    @classmethod
+    def _refuse_booleans(cls, value: object) -> object:
+        if isinstance(value, bool):
+            raise ValueError("A boolean is not a version.")
+        return value
 
 
 class ModelList(Record):

@@ -1,8 +1,10 @@
 """TensorRT's execution context, which holds its caller to the execution contract."""
 
+import ctypes
 import functools
 import math
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -123,6 +125,11 @@ class Context:
         if self._double.strikes("sticky-error"):
             self._cuda.ruined = True
             return True
+        if self._double.strikes("run-crashes"):
+            ctypes.string_at(0)
+        while self._double.strikes("run-stalls"):
+            (self._double.folder / "stalled").touch()
+            time.sleep(0.02)
         inputs = {name: self._read(name, stream) for name in self._plan.inputs}
         try:
             shapes, results = self._output_shapes(), self._plan.compute(inputs)

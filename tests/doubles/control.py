@@ -13,6 +13,8 @@ VARIABLE = "GPU_DOUBLE_FOLDER"
 FAULTS = {
     "out-of-memory": "an allocation on the GPU fails, be it a buffer, an engine or a context",
     "sticky-error": "an execution hits an illegal address, which ruins its process",
+    "run-crashes": "an execution reads address 0 on the host",
+    "run-stalls": "an execution touches the file `stalled`, and waits until the fault is cleared",
     "stale-plan": "a plan does not load",
     "wrong-numbers": "an execution adds 1 to each output",
     "capture-fails": "an execution refuses to be captured in a CUDA graph",
