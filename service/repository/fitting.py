@@ -121,7 +121,7 @@ def _batched(model: Described) -> list[Port]:
 
 def _ranges(config: TritonConfig, model: Described, served: ModelConfig) -> list[str]:
     """A `dim` option for each of the model's symbols that the configuration bounds."""
-    ranges = {}
+    ranges: dict[str, str] = {}
     for port in model.inputs:
         if (tensor := served.inputs.get(port.name)) and port.shape:
             sizes = tensor.shape if tensor.reshape is None else tensor.reshape

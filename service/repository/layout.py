@@ -7,11 +7,12 @@ from pathlib import Path
 from engines.graph.files import is_plain_location
 from engines.text import quote, quote_all
 from service.errors import BadRequest
-from service.repository.schema import MOST_CONFIG_BYTES, TritonConfig
+from service.repository.schema import MOST_CONFIG_BYTES, TritonConfig, lines_of
 
 CONFIG_FILE = "config.pbtxt"
 _MODEL_FILE = "model.onnx"
 _MOST_LEVELS, _LONGEST_NAME = 8, 255
+_MOST_LABEL_BYTES = 4 << 20
 _VERSION = re.compile(r"[1-9][0-9]{0,17}")
 _PLAN_SUFFIXES = (".plan", ".engine", ".trt")
 # A TensorRT model is served if its ONNX file lies beside the plan.
@@ -47,16 +48,18 @@ class Place:
 
     def labels(self, config: TritonConfig) -> dict[str, list[str]]:
         named = [output for output in config.output if output.label_filename]
-        return {output.name: self._label_lines(output.label_filename) for output in named}
+        files = {output.name: self._label_file(output.label_filename) for output in named}
+        if sum(file.stat().st_size for file in files.values()) > _MOST_LABEL_BYTES:
+            raise BadRequest(
+                f"The labels are larger than the limit of {_MOST_LABEL_BYTES:,} bytes."
+            )
+        return {name: lines_of(file.read_bytes()) for name, file in files.items()}
 
-    def _label_lines(self, name: str) -> list[str]:
-        from service.repository.text import lines_of
-
+    def _label_file(self, name: str) -> Path:
         file = _inside(self.path, name, "label_filename")
         if not file.is_file():
             raise BadRequest(f"The label_filename {quote(name)} is not in the model's folder.")
-        lines = lines_of(file.read_bytes())
-        return lines if lines[-1] else lines[:-1]
+        return file
 
 
 def find_models(root: Path, lone_name: str | None) -> dict[str, Place]:

@@ -15,11 +15,14 @@ from service import logs
 from service.errors import BadRequest, CannotStart, Unavailable, describe
 from service.models.registry import Registry
 from service.models.store.catalog import check_name
+from service.models.store.storage import StoreDown
 from service.repository.layout import Place, find_models
 from service.repository.reading import log_ignored, read_versions
 from service.repository.schema import TritonConfig, from_json, from_text
 from service.scheduling.runner import Runner
 from service.settings import Settings
+
+_RETRY_SECONDS = 2
 
 
 class _Override(Record):
@@ -38,6 +41,7 @@ class Repository:
         self._root = settings.model_repository and settings.model_repository.absolute()
         self._lone_name = settings.model_name
         self._reading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._overriding: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._check_settings()
         registry.reread = self._reread
 
@@ -48,7 +52,7 @@ class Repository:
         try:
             return await asyncio.to_thread(find_models, self._root, self._lone_name)
         except OSError as error:
-            raise BadRequest(f"Cannot read the model repository: {error.strerror}.") from None
+            raise Unavailable(f"Cannot read the model repository: {error.strerror}.") from None
 
     def runner(self, name: str, number: str) -> Runner:
         """As the registry's, but a model that was refused says why."""
@@ -63,7 +67,7 @@ class Repository:
             logs.event("repository has no models", logging.WARNING, path=str(self._root))
         elif self._lone_name and self._lone_name not in places:
             logs.event("model name unused", logging.WARNING, models=quote_all(places))
-        mounts = [self._mount(name, place) for name, place in places.items()]
+        mounts = [self._mount_at_start(name, place) for name, place in places.items()]
         await asyncio.gather(*mounts, return_exceptions=True)
 
     @asynccontextmanager
@@ -73,17 +77,25 @@ class Repository:
         The store carries this to the other workers and replicas.
         """
         key = _override_key(name)
-        earlier = await asyncio.to_thread(self._storage.read, key)
         override = None
         if config is not None:
             text = await asyncio.to_thread(place.config_text)
             override = _Override(config=config, replaces=_digest(text)).dump()
-        await asyncio.to_thread(self._write, key, override)
-        try:
-            yield
-        except Exception:
-            await asyncio.to_thread(self._write, key, earlier)
-            raise
+        async with self._overriding[name]:
+            earlier = await asyncio.to_thread(self._storage.read, key)
+            await asyncio.to_thread(self._write, key, override)
+            try:
+                yield
+            except Exception:
+                await asyncio.to_thread(self._write, key, earlier)
+                raise
+
+    async def _mount_at_start(self, name: str, place: Place) -> None:
+        """An outage of the store is not the model's fault, so it is waited out."""
+        while True:
+            with suppress(StoreDown):
+                return await self._mount(name, place)
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def _reread(self, name: str) -> None:
         if place := (await self.places()).get(name):

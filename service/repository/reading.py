@@ -60,7 +60,8 @@ async def _describe(registry: Registry, model: ReceivedFile, remember: bool) -> 
     storage, key = registry.store.storage, f"descriptions/{key_of(model.sha256, VERSION)}.json"
     if remember:
         with suppress(ValidationError, StoreDown):
-            return Described.model_validate_json(await asyncio.to_thread(storage.read, key) or b"")
+            record = await asyncio.to_thread(storage.read, key)
+            return Described.model_validate_json(record or b"")
     described = await registry.jobs.run(Describe(files=ModelFiles(model.path)))
     if remember:
         with suppress(OSError, StoreDown):

@@ -1,6 +1,7 @@
 """The fields of a Triton model configuration that mean something here, from text or from JSON."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, get_origin
 
@@ -181,14 +182,23 @@ class TritonConfig(_Message):
         yield from (f"parameters.{key}" for key in others)
 
 
-def from_text(content: bytes) -> TritonConfig:
-    from service.repository.text import parse_text  # Only a repository needs protobuf.
+def lines_of(content: bytes) -> list[str]:
+    """The lines of a text file, whatever its byte-order mark and its line ends."""
+    return re.split(r"\r\n?|\n", content.decode(json.detect_encoding(content), errors="replace"))
 
-    return _read(content, parse_text, "config.pbtxt")
+
+def from_text(content: bytes) -> TritonConfig:
+    return _read(content, _parse_text, "config.pbtxt")
 
 
 def from_json(content: bytes) -> TritonConfig:
     return _read(content, _parse_json, "The config, which must be JSON,")
+
+
+def _parse_text(content: bytes) -> Any:
+    from service.repository.text import parse_text  # Only a repository needs protobuf.
+
+    return parse_text(lines_of(content))
 
 
 def _parse_json(content: bytes) -> Any:

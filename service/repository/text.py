@@ -4,8 +4,6 @@ Protobuf's own parser cannot name the fields that it skips, and fails to skip `f
 which is how Triton's manual writes lists. So only its tokenizer is used.
 """
 
-import json
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -20,14 +18,9 @@ _CLOSERS = {"{": "}", "<": ">"}
 Message = dict[str, list[Any]]
 
 
-def lines_of(content: bytes) -> list[str]:
-    """The lines of a text file, whatever its byte-order mark and its line ends."""
-    return re.split(r"\r\n?|\n", content.decode(json.detect_encoding(content), errors="replace"))
-
-
-def parse_text(content: bytes) -> Message:
+def parse_text(lines: list[str]) -> Message:
     """Raises ValueError, with the line and the column."""
-    return _message(Tokenizer(lines_of(content)), "", 0)
+    return _message(Tokenizer(lines), "", 0)
 
 
 def _message(tokens: Tokenizer, closer: str, depth: int) -> Message:
@@ -73,7 +66,7 @@ def _value(tokens: Tokenizer, depth: int) -> Any:
 
 
 def _expected(tokens: Tokenizer, what: str) -> ValueError:
-    place = tokens.ParseError("")
+    place = tokens.ParseError("")  # type: ignore[arg-type]  # The stubs are wrong.
     found = quote(tokens.token) if tokens.token else "the end of the file"
     return ValueError(
         f"line {place.GetLine()}, column {place.GetColumn()}: expected {what}, but got {found}"
