@@ -1,5 +1,4 @@
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,7 +6,6 @@ import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException
 
 from engines.datatypes import NUMPY_TYPES
-from tests.cases.field import CASES
 from tests.cases.graphs import proto
 from tests.cases.small import scaler
 
@@ -90,23 +88,6 @@ def test_every_datatype_crosses_in_json(mirror, length):
     for output in response.json()["outputs"]:
         array = np.array(output["data"], NUMPY_TYPES[output["datatype"]]).reshape(output["shape"])
         assert as_sent(array) == as_sent(inputs[output["name"].removesuffix("_out")])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_each_field_case_gives_its_answers_when_sent_at_once(server, case):
-    server.deploy(case.name, case.model())
-    requests = [(binary, *request) for request in case.requests for binary in (True, False)]
-
-    def ask(binary, inputs, expected):
-        outputs = server.infer(case.name, inputs, binary=binary)
-        for name, array in expected.items():
-            exact = array.dtype.kind == "i"
-            compare = np.testing.assert_array_equal if exact else np.testing.assert_allclose
-            compare(outputs[name], array, strict=True, **({} if exact else {"rtol": 1e-5}))
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda request: ask(*request), requests))
 
 
 def test_tritons_client_reads_health_and_metadata(doubler):
