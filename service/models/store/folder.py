@@ -46,7 +46,7 @@ class Folder(Storage):
             sync((self.root / key).parent)
 
     def listing(self, prefix: str) -> dict[str, Entry]:
-        found, now = {}, time.time()
+        found: dict[str, Entry] = {}
         for entry in _entries(self.root / prefix):
             key = f"{prefix}/{entry.name}"
             if entry.is_dir():
@@ -55,7 +55,7 @@ class Folder(Storage):
             with suppress(FileNotFoundError):
                 file = entry.stat()
                 token = f"{file.st_ino} {file.st_mtime_ns} {file.st_size}"
-                found[key] = Entry(token, now - file.st_mtime)
+                found[key] = Entry(token, time.time() - file.st_mtime)
         return found
 
     def sweep(self) -> None:
