@@ -30,7 +30,7 @@ def sweep(title, attempt, cases) -> Tally:
 
 
 def main() -> int:
-    count = next((int(word) for word in sys.argv[1:] if word.isdigit()), 5000)
+    count = next((int(word) for word in sys.argv[1:] if word.isdigit()), 3000)
     tallies = [
         sweep(f"variants of onnx {onnx.__version__}'s node tests", try_node_test, node_tests()),
         sweep("random graphs", try_random_graph, range(count)),

@@ -1,10 +1,11 @@
 """For an operator with no rule, asks ONNX's own inference function."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
 
+from engines.rules.dims import Expr
 from engines.rules.proxies import Proxy
 from engines.rules.schemas import Schema
 from engines.rules.solver import Solver
@@ -17,7 +18,11 @@ def ask_onnx(
 ) -> None:
     if any(attribute.type in _GRAPHS for attribute in s.node.attributes.values()):
         return
-    types = {proxy.name or "": _type_of(proxy) for proxy in inputs if proxy is not None}
+    given = [proxy for proxy in inputs if proxy is not None]
+    # Classical models hand their batch size on. In a sequence, a name would outlive this node.
+    dims = [dim for x in given if s.node.domain == "ai.onnx.ml" for dim in x.fact().shape or ()]
+    named = {str(dim): dim for dim in dims if isinstance(dim, Expr)}
+    types = {proxy.name or "": _type_of(proxy, named) for proxy in given}
     # Some inference functions read an input's type without checking that it has one.
     if not all(proto.WhichOneof("value") for proto in types.values()):
         return
@@ -28,20 +33,21 @@ def ask_onnx(
         return
     for out in outputs:
         if out.name in inferred:
-            _adopt(s, out, inferred[out.name])
+            _adopt(s, out, inferred[out.name], named)
 
 
-def _type_of(proxy: Proxy) -> onnx.TypeProto:
+def _type_of(proxy: Proxy, named: Mapping[str, Expr]) -> onnx.TypeProto:
     if proxy.container is not None:
         return proxy.container
     fact = proxy.fact()
     if fact.dtype is None:
         return onnx.TypeProto()
-    sizes = [dim if isinstance(dim, int) else None for dim in fact.shape or ()]
+    names: dict[object, str] = {dim: name for name, dim in named.items()}
+    sizes = [dim if isinstance(dim, int) else names.get(dim) for dim in fact.shape or ()]
     return onnx.helper.make_tensor_type_proto(fact.dtype, None if fact.shape is None else sizes)
 
 
-def _adopt(s: Solver, out: Proxy, proto: onnx.TypeProto) -> None:
+def _adopt(s: Solver, out: Proxy, proto: onnx.TypeProto, named: Mapping[str, Expr]) -> None:
     if not proto.HasField("tensor_type"):
         out.container = proto if proto.WhichOneof("value") else None
         return
@@ -50,4 +56,5 @@ def _adopt(s: Solver, out: Proxy, proto: onnx.TypeProto) -> None:
         s.equals(out.dtype, ir.DataType(tensor.elem_type))
     if tensor.HasField("shape"):
         dims = tensor.shape.dim
-        s.equals(out.shape, [dim.dim_value if dim.HasField("dim_value") else None for dim in dims])
+        sizes = [d.dim_value if d.HasField("dim_value") else named.get(d.dim_param) for d in dims]
+        s.equals(out.shape, sizes)

@@ -54,11 +54,11 @@ def find_rule(node: ir.Node, schema: Schema | None) -> Rule | None:
     return RULES.find(node.op_type, schema.since, node.domain)
 
 
-def rule(*op_types: str, since: int = 1) -> Callable[[Function], Function]:
-    """Register a function for these operators of the default domain, from an opset on."""
+def rule(*op_types: str, since: int = 1, domain: str = "") -> Callable[[Function], Function]:
+    """Register a function for these operators, from an opset on."""
 
     def decorate(function: Function) -> Function:
-        RULES.register(*op_types, since=since)(Rule(function))
+        RULES.register(*op_types, since=since, domain=domain)(Rule(function))
         return function
 
     return decorate

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from engines.batching.registry import rule
 from engines.batching.site import Site, Tensor
 from engines.batching.states import SHARED, SIZES, Fault, Rows, State, Unproved
+from engines.text import quote
 
 
 def _same_path(*conditions: Tensor | None) -> None:
@@ -42,6 +43,10 @@ def _iterate(s: Site, body: ir.Graph, inputs: Sequence[State], kept: slice, at: 
     s.require_shared(x for x in s.inputs if x and not isinstance(x.state, Rows))
     s.explain(*s.inputs)
     results = s.scope.follow(body, inputs)
+    for value, state in zip([*body.inputs, *body.outputs], [*inputs, *results], strict=True):
+        # Inference ignores what a body declares, but a runtime may hold it to that.
+        if isinstance(state, Rows) and value.shape and value.shape.is_static(state.axis):
+            raise Unproved(f"declares a fixed number of rows for {quote(value.name)}")
     for before, after in zip(inputs[kept], results[at:], strict=False):
         state = _either(s, before, after, "has a state whose rows change from trip to trip")
         if isinstance(state, Fault):

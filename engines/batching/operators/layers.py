@@ -15,7 +15,7 @@ _FIRST = [0]
 )  # fmt: skip
 @rule(
     "ArrayFeatureExtractor", "Imputer", "LinearClassifier", "LinearRegressor", "Normalizer",
-    "Scaler", "SVMClassifier", "SVMRegressor", "TreeEnsemble", "TreeEnsembleClassifier",
+    "Scaler", "SVMRegressor", "TreeEnsemble", "TreeEnsembleClassifier",
     "TreeEnsembleRegressor", domain="ai.onnx.ml",
 )  # fmt: skip
 def of_each_item(s: Site, x: Tensor) -> Rows:
@@ -46,8 +46,10 @@ def grid_sample(s: Site, x: Tensor, grid: Tensor) -> Rows:
 
 @rule("AffineGrid")
 def affine_grid(s: Site, theta: Tensor, size: Tensor) -> Rows:
-    s.as_sizes(size)
-    return s.unchanged(theta, s.carry((theta, _FIRST)))
+    s.only_at(size, 0)
+    if size.elements[0] != theta.shape[0]:
+        raise Unproved(f"takes the number of its grids from {size}, and not from the rows")
+    return s.carry((theta, _FIRST))
 
 
 @rule("DeformConv")
@@ -88,6 +90,25 @@ def attention(
     if mask is None:
         return rows
     return s.carry((query, _FIRST), (mask, mask.aligned(4)), broadcasts=True)
+
+
+@rule("LinearAttention", "TensorScatter")
+def all_by_item(s: Site, *inputs: Tensor | None) -> Rows:
+    return s.carry(*((x, _FIRST) for x in inputs))
+
+
+@rule("CausalConvWithState")
+def causal_conv(
+    s: Site, x: Tensor, weights: Tensor, bias: Tensor | None, past: Tensor | None
+) -> Rows:
+    return s.carry((x, _FIRST), (past, _FIRST))
+
+
+@rule("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+def loss(s: Site, scores: Tensor, labels: Tensor, *, reduction: str = "mean") -> Rows:
+    if reduction != "none":
+        raise Unproved(f"takes the {reduction} of all the rows of {scores}")
+    return s.carry((scores, _FIRST), (labels, _FIRST))
 
 
 @rule("RotaryEmbedding")

@@ -1,8 +1,9 @@
-"""The rules of ONNX's default domain, by family. Importing a family registers its rules."""
+"""The rules of ONNX's operators, by family. Importing a family registers its rules."""
 
 from engines.rules.operators import (  # noqa: F401
     attention,
     binary,
+    classical,
     control,
     convolution,
     generating,

@@ -83,6 +83,8 @@ UNSAFE = {
     "with the batch size, which": "[fault] c = Greater(n, v1)  y = If(c) <then_branch = a () => (p)"
     " { p = Neg(x) }, else_branch = b () => (q) { q = Abs(x) }>",
     "takes its path by": "[fault] " + LOOP.format("count", "d = Identity(c)  g = Tanh(h)"),
+    "a fixed number of rows": "[fault] y = Scan(x) <num_scan_inputs=1, scan_input_axes=[1],"
+    " scan_output_axes=[1], body = b (float[3, 3] p) => (float[3, 3] o) { o = Neg(p) }>",
     "works across": LOOP.format("s2", "d = Identity(c)  [fault] g = CumSum(h, s0)"),
 }
 
@@ -178,6 +180,35 @@ def test_an_input_with_a_default_never_holds_rows():
 
     assert proved(graph(text.format("m")), optional=["k"]).inputs == ["x"]
     assert "its default is fixed" in proved(graph(text.format("n")), optional=["k"]).reason
+
+
+def test_a_grid_for_a_fixed_number_of_images_is_refused():
+    text = "(float[n, 2, 3] x) => (y) {{ n = Shape<end=1>(x)  s = Concat<axis=0>({}, rest)"
+    text += "  y = AffineGrid(x, s) }}"
+    sizes = {"two": np.int64([2]), "rest": np.int64([1, 4, 4])}
+
+    assert proved(graph(text.format("n"), 20, **sizes)).inputs == ["x"]
+    assert not proved(graph(text.format("two"), 20, **sizes)).inputs
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "y = ai.onnx.ml.LinearRegressor<coefficients=[1.0, 2.0, 3.0, 4.0], targets=2>(s)",
+        "k, p = ai.onnx.ml.LinearClassifier<coefficients=[1.0, 2.0, 3.0, 4.0],"
+        " intercepts=[0.0, 1.0], classlabels_ints=[0, 1]>(s)"
+        '  y = ai.onnx.ml.Normalizer<norm="L1">(p)',
+    ],
+    ids=["regressor", "classifier"],
+)
+def test_a_classical_pipeline_is_proved(head):
+    scaled = "s = ai.onnx.ml.Scaler<scale=[2.0], offset=[1.0]>(x)"
+    model = proto(f"(float[n, 2] x) => (y) {{ {scaled}  {head} }}")
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    taken, feed = intake.from_proto(model).model, {"x": RNG.standard_normal((3, 2), np.float32)}
+
+    assert str(infer(taken)[taken.graph.outputs[0]]) == "float32[n, 2]"
+    assert (proved(taken).inputs, independent(model, [feed], ["x"])) == (["x"], True)
 
 
 FIELD_REFUSALS = {
