@@ -94,6 +94,7 @@ class _Process:
         first_sync = asyncio.create_task(_attempt("sync", self._sync))
         await asyncio.wait([first_sync], timeout=_FIRST_SYNC_SECONDS)
         gc.freeze()  # Spares each full collection the walk over every imported module.
+        gc.enable()
         logs.event("listening", url=self._url, store=self._settings.store)
         self._team.announce(
             f"tensorgate is listening on {self._url}\n{_describe(self._server.host)}"

@@ -1,5 +1,7 @@
 """Starts the server: one serving process, or a supervisor of several."""
 
+import gc
+
 from service import logs
 from service.listening import SharedPort, listen
 from service.settings import Settings
@@ -14,6 +16,7 @@ def serve(settings: Settings) -> None:
         supervise(settings, SharedPort(settings))
     else:
         with listen(settings) as listener:
+            gc.disable()  # Until it listens: collections would add a quarter to the imports.
             from service import process
             from service.workers.team import Alone
 

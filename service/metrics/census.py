@@ -19,11 +19,11 @@ class Census:
     """The whole server at one moment."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        totals = snapshot["totals"]
-        self.cpu_seconds: float = totals["cpu_seconds"]
+        totals = snapshot["totals"]  # Empty if no worker has ever reported in time.
+        self.cpu_seconds: float = totals.get("cpu_seconds", 0)
         self.restarts: int = totals.get("restarts", 0)
-        self.builds = restore(BuildMetrics(), totals["builds"])
-        self.unrouted = restore(Traffic(), totals["unrouted"])
+        self.builds = restore(BuildMetrics(), totals.get("builds", {}))
+        self.unrouted = restore(Traffic(), totals.get("unrouted", {}))
 
         levels: dict[str, dict[Labels, list[float]]] = {name: defaultdict(list) for name in GAUGES}
         for name, labels, value in snapshot["levels"]:

@@ -125,9 +125,10 @@ def _model_samples(census: Census) -> Iterator[tuple[str, str, float]]:
 
 def _gpu_samples(readings: Sequence["Reading"]) -> Iterator[tuple[str, str, float]]:
     for reading in readings:
+        uuid = reading.uuid or f"GPU-{reading.gpu}"  # A Jetson has none.
         for name, attribute in _GPU_GAUGES.items():
             if (value := getattr(reading, attribute)) is not None:
-                yield name, f'gpu_uuid="GPU-{reading.gpu}"', value
+                yield name, f'gpu_uuid="{uuid}"', value
 
 
 def _failures(traffic: Traffic) -> Counter[str]:

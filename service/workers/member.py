@@ -17,10 +17,14 @@ from service.settings import Settings
 from service.workers.channel import Channel, notice
 from service.workers.team import Supervised
 
-# Nothing is imported from the working folder, as with the `tensorgate` command itself.
-_START = (
-    "import sys; sys.path[:] = filter(None, sys.path); import service.workers.member as m; m.main()"
-)
+# It begins as the command does: with no collections, and no imports from the working folder.
+_START = """
+import gc, sys
+gc.disable()
+sys.path[:] = filter(None, sys.path)
+from service.workers.member import main
+main()
+"""
 _SNAPSHOT_SECONDS = 3
 
 

@@ -60,7 +60,7 @@ class _Supervisor:
             started = time.monotonic()
             cause = await self._live(index, listener)
             if self._stopping.is_set():
-                return None
+                return
             if index in self._unannounced:  # It never got as far as a model, nor would the next.
                 self._refusal = cause
                 self._stop(signal.SIGTERM)
@@ -96,7 +96,7 @@ class _Supervisor:
         """As in a single process, a second Ctrl-C cuts the drain short."""
         self._stopping.set()
         for member in self._members:
-            member.signal(number if member.accepts else signal.SIGKILL)
+            member.signal(number if member.announced and member.accepts else signal.SIGKILL)
         asyncio.get_running_loop().call_later(_STOP_SECONDS, self._kill)
 
     def _kill(self) -> None:
