@@ -16,7 +16,7 @@ from service.models.config import ModelConfig, TensorConfig
 from service.protocol.sizes import OutputSizes, Shapes
 
 if TYPE_CHECKING:
-    from service.protocol.plans import Plan
+    from service.protocol.plans import Envelope, Plan
 
 _Axis = tuple[str, int]
 
@@ -71,13 +71,12 @@ class Contract:
             for name, default in signature.defaults.items()
         }
         self.plans: dict[bytes, Plan] = {}  # Of the heads that were sent lately.
+        self.envelope: Envelope | None = None
         self.bounds_values = any(
             bounds.values for profile in signature.profiles for bounds in profile.values()
         )
         self._batched = signature.batched_inputs
-        self._equal_axes = _shared_symbols(signature.inputs)
-        if len(self._batched) > 1:
-            self._equal_axes["The batch size"] = [(name, 0) for name in self._batched]
+        self._shared = _shared_symbols(signature.inputs)
         self._bounded_axes = signature.bounded_axes
         bounded = self.bounds_values or any(signature.bounded_axes.values())
         self._profiles = signature.profiles if bounded else []
@@ -89,12 +88,12 @@ class Contract:
             raise BadRequest(
                 f"The request lacks the input {quote_all(missing)}; it has: {quote_all(sent)}."
             )
-        for subject, axes in self._equal_axes.items():
+        for symbol, axes in self._shared.items():
             for (first, first_axis), (name, axis) in pairwise(a for a in axes if a[0] in sent):
                 if sent[name][axis] != (size := sent[first][first_axis]):
                     raise BadRequest(
-                        f"{subject} is {size} in input {quote(first)}, so expected the same on "
-                        f"axis {axis} of {quote(name)}, but got {sent[name][axis]}."
+                        f"The dim {symbol} is {size} in input {quote(first)}, so expected the same "
+                        f"on axis {axis} of {quote(name)}, but got {sent[name][axis]}."
                     )
         self._check_ranges(shapes, {})
         return shapes
@@ -112,6 +111,8 @@ class Contract:
     def _breaches(
         self, shapes: Shapes, values: Mapping[str, Array], profile: Profile
     ) -> Iterator[str]:
+        # The scheduler splits a long batch, unless its inputs differ in rows and so broadcast.
+        split = self._batched if len({shapes[name][:1] for name in self._batched}) == 1 else ()
         for name, bounds in profile.items():
             axes = self._bounded_axes.get(name, ())
             if axes and len(shapes[name]) != len(bounds.min):
@@ -121,7 +122,7 @@ class Contract:
                 )
                 return
             for axis in axes:
-                size, is_split = shapes[name][axis], axis == 0 and name in self._batched
+                size, is_split = shapes[name][axis], axis == 0 and name in split
                 if size < bounds.min[axis] or (size > bounds.max[axis] and not is_split):
                     yield (
                         f"Axis {axis} of input {quote(name)} must be in the range "
@@ -150,7 +151,7 @@ def _shared_symbols(ports: list[Port]) -> dict[str, list[_Axis]]:
         for axis, dim in enumerate(port.shape or ()):
             if isinstance(dim, str):
                 places.setdefault(dim, []).append((port.name, axis))
-    return {f"The dim {symbol}": axes for symbol, axes in places.items() if len(axes) > 1}
+    return {symbol: axes for symbol, axes in places.items() if len(axes) > 1}
 
 
 def _to_array(default: Default, datatype: str) -> Array:

@@ -10,15 +10,15 @@ from engines.text import quote
 from service.errors import BadRequest
 from service.protocol.binary_tensors import from_binary
 from service.protocol.contract import Contract
-from service.protocol.json_numbers import CUT, Span, cut_data, read_data
+from service.protocol.json_numbers import CUT, Span, cut_data, read_data, read_plain
 from service.protocol.json_tensors import from_json
 from service.protocol.messages import parse_request
-from service.protocol.plans import Plan, make_plan
+from service.protocol.plans import Envelope, Plan, make_plan
 from service.protocol.raw import describe_raw
 from service.protocol.responses import Parts, ResponseForm
 
 # Bounds on what a contract remembers.
-_MOST_PLANS, _LONGEST_HEAD = 256, 2048
+_MOST_PLANS, _LONGEST_HEAD, _LONGEST_REPEAT = 256, 2048, 32768
 # Triton's and KServe's clients put the id first. Without it, their heads repeat.
 _match_id = re.compile(rb'\{"id": ?"([\w.:-]*)",(?= ?")').match
 
@@ -37,6 +37,12 @@ def decode_request(
     body: bytes | memoryview, json_length: bytes | None, contract: Contract
 ) -> Request:
     """`json_length` is the header Inference-Header-Content-Length, where there is one."""
+    if (
+        json_length is None
+        and contract.envelope
+        and (request := _repeat(body, contract.envelope, contract))
+    ):
+        return request
     offset = len(body) if json_length is None else _json_length(json_length, len(body))
     text = body[:offset] if isinstance(body, bytes) else bytes(body[:offset])
     spans: list[Span]
@@ -47,6 +53,12 @@ def decode_request(
         body = body if plan.block_bytes else b""  # A string is already in the plan.
     else:
         plan, spans = _find_plan(text, contract)
+        if (
+            len(spans) == len(plan.slots) == 1
+            and len(text) <= _LONGEST_REPEAT
+            and not contract.bounds_values
+        ):
+            contract.envelope = Envelope(text[: spans[0][0] + 1], text[spans[0][1] :], plan)
     if offset + plan.block_bytes != len(body):
         raise _wrong_length(plan, offset, len(body))
 
@@ -69,6 +81,22 @@ def encode_response(
 ) -> tuple[Parts, int | None]:
     """Return the body in parts, and the length of its JSON part if binary tensors follow it."""
     return request.form.fill(model, version, request.id, results, contract)
+
+
+def _repeat(body: bytes | memoryview, envelope: Envelope, contract: Contract) -> Request | None:
+    """Decode a request that differs from the last only in its numbers, in half the time."""
+    before, after, plan = envelope.before, envelope.after, envelope.plan
+    if (
+        type(body) is bytes
+        and len(body) <= _LONGEST_REPEAT
+        and body.startswith(before)
+        and body.endswith(after)
+    ):
+        data, slot = body[len(before) - 1 : -len(after)], plan.slots[0]
+        if data.rfind(b"[") == 0 and (array := read_plain(slot, data, slot.shape)) is not None:
+            inputs = {**contract.defaults, slot.name: array}
+            return Request(plan.id, inputs, plan.outputs, plan.form, plan.timeout)
+    return None
 
 
 def _json_length(header: bytes, body_length: int) -> int:

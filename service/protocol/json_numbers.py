@@ -117,21 +117,35 @@ def _pieces(text: bytes, start: int, end: int) -> Iterator[bytes]:
 
 
 def _read_piece(slot: Slot, piece: bytes, first_index: int) -> Array:
-    # A long piece holds padding or junk, and the parser would keep its grown tables for good.
-    if len(piece) <= 2 * _PIECE and (widened := _WIDE.get(slot.datatype)):
-        code, dtype = widened
-        try:
-            wide = np.frombuffer(_parse(piece).as_buffer(of_type=code), dtype)
-            if slot.datatype == "FP32":
-                return _OVERFLOW_RAISES.copy().run(wide.astype, slot.dtype)
-            return wide if slot.dtype == dtype else _narrow(wide, slot)
-        except (ValueError, TypeError, RuntimeError, ArithmeticError):
-            pass  # RuntimeError also means that another thread is using the parser.
+    if (array := read_plain(slot, piece, None)) is not None:
+        return array
     try:
         values = parse_json(piece)
     except ValueError:
         raise _Irregular from None
     return from_values(slot, values, first_index)
+
+
+def read_plain(slot: Slot, text: bytes, shape: tuple[int, ...] | None) -> Array | None:
+    """None unless the text is a short array of numbers that fit the slot and any shape given.
+
+    It must have no inner brackets, which simdjson would flatten however ragged they are.
+    """
+    # A longer piece holds padding or junk, and the parser would keep its grown tables for good.
+    if len(text) > 2 * _PIECE or (widened := _WIDE.get(slot.datatype)) is None:
+        return None
+    code, dtype = widened
+    try:
+        numbers = _parse(text).as_buffer(of_type=code)
+        count = numbers.size // 8
+        if shape is not None and count != slot.count:
+            return None
+        wide: Array = np.ndarray(count if shape is None else shape, dtype, numbers)
+        if slot.datatype == "FP32":
+            return _OVERFLOW_RAISES.copy().run(wide.astype, slot.dtype)
+        return wide if slot.dtype == dtype else _narrow(wide, slot)
+    except (ValueError, TypeError, RuntimeError, ArithmeticError):
+        return None  # RuntimeError also means that another thread is using the parser.
 
 
 def _narrow(wide: Array, slot: Slot) -> Array:

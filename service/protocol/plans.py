@@ -33,6 +33,14 @@ class Plan(msgspec.Struct):
     timeout: float | None
 
 
+class Envelope(msgspec.Struct):
+    """The text around the numbers of the last small JSON request that had a single input."""
+
+    before: bytes  # Up to and with the opening bracket.
+    after: bytes
+    plan: Plan
+
+
 def make_plan(message: InferenceRequest, contract: Contract) -> Plan:
     parameters = message.parameters or RequestParameters()
     if parameters.sequence_id or parameters.sequence_start or parameters.sequence_end:

@@ -252,12 +252,23 @@ def test_a_batch_may_pass_its_range_but_not_fall_below_it():
         decode(model, tensor([2, 2], data=[0] * 4))
 
 
-def test_batched_inputs_must_have_as_many_rows():
-    mask = Port(name="mask", datatype="FP32", shape=["m"])
-    model = contract(shape=["n", 2], inputs=[mask], batched_inputs=["x", "mask"])
+def test_batched_inputs_that_differ_in_rows_cannot_be_split_so_the_range_binds():
+    model = contract(
+        shape=["n"],
+        inputs=[Port(name="bias", datatype="FP32", shape=["m"])],
+        profiles=[{"x": InputRange(min=[1], opt=[1], max=[2])}],
+        bounded_axes={"x": [0]},
+        batched_inputs=["x", "bias"],
+    )
 
-    with refused('The batch size is 1 in input "x", so expected the same on axis 0 of "mask"'):
-        decode(model, GOOD, tensor([2], name="mask", data=[1, 1]))
+    def send(rows, bias_rows):
+        bias = tensor([bias_rows], name="bias", data=[0] * bias_rows)
+        return decode(model, tensor([rows], data=[0] * rows), bias)
+
+    assert send(2, 1)
+    assert send(3, 3)
+    with refused("range 1 to 2, but got 3"):
+        send(3, 1)
 
 
 def test_large_blocks_are_not_copied_either_way():
@@ -298,6 +309,14 @@ def test_requests_with_one_head_keep_their_own_values_ids_and_shapes():
         assert request.inputs["x"].tolist() == [n]
         assert (head.get("id"), head["model_name"]) == (ids[n], f"100%s{n // 2}")
         assert head["outputs"][0] == tensor([n], name="y", data=[0.5] * n)
+
+
+def test_strings_count_towards_the_output_limit():
+    model = contract("BYTES", limits={"output_bytes": 1 << 20})
+    request = decode(model, tensor([1], "BYTES", data=[""]), outputs=[{"name": "y"}])
+
+    with refused("(--max-output)", TooLarge):
+        answer(model, request, np.array(["a" * 600_000] * 2, object))
 
 
 def test_a_contract_remembers_only_so_many_heads():

@@ -65,13 +65,17 @@ def plain(text, datatype, shape):
 
 
 def assert_agrees(text, datatype, shape, piece):
-    expected = plain(text, datatype, shape)
-    with mock.patch.object(json_numbers, "_PIECE", piece):
-        if expected is None:
-            with pytest.raises(BadRequest):
-                decode_text(datatype, text, shape)
-        else:
-            actual = decode_text(datatype, text, shape)
+    """Both for a first request, and after a good one with the same head."""
+    expected, used = plain(text, datatype, shape), contract(datatype)
+    good = {"BOOL": True, "BYTES": ""}.get(datatype, 1)
+    decode_text(datatype, json.dumps([good] * math.prod(shape)), shape, used)
+    for model in contract(datatype), used:
+        with mock.patch.object(json_numbers, "_PIECE", piece):
+            if expected is None:
+                with pytest.raises(BadRequest):
+                    decode_text(datatype, text, shape, model)
+                continue
+            actual = decode_text(datatype, text, shape, model)
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
             assert repr(actual.tolist()) == repr(expected.tolist())
 
@@ -146,8 +150,8 @@ def test_they_agree_at_the_edge_of_every_range(datatype):
     ],
 )
 def test_four_numbers_in_a_broken_nest_are_refused(text, piece):
-    with mock.patch.object(json_numbers, "_PIECE", piece), pytest.raises(BadRequest):
-        decode_text("FP32", text, [2, 2])
+    assert plain(text, "FP32", [2, 2]) is None
+    assert_agrees(text, "FP32", [2, 2], piece)
 
 
 @pytest.mark.parametrize(
