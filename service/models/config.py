@@ -12,6 +12,10 @@ class TensorConfig(Record):
     shape: list[int]  # As clients send or receive it.
     reshape: list[int] | None = None  # As the model has it, if that differs. It has as many -1s.
 
+    @property
+    def model_shape(self) -> list[int]:
+        return self.shape if self.reshape is None else self.reshape
+
     def to_model(self, sizes: Sequence[int]) -> tuple[int, ...]:
         """The shape for the model of an input whose `sizes` fit `shape`."""
         return tuple(sizes) if self.reshape is None else _carry(sizes, self.shape, self.reshape)

@@ -48,7 +48,10 @@ def fit_options(
     own = config.own_options
     own_dims = Options.parse({"dim": own.pop("dim", "").split()}).dim
     options = base | _device_options(config) | _precision_options(config) | own
-    implied = [] if options.keys() & _RANGE_OPTIONS else _ranges(config, model, served)
+    implied = []
+    if not options.keys() & _RANGE_OPTIONS:
+        implied = _ranges(config, model, served)
+        options |= _missing_shapes(config, model, served)
     dims = {parse_dim(dim)[0]: dim for dim in [*base.get("dim", []), *implied, *own_dims]}
     return Options.parse(options | {"dim": list(dims.values())})
 
@@ -74,6 +77,8 @@ def _fit_all(
 
 def _fit(lead: str, tensor: Tensor, port: Port, batches: bool) -> TensorConfig:
     if not tensor.dims:
+        if port.shape is None:
+            raise BadRequest(f"{lead} needs dims, as the model gives it no shape.")
         return TensorConfig(shape=sizes_of(port))
     batch = [-1] if batches else []
     outer = inner = batch + tensor.dims
@@ -124,16 +129,32 @@ def _ranges(config: TritonConfig, model: Described, served: ModelConfig) -> list
     ranges: dict[str, str] = {}
     for port in model.inputs:
         if (tensor := served.inputs.get(port.name)) and port.shape:
-            sizes = tensor.shape if tensor.reshape is None else tensor.reshape
-            pairs = zip(port.shape, sizes, strict=True)
+            pairs = zip(port.shape, tensor.model_shape, strict=True)
             ranges |= {dim: str(size) for dim, size in pairs if isinstance(dim, str) and size > 0}
     if most := served.max_batch_size:
-        usual = min(
-            most, max(config.dynamic_batching.preferred_batch_size, default=0) or _USUAL_ROWS
-        )
+        usual = _usual_rows(config, most)
         firsts = [port.shape[0] for port in _batched(model) if port.shape]
         ranges |= {dim: f"1:{usual}:{most}" for dim in firsts if isinstance(dim, str)}
     return [f"{symbol}:{sizes}" for symbol, sizes in ranges.items()]
+
+
+def _missing_shapes(config: TritonConfig, model: Described, served: ModelConfig) -> dict[str, str]:
+    """Inputs that the file gives no shape have no symbols, so they get theirs in full."""
+    most = served.max_batch_size or 0
+    rows = {"min_shapes": 1, "opt_shapes": _usual_rows(config, most), "max_shapes": most}
+    shapes: dict[str, list[str]] = {}
+    for port in model.inputs:
+        if port.shape is None and (tensor := served.inputs.get(port.name)):
+            for option, count in rows.items():
+                sizes = [count, *tensor.model_shape[1:]] if most else tensor.model_shape
+                if -1 not in sizes:
+                    text = "x".join(map(str, sizes)) or "scalar"
+                    shapes.setdefault(option, []).append(f"'{port.name}':{text}")
+    return {option: ",".join(texts) for option, texts in shapes.items()}
+
+
+def _usual_rows(config: TritonConfig, most: int) -> int:
+    return min(most, max(config.dynamic_batching.preferred_batch_size, default=0) or _USUAL_ROWS)
 
 
 def _device_options(config: TritonConfig) -> dict[str, Any]:

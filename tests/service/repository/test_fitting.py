@@ -64,6 +64,12 @@ def test_the_server_chooses_the_batch_size_only_if_the_config_does_not(text, row
     assert fit(text)[0].max_batch_size == rows
 
 
+def test_dims_give_a_shape_to_an_input_that_has_none():
+    _, options = fit('max_batch_size: 16 input { name: "x" dims: 3 }', x=None)
+
+    assert options == {"min_shapes": "'x':1x3", "opt_shapes": "'x':8x3", "max_shapes": "'x':16x3"}
+
+
 def test_a_model_whose_batch_is_fixed_at_one_gets_batches_of_one():
     served, options = fit('max_batch_size: 8 input { name: "x" dims: 3 }', x=[1, 3], y=[1])
 

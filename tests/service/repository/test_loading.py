@@ -2,12 +2,14 @@
 
 import base64
 import json
+from http.client import HTTPConnection
 
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
 from tests.cases.small import contradiction, dense, scaler, with_external_data
+from tests.servers import eventually
 from tests.service.repository.repositories import (
     CLASSIFIER_CONFIG,
     as_bytes,
@@ -63,6 +65,17 @@ def test_a_failed_load_leaves_the_model_serving(server):
 
     assert factor(server, "kept") == 2
     assert load(server, "kept").status_code == 200
+
+
+def test_a_load_goes_on_when_its_client_has_left(server):
+    body = json.dumps({"parameters": {"file:1/model.onnx": encoded(scaler(9))}})
+    connection = HTTPConnection(server.url.removeprefix("http://"))
+    connection.request("POST", "/v2/repository/models/left/load", body)
+    eventually(lambda: states(server, "left"), "the version")
+    connection.close()
+
+    eventually(lambda: states(server, "left") == {"1": "READY"}, "the load")
+    assert factor(server, "left") == 9
 
 
 def test_an_unloaded_model_stays_in_the_index_until_it_is_loaded(server):
@@ -145,6 +158,10 @@ def with_model(**config):
         (with_model(default_model_filename="../../format.json"), "must be in the model's folder"),
         (with_model(default_model_filename="x" * 300 + "/a"), "in the model's folder"),
         (with_model(output=[{"name": "y", "label_filename": "../owner"}]), "must be in the"),
+        (
+            with_model(output=[{"name": "y", "label_filename": "labels.txt"}]),
+            "is not in the model's folder",
+        ),
         (with_model(input=[{"name": "x", "dims": [5]}]), "but the model's is [n, 2]"),
     ],
 )

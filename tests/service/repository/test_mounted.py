@@ -23,7 +23,7 @@ SERVED = {
     "classifier/1/model.onnx": classifier(),
     "latest/3/model.onnx": scaler(3),
     "latest/20/model.onnx": scaler(20),
-    "both/config.pbtxt": "version_policy { all {} }",
+    "both/config.pbtxt": "version_policy { all {} } instance_group { kind: KIND_GPU }",
     "both/3/model.onnx": scaler(3),
     "both/20/model.onnx": scaler(20),
     "several/1/model.onnx/model.onnx": EXTERNAL,
@@ -149,6 +149,11 @@ def test_the_batch_size_and_the_dims_become_the_profile(mounted):
     (profile,) = mounted.report("classifier")["profiles"]
 
     assert (profile["image"]["min"], profile["image"]["max"]) == ([1, 3], [8, 3])
+
+
+def test_a_model_may_fall_back_to_the_cpu_unless_its_config_asks_for_the_gpu(mounted):
+    assert mounted.record("latest", 20)["options"] == {"fallback": "cpu"}
+    assert mounted.record("both", 20)["options"] == {}
 
 
 def test_ignored_fields_are_logged(mounted):
