@@ -7,7 +7,11 @@ export function h(selector, ...rest) {
 }
 
 export function svg(selector, ...rest) {
-  return build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), selector, rest);
+  return build(
+    (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag),
+    selector,
+    rest,
+  );
 }
 
 /** Replace an element's children. Lists are flattened, and `null` and `false` are left out. */
@@ -30,13 +34,23 @@ export function badge(text, tone = text) {
 }
 
 export function table(headings, rows) {
-  const head = h("thead", h("tr", headings.map((text) => h("th", { scope: "col" }, text))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headings.map((text) => h("th", { scope: "col" }, text)),
+    ),
+  );
   const body = rows.map((row) => (row instanceof Node ? row : tableRow(row)));
   return h("div.scrolls", h("table", head, h("tbody", body)));
 }
 
 export function tableRow(cells, attributes = {}) {
-  return h("tr", attributes, cells.map((cell) => h("td", cell)));
+  return h(
+    "tr",
+    attributes,
+    cells.map((cell) => h("td", cell)),
+  );
 }
 
 /** The first few items, and a button that shows the others. */

@@ -11,9 +11,7 @@ export function count(number, noun) {
 }
 
 export function shape(dims) {
-  if (!dims) return "unknown rank";
-  const dim = (size) => (/ /.test(size) ? `(${size})` : (size ?? "?"));
-  return dims.map(dim).join(" × ") || "scalar";
+  return dims ? `[${dims.map((dim) => dim ?? "?").join(", ")}]` : "unknown rank";
 }
 
 export function tensorType(tensor) {
@@ -40,6 +38,15 @@ export function shorten(text, most) {
   if (characters.length <= most) return characters.join("");
   const head = Math.floor((most - 1) / 2);
   return [...characters.slice(0, head), "…", ...characters.slice(head + 1 - most)].join("");
+}
+
+/** A message without its names, shapes and numbers, which repeats of it have in common. */
+export function gist(message) {
+  return message.replace(/"(?:[^"\\]|\\.)*"|\[[^\]]*\]|\b\d[\d.,]*(?:e[-+]?\d+)?/g, "");
+}
+
+export function firstOf(messages) {
+  return new Set(messages).size === 1 ? messages[0] : `The first: ${messages[0]}`;
 }
 
 /** `Map.groupBy`, which older browsers lack. */

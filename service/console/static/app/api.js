@@ -20,6 +20,17 @@ export async function read(path, options) {
   return (await call(path, options)).json();
 }
 
+/** With an admin key alone, it needs none. */
+export async function inferenceNeedsKey() {
+  return (
+    Boolean(storedKey()) &&
+    fetch("v2").then(
+      ({ status }) => status === 401,
+      () => true,
+    )
+  );
+}
+
 /** Send a form, and return the answer's JSON. Only XMLHttpRequest tells how far an upload is. */
 export async function upload(method, path, form, onProgress, signal) {
   const send = (headers) =>
@@ -30,7 +41,11 @@ export async function upload(method, path, form, onProgress, signal) {
       request.upload.onprogress = (event) => onProgress(event.loaded, event.total);
       request.onload = () => resolve(new Response(request.response, { status: request.status }));
       request.onerror = () =>
-        reject(new Error("The upload broke off. If a file has changed since you chose it, choose it again."));
+        reject(
+          new Error(
+            "The upload broke off. If a file has changed since you chose it, choose it again.",
+          ),
+        );
       request.onabort = () => reject(signal.reason);
       signal.addEventListener("abort", () => request.abort());
       request.send(form);
@@ -42,10 +57,11 @@ export async function upload(method, path, form, onProgress, signal) {
 export async function* events(path, options) {
   const reader = (await call(path, options)).body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
-    for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice("data:".length));
+    for (const line of lines)
+      if (line.startsWith("data:")) yield JSON.parse(line.slice("data:".length));
   }
 }
 
@@ -54,8 +70,12 @@ async function authorized(quiet, send) {
     const key = storedKey();
     const response = await send(key ? { Authorization: `Bearer ${key}` } : {});
     if (response.ok) return response;
-    if (response.status === 401 && !quiet && (await replaceKey(key))) continue;
+    // A key that opens inference alone gets 403 from the other routes.
+    const wantsKey = response.status === 401 || (response.status === 403 && key);
+    if (wantsKey && !quiet && (await replaceKey(key))) continue;
     const { error } = await response.json().catch(() => ({}));
-    throw Object.assign(new Error(error ?? `The server answered ${response.status}.`), { status: response.status });
+    throw Object.assign(new Error(error ?? `The server answered ${response.status}.`), {
+      status: response.status,
+    });
   }
 }

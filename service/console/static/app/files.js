@@ -18,8 +18,16 @@ export class Files {
       target.value = "";
       attempt(this.problems, () => this.#add(picked));
     };
-    const input = h("input.unseen", { type: "file", multiple: true, "aria-label": "Model files", onchange });
-    const hint = h("span.muted", "with its external data, and an .npz of sample inputs if you have one");
+    const input = h("input.unseen", {
+      type: "file",
+      multiple: true,
+      "aria-label": "Model files",
+      onchange,
+    });
+    const hint = h(
+      "span.muted",
+      "with its external data, and an .npz of sample inputs if you have one",
+    );
     this.zone = h("label.drop", input, h("strong", "Drop an ONNX file here, or choose one"), hint);
     this.element = h("div.chooser", this.zone, this.list, this.problems);
     this.#acceptDrops();
@@ -56,12 +64,19 @@ export class Files {
   /** A new model replaces the last one and its files. Other files are added to it. */
   #add(files) {
     const added = files.map((each) => ({ ...each, part: partOf(each.path) }));
-    if (added.length === 1 && added[0].part === "data" && !this.model && !/data$|\.bin$/.test(added[0].path)) {
+    if (
+      added.length === 1 &&
+      added[0].part === "data" &&
+      !this.model &&
+      !/data$|\.bin$/.test(added[0].path)
+    ) {
       added[0].part = "model"; // Whatever it is called: the server says if it is no ONNX.
     }
     const models = added.filter(({ part }) => part === "model");
-    if (models.length > 1) throw new Error(`Expected one model, but got ${models.map(({ path }) => path).join(", ")}.`);
-    const isReplaced = (old) => added.some(({ part, path }) => part === old.part && (part !== "data" || path === old.path));
+    if (models.length > 1)
+      throw new Error(`Expected one model, but got ${models.map(({ path }) => path).join(", ")}.`);
+    const isReplaced = (old) =>
+      added.some(({ part, path }) => part === old.part && (part !== "data" || path === old.path));
     const kept = models.length && this.model ? [] : this.chosen.filter((old) => !isReplaced(old));
     this.#set([...models, ...kept, ...added.filter(({ part }) => part !== "model")]);
   }
@@ -70,8 +85,17 @@ export class Files {
     this.chosen = chosen;
     const row = (each) => {
       const onclick = () => this.#set(chosen.filter((other) => other !== each));
-      const remove = h("button.quiet", { type: "button", "aria-label": `Remove ${each.path}`, onclick }, "✕");
-      return h("li", h("code", each.path), h("span.muted", `${ROLES[each.part]}, ${bytes(each.file.size)}`), remove);
+      const remove = h(
+        "button.quiet",
+        { type: "button", "aria-label": `Remove ${each.path}`, onclick },
+        "✕",
+      );
+      return h(
+        "li",
+        h("code", each.path),
+        h("span.muted", `${ROLES[each.part]}, ${bytes(each.file.size)}`),
+        remove,
+      );
     };
     fill(this.list, chosen.map(row));
     this.onChange();
@@ -85,14 +109,22 @@ function partOf(path) {
 
 async function dropped({ items }) {
   // The items are readable only until the first await.
-  const all = [...items].filter(({ kind }) => kind === "file").map((item) => [item.webkitGetAsEntry(), item.getAsFile()]);
-  const read = ([entry, file]) => (entry?.isDirectory ? inFolder(entry, all.length > 1 ? `${entry.name}/` : "") : { path: file.name, file });
+  const all = [...items]
+    .filter(({ kind }) => kind === "file")
+    .map((item) => [item.webkitGetAsEntry(), item.getAsFile()]);
+  const read = ([entry, file]) =>
+    entry?.isDirectory
+      ? inFolder(entry, all.length > 1 ? `${entry.name}/` : "")
+      : { path: file.name, file };
   return (await Promise.all(all.map(read))).flat();
 }
 
 async function inFolder(folder, prefix) {
   const [reader, found] = [folder.createReader(), []];
-  for (let entries; (entries = await new Promise((...settle) => reader.readEntries(...settle))).length; ) {
+  for (
+    let entries;
+    (entries = await new Promise((...settle) => reader.readEntries(...settle))).length;
+  ) {
     for (const entry of entries.filter(({ name }) => !name.startsWith("."))) {
       const path = prefix + entry.name;
       if (entry.isDirectory) found.push(...(await inFolder(entry, `${path}/`)));

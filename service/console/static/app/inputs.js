@@ -10,29 +10,34 @@ const LITERAL = /^(?:-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false|NaN|
 export function generate({ inputs, profiles }) {
   const ranges = new Map(Object.entries(profiles[0] ?? {}));
   const sizes = new Map();
-  return inputs.filter((port) => !port.optional).map(({ name, datatype, shape }) => {
-    const range = ranges.get(name);
-    const sizeOf = (dim, axis) => {
-      if (Number.isInteger(dim)) return dim;
-      const size = sizes.get(dim) ?? freeSize(axis, shape.length, range);
-      if (dim) sizes.set(dim, size);
-      return size;
-    };
-    const values = range?.values?.opt.map(String) ?? valuesFor(name, datatype);
-    return { name, datatype, shape: shape?.map(sizeOf) ?? range?.min ?? [1], values };
-  });
+  return inputs
+    .filter((port) => !port.optional)
+    .map(({ name, datatype, shape }) => {
+      const range = ranges.get(name);
+      const sizeOf = (dim, axis) => {
+        if (Number.isInteger(dim)) return dim;
+        const size = sizes.get(dim) ?? freeSize(axis, shape.length, range);
+        if (dim) sizes.set(dim, size);
+        return size;
+      };
+      const values = range?.values?.opt.map(String) ?? valuesFor(name, datatype);
+      return { name, datatype, shape: shape?.map(sizeOf) ?? range?.min ?? [1], values };
+    });
 }
 
 /** Read the two fields of an input. */
 export function parse({ name, datatype }, shapeText, valuesText) {
   const fault = (text) => new Error(`Input ${JSON.stringify(name)}: ${text}.`);
   const sizes = shapeText.split(/[\s,x×[\]]+/).filter(Boolean);
-  if (!sizes.every((size) => /^\d+$/.test(size))) throw fault(`expected a shape such as 1, 3, but got ${shapeText}`);
+  if (!sizes.every((size) => /^\d+$/.test(size)))
+    throw fault(`expected a shape such as 1, 3, but got ${shapeText}`);
   const values = valuesText.match(TOKEN) ?? [];
   const wrong = values.find((value) => !LITERAL.test(value) && !isString(value));
-  if (wrong) throw fault(`expected a number, true, false or text in double quotes, but got ${wrong}`);
+  if (wrong)
+    throw fault(`expected a number, true, false or text in double quotes, but got ${wrong}`);
   const input = { name, datatype, shape: sizes.map(Number), values };
-  if (elements(input) > MOST_ELEMENTS) throw fault(`the console sends at most ${MOST_ELEMENTS} elements`);
+  if (elements(input) > MOST_ELEMENTS)
+    throw fault(`the console sends at most ${MOST_ELEMENTS} elements`);
   if (elements(input) && !values.length) throw fault("expected at least one value");
   return { ...input, values: values.slice(0, elements(input)) };
 }
@@ -51,14 +56,19 @@ export function requestBody(inputs, dataOf = repeated) {
 }
 
 export function repeated(input) {
-  return Array.from({ length: elements(input) }, (_, index) => input.values[index % input.values.length]).join(",");
+  return Array.from(
+    { length: elements(input) },
+    (_, index) => input.values[index % input.values.length],
+  ).join(",");
 }
 
 /** One row, a short sequence, and an image of the usual size. */
 function freeSize(axis, rank, range) {
   if (!range) return axis ? USUAL_LENGTH ** (rank > 3 ? 2 : 1) : 1;
   if (!axis) return Math.min(Math.max(range.min[axis], 1), range.max[axis]);
-  return rank > 2 ? range.opt[axis] : Math.min(Math.max(range.min[axis], USUAL_LENGTH), range.max[axis]);
+  return rank > 2
+    ? range.opt[axis]
+    : Math.min(Math.max(range.min[axis], USUAL_LENGTH), range.max[axis]);
 }
 
 function valuesFor(name, datatype) {
@@ -69,7 +79,9 @@ function valuesFor(name, datatype) {
   if (isMask || (/INT/.test(datatype) && /len/i.test(name))) return ["1"];
   if (/INT8/.test(datatype)) return draw(() => Math.floor(Math.random() * 128));
   // Integers are often indices, and 0 and 1 are inside nearly every table.
-  return /INT/.test(datatype) ? ["1", "0"] : draw(() => (10 + Math.floor(Math.random() * 80)) / 100);
+  return /INT/.test(datatype)
+    ? ["1", "0"]
+    : draw(() => (10 + Math.floor(Math.random() * 80)) / 100);
 }
 
 function isString(token) {

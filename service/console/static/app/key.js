@@ -24,10 +24,20 @@ export async function replaceKey(refused) {
 }
 
 async function prompt(refused) {
-  const input = h("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "off" });
+  const input = h("input", {
+    type: "password",
+    required: true,
+    pattern: "[ -~]+",
+    autocomplete: "off",
+  });
   const content = [
     refused && problem("The server refused that key."),
-    h("p", "Enter the value of ", h("code", "TENSORGATE_ADMIN_KEY"), ". It is kept until this tab closes."),
+    h(
+      "p",
+      "Enter the value of ",
+      h("code", "TENSORGATE_ADMIN_KEY"),
+      ". It is kept until this tab closes.",
+    ),
     field("Key", input),
   ];
   if (!(await ask("This server needs a key", content, "Continue"))) return false;

@@ -21,7 +21,8 @@ export function watch(path, problems, signal, show) {
       fill(problems);
       show(record, model_stats ?? []);
     } catch (error) {
-      if (turn === latest && problems.textContent !== error.message) fill(problems, problem(error.message));
+      if (turn === latest && problems.textContent !== error.message)
+        fill(problems, problem(error.message));
     }
   }
   let busy = false;
@@ -42,7 +43,8 @@ export function stateBadge({ state }) {
 
 /** The cells under TRAFFIC, summed over some versions' statistics. */
 export function trafficCells(statistics) {
-  const sum = (kind, part) => statistics.reduce((total, each) => total + each.inference_stats[kind][part], 0);
+  const sum = (kind, part) =>
+    statistics.reduce((total, each) => total + each.inference_stats[kind][part], 0);
   const [answered, failed] = [sum("success", "count"), sum("fail", "count")];
   const mean = answered && `${figure(sum("success", "ns") / answered / 1e6)} ms`;
   const cells = [(answered + failed).toLocaleString("en"), failed.toLocaleString("en"), mean];

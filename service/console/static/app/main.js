@@ -31,10 +31,14 @@ async function start() {
     const [, page, name, version] = location.hash.split("/");
     const isModels = page === "models";
     if (!isModels) fill(main, upload);
-    else fill(main, name ? modelPage(name, Number(version), visit.signal) : modelsPage(visit.signal));
+    else
+      fill(main, name ? modelPage(name, Number(version), visit.signal) : modelsPage(visit.signal));
     document.title = `${isModels ? name || "Models" : "Check or deploy"} · tensorgate`;
     for (const link of document.querySelectorAll(".top nav a")) {
-      link.setAttribute("aria-current", link.hash === (isModels ? "#/models" : "#/") ? "page" : "false");
+      link.setAttribute(
+        "aria-current",
+        link.hash === (isModels ? "#/models" : "#/") ? "page" : "false",
+      );
     }
   };
   addEventListener("hashchange", () => {
@@ -45,6 +49,11 @@ async function start() {
 }
 
 function describe({ version, devices, dla_cores, backends }) {
-  const parts = [devices[0]?.name ?? "No GPU", dla_cores && count(dla_cores, "DLA core"), backends[0], `v${version}`];
+  const parts = [
+    devices[0]?.name ?? "No GPU",
+    dla_cores && count(dla_cores, "DLA core"),
+    backends[0],
+    `v${version}`,
+  ];
   return parts.filter(Boolean).join(" · ");
 }

@@ -8,18 +8,38 @@ import { ask, attempt, refill } from "./widgets.js";
 
 /** With no version `wanted`, it shows the default one, or else the newest. */
 export function modelPage(name, wanted, signal) {
-  const [controls, outages, problems, list, detail] = [h("div.actions"), h("div"), h("div"), h("div"), h("div")];
+  const [controls, outages, problems, list, detail] = [
+    h("div.actions"),
+    h("div"),
+    h("div"),
+    h("div"),
+    h("div"),
+  ];
   let view = null;
 
   const refresh = watch(modelPath(name), outages, signal, (model, statistics) => {
     const numbered = (number) => model.versions.find(({ version }) => version === number);
     const current = numbered(wanted) ?? numbered(model.default_version) ?? model.versions.at(-1);
     const row = (record) => {
-      const traffic = statistics.filter((each) => each.name === name && Number(each.version) === record.version);
-      const cells = [...describe(model, record), ...trafficCells(traffic), versionActions(model, record)];
+      const traffic = statistics.filter(
+        (each) => each.name === name && Number(each.version) === record.version,
+      );
+      const cells = [
+        ...describe(model, record),
+        ...trafficCells(traffic),
+        versionActions(model, record),
+      ];
       return tableRow(cells, { "aria-current": record === current && "true" });
     };
-    const headings = ["Version", "State", "Backend", "Options", "Created", ...TRAFFIC, h("span.unseen", "Actions")];
+    const headings = [
+      "Version",
+      "State",
+      "Backend",
+      "Options",
+      "Created",
+      ...TRAFFIC,
+      h("span.unseen", "Actions"),
+    ];
     refill(list, h("div.card.versions", table(headings, model.versions.map(row).reverse())));
     refill(controls, modelActions(model));
     if (view?.shows(current)) return;
@@ -32,13 +52,25 @@ export function modelPage(name, wanted, signal) {
   function pin(version) {
     const body = JSON.stringify({ default_version: version });
     attempt(problems, async () => {
-      await call(modelPath(name), { method: "PATCH", body, headers: { "Content-Type": "application/json" } });
+      await call(modelPath(name), {
+        method: "PATCH",
+        body,
+        headers: { "Content-Type": "application/json" },
+      });
       await refresh();
     });
   }
 
   async function remove(what, consequence, version, isLast) {
-    if (!(await ask(`Delete ${what}?`, h("p", `${consequence} This cannot be undone.`), "Delete", "danger"))) return;
+    if (
+      !(await ask(
+        `Delete ${what}?`,
+        h("p", `${consequence} This cannot be undone.`),
+        "Delete",
+        "danger",
+      ))
+    )
+      return;
     attempt(problems, async () => {
       await call(modelPath(name, version), { method: "DELETE" });
       if (isLast) location.hash = "#/models";
@@ -47,7 +79,8 @@ export function modelPage(name, wanted, signal) {
   }
 
   function modelActions({ versions, pinned_version, read_only }) {
-    const removeAll = () => remove(name, `It has ${count(versions.length, "version")}.`, null, true);
+    const removeAll = () =>
+      remove(name, `It has ${count(versions.length, "version")}.`, null, true);
     return [
       pinned_version && button("Follow the newest version", () => pin(null)),
       read_only ? h("span.muted", "From the model repository") : button("Delete model", removeAll),
@@ -55,11 +88,16 @@ export function modelPage(name, wanted, signal) {
   }
 
   function versionActions({ versions, default_version, read_only }, { version, state }) {
-    const action = (verb, label, onclick) => h("button.quiet", { "aria-label": `${label} version ${version}`, onclick }, verb);
+    const action = (verb, label, onclick) =>
+      h("button.quiet", { "aria-label": `${label} version ${version}`, onclick }, verb);
     const isDefault = version === default_version;
-    const [verb, label] = version < default_version ? ["Roll back", "Roll back to"] : ["Promote", "Promote"];
-    const consequence = isDefault ? "It is the default version." : "Requests that name it will fail.";
-    const removeOne = () => remove(`version ${version} of ${name}`, consequence, version, versions.length === 1);
+    const [verb, label] =
+      version < default_version ? ["Roll back", "Roll back to"] : ["Promote", "Promote"];
+    const consequence = isDefault
+      ? "It is the default version."
+      : "Requests that name it will fail.";
+    const removeOne = () =>
+      remove(`version ${version} of ${name}`, consequence, version, versions.length === 1);
     return h(
       "div.actions",
       state === "ready" && !isDefault && action(verb, label, () => pin(version)),
@@ -72,8 +110,12 @@ export function modelPage(name, wanted, signal) {
 
 function describe({ name, default_version, pinned_version }, record) {
   const { version, backend, options, created } = record;
-  const role = version === default_version && badge(pinned_version === version ? "default, pinned" : "default", "default");
-  const given = Object.entries(options).map(([key, value]) => `${key}=${key === "profiles" ? "…" : value}`);
+  const role =
+    version === default_version &&
+    badge(pinned_version === version ? "default, pinned" : "default", "default");
+  const given = Object.entries(options).map(
+    ([key, value]) => `${key}=${key === "profiles" ? "…" : value}`,
+  );
   return [
     [h("a", { href: `#/models/${name}/${version}` }, `Version ${version}`), " ", role],
     stateBadge(record),

@@ -7,14 +7,33 @@ export function modelsPage(signal) {
   const [problems, list] = [h("div"), h("div")];
   watch("api/v1/models", problems, signal, ({ models }, statistics) => {
     const headings = ["Model", "Default", "Backend", "Newest", ...TRAFFIC];
-    const empty = h("p.empty", "There are no models yet. ", h("a", { href: "#/" }, "Deploy one"), ".");
-    refill(list, h("div.card", models.length ? table(headings, models.map((model) => row(model, statistics))) : empty));
+    const empty = h(
+      "p.empty",
+      "There are no models yet. ",
+      h("a", { href: "#/" }, "Deploy one"),
+      ".",
+    );
+    refill(
+      list,
+      h(
+        "div.card",
+        models.length
+          ? table(
+              headings,
+              models.map((model) => row(model, statistics)),
+            )
+          : empty,
+      ),
+    );
   });
   return h("div.page", h("h1", "Models"), problems, list);
 }
 
 function row({ name, default_version, versions }, statistics) {
-  const [served, newest] = [versions.find(({ version }) => version === default_version), versions.at(-1)];
+  const [served, newest] = [
+    versions.find(({ version }) => version === default_version),
+    versions.at(-1),
+  ];
   const none = () => h("span.muted", "–");
   return [
     h("a", { href: `#/models/${name}` }, h("strong", name)),

@@ -26,14 +26,28 @@ export class Options {
       field("Placement", select("placement", ["gpu", "dla-prefer", "dla-only"])),
       field("Precision", select("precision", ["model", "fp16", "bf16"])),
     ];
-    const add = button("Add a range", () => this.#addRange().querySelector("input").focus(), "link");
-    this.more = h("details.more-options", h("summary", "Ranges and more options"), this.ranges, h("p", add), more);
+    const add = button(
+      "Add a range",
+      () => this.#addRange().querySelector("input").focus(),
+      "link",
+    );
+    this.more = h(
+      "details.more-options",
+      h("summary", "Ranges and more options"),
+      this.ranges,
+      h("p", add),
+      more,
+    );
   }
 
   /** The options that differ from their defaults. */
   given() {
-    const controls = [...this.main, this.more].flatMap((part) => [...part.querySelectorAll("[name]")]);
-    const changed = controls.filter((control) => control.value.trim() && control.selectedIndex !== 0);
+    const controls = [...this.main, this.more].flatMap((part) => [
+      ...part.querySelectorAll("[name]"),
+    ]);
+    const changed = controls.filter(
+      (control) => control.value.trim() && control.selectedIndex !== 0,
+    );
     const options = Object.fromEntries(changed.map(({ name, value }) => [name, value.trim()]));
     const dim = [...this.ranges.children].map(rangeOf).filter(Boolean);
     return dim.length ? { ...options, dim } : options;
@@ -47,20 +61,31 @@ export class Options {
   suggest({ inputs, profiles, symbols }) {
     const aliases = new Map(Object.entries(symbols));
     const ranges = new Map(Object.entries(profiles[0] ?? {}));
-    const listed = new Set([...this.ranges.children].map((row) => row.querySelector("input").value));
+    const listed = new Set(
+      [...this.ranges.children].map((row) => row.querySelector("input").value),
+    );
     for (const { name, shape } of inputs) {
       for (const [axis, dim] of (shape ?? []).entries()) {
         const symbol = aliases.get(dim) ?? dim;
         if (typeof dim !== "string" || !/^\w+$/.test(dim) || listed.has(symbol)) continue;
         listed.add(symbol);
-        this.#addRange(symbol, BOUNDS.map((bound) => ranges.get(name)?.[bound][axis]));
+        this.#addRange(
+          symbol,
+          BOUNDS.map((bound) => ranges.get(name)?.[bound][axis]),
+        );
       }
     }
   }
 
   #addRange(symbol = "", usual = []) {
-    const size = (bound, index) => field(bound, h("input", { type: "number", min: 0, placeholder: usual[index] }));
-    const row = h("div.fields", { role: "group", "aria-label": symbol }, field("Dim", h("input", { value: symbol })), BOUNDS.map(size));
+    const size = (bound, index) =>
+      field(bound, h("input", { type: "number", min: 0, placeholder: usual[index] }));
+    const row = h(
+      "div.fields",
+      { role: "group", "aria-label": symbol },
+      field("Dim", h("input", { value: symbol })),
+      BOUNDS.map(size),
+    );
     return this.ranges.appendChild(row);
   }
 }
@@ -73,7 +98,10 @@ function rangeOf(row) {
   if (!name.value || !given(typed).length) return null;
   const completed = (index) => {
     const suggested = Number(inputs[index].placeholder || given(typed)[0]);
-    return Math.min(Math.max(suggested, ...given(typed.slice(0, index))), ...given(typed.slice(index)));
+    return Math.min(
+      Math.max(suggested, ...given(typed.slice(0, index))),
+      ...given(typed.slice(index)),
+    );
   };
   return [name.value, ...typed.map((size, index) => size ?? completed(index))].join(":");
 }

@@ -1,9 +1,8 @@
 // Tries a request, and shows it as curl or Python.
 import { button, fill, h, table } from "../dom.js";
 import { count, figure, tensorType } from "../format.js";
-import { call } from "./api.js";
+import { call, inferenceNeedsKey } from "./api.js";
 import { generate, parse, requestBody } from "./inputs.js";
-import { storedKey } from "./key.js";
 import { asCurl, asPython, inferPath } from "./snippets.js";
 import { attempt, copy } from "./widgets.js";
 
@@ -14,10 +13,16 @@ const AWKWARD = /"(?:[^"\\]|\\.)*"|(NaN|-?Infinity|(?<![\d.])-?\d{16,}(?![\d.eE]
 export function requestView(record, report) {
   const rows = generate(report).map((input) => {
     const control = (what, parts) =>
-      h("input", { "aria-label": `${what} of ${input.name}`, value: parts.join(", "), spellcheck: "false" });
+      h("input", {
+        "aria-label": `${what} of ${input.name}`,
+        value: parts.join(", "),
+        spellcheck: "false",
+      });
     return { input, shape: control("Shape", input.shape), values: control("Values", input.values) };
   });
-  const inputs = () => rows.map(({ input, shape, values }) => parse(input, shape.value, values.value));
+  const inputs = () =>
+    rows.map(({ input, shape, values }) => parse(input, shape.value, values.value));
+  const needsKey = inferenceNeedsKey();
   const [problems, snippet] = [h("div"), h("div")];
   const answer = h("div", { role: "status" }, h("p.muted", "Send the request to see its outputs."));
 
@@ -27,8 +32,13 @@ export function requestView(record, report) {
     const began = performance.now();
     try {
       const text = await (await call(inferPath(record), { method: "POST", body })).text();
-      const took = h("p.muted", `Answered in ${figure(performance.now() - began)} ms, as the browser saw it.`);
-      const { outputs } = JSON.parse(text.replace(AWKWARD, (all, awkward) => (awkward ? `{"text":"${awkward}"}` : all)));
+      const took = h(
+        "p.muted",
+        `Answered in ${figure(performance.now() - began)} ms, as the browser saw it.`,
+      );
+      const { outputs } = JSON.parse(
+        text.replace(AWKWARD, (all, awkward) => (awkward ? `{"text":"${awkward}"}` : all)),
+      );
       fill(answer, took, outputs.map(output));
     } finally {
       answer.querySelector("progress")?.remove();
@@ -38,7 +48,7 @@ export function requestView(record, report) {
   const copyAs = (language, write) =>
     button(`Copy as ${language}`, () =>
       attempt(problems, async () => {
-        const text = write(record, inputs(), Boolean(storedKey()));
+        const text = write(record, inputs(), await needsKey);
         const note = h("p.muted", { role: "status" });
         fill(snippet, note, h("pre", { tabindex: 0 }, text));
         await copy(text);
@@ -49,17 +59,30 @@ export function requestView(record, report) {
     event.preventDefault();
     attempt(problems, send);
   };
-  const cells = rows.map(({ input, shape, values }) => [[h("code", input.name), h("div.muted", input.datatype)], shape, values]);
+  const cells = rows.map(({ input, shape, values }) => [
+    [h("code", input.name), h("div.muted", input.datatype)],
+    shape,
+    values,
+  ]);
   const form = h(
     "form.card",
     { onsubmit, oninput: () => fill(snippet) },
     h("h3", "Request"),
     table(["Input", "Shape", "Values, repeated to fill the shape"], cells),
-    h("div.actions", h("button.primary", "Send"), copyAs("curl", asCurl), copyAs("Python", asPython)),
+    h(
+      "div.actions",
+      h("button.primary", "Send"),
+      copyAs("curl", asCurl),
+      copyAs("Python", asPython),
+    ),
     problems,
     snippet,
   );
-  return h("div.request", form, h("section.card", { "aria-label": "Answer" }, h("h3", "Answer"), answer));
+  return h(
+    "div.request",
+    form,
+    h("section.card", { "aria-label": "Answer" }, h("h3", "Answer"), answer),
+  );
 }
 
 function output(tensor) {

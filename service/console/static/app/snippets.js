@@ -11,7 +11,13 @@ const FILL = `fill() {
   n=$1; shift
   printf '%s\\n' "$@" | awk -v n="$n" '{ v[NR - 1] = $0 } END { for (i = 0; i < n; i++) printf "%s%s", (i ? "," : ""), v[i % NR] }'
 }`;
-const LITERALS = { true: "True", false: "False", NaN: "np.nan", Infinity: "np.inf", "-Infinity": "-np.inf" };
+const LITERALS = {
+  true: "True",
+  false: "False",
+  NaN: "np.nan",
+  Infinity: "np.inf",
+  "-Infinity": "-np.inf",
+};
 const DTYPES = { BOOL: "bool", BYTES: "object", BF16: "ml_dtypes.bfloat16" };
 
 export function inferPath({ name, version }) {
@@ -20,22 +26,34 @@ export function inferPath({ name, version }) {
 
 export function asCurl(record, inputs, withKey) {
   const address = shellWord(new URL(inferPath(record), document.baseURI).href);
-  const headers = ["-H 'Content-Type: application/json'", ...(withKey ? [`-H "Authorization: Bearer $${KEY}"`] : [])];
-  const curl = (data) => [`curl -sS ${address}`, ...headers, `--data-binary ${data}`].join(" \\\n  ");
+  const headers = [
+    "-H 'Content-Type: application/json'",
+    ...(withKey ? [`-H "Authorization: Bearer $${KEY}"`] : []),
+  ];
+  const curl = (data) =>
+    [`curl -sS ${address}`, ...headers, `--data-binary ${data}`].join(" \\\n  ");
   const isLarge = (input) => elements(input) > MOST_WRITTEN_OUT;
   const large = inputs.filter(isLarge);
-  const pieces = requestBody(inputs, (input) => (isLarge(input) ? GAP : repeated(input))).split(GAP);
+  const pieces = requestBody(inputs, (input) => (isLarge(input) ? GAP : repeated(input))).split(
+    GAP,
+  );
   if (!large.length) return curl(shellWord(pieces[0]));
-  const data = (input) => (input ? `  fill ${elements(input)} ${input.values.map(shellWord).join(" ")}\n` : "");
-  const lines = pieces.map((piece, index) => `  printf '%s' ${shellWord(piece)}\n${data(large[index])}`);
+  const data = (input) =>
+    input ? `  fill ${elements(input)} ${input.values.map(shellWord).join(" ")}\n` : "";
+  const lines = pieces.map(
+    (piece, index) => `  printf '%s' ${shellWord(piece)}\n${data(large[index])}`,
+  );
   return `${FILL}\n{\n${lines.join("")}} | ${curl("@-")}`;
 }
 
 export function asPython({ name, version }, inputs, withKey) {
   const { host, pathname, protocol } = new URL(".", document.baseURI);
   const tensor = (input) => {
-    const dtype = DTYPES[input.datatype] ?? `np.${input.datatype.toLowerCase().replace("fp", "float")}`;
-    const values = input.values.map((value) => (value[0] === '"' ? pythonString(JSON.parse(value)) : (LITERALS[value] ?? value)));
+    const dtype =
+      DTYPES[input.datatype] ?? `np.${input.datatype.toLowerCase().replace("fp", "float")}`;
+    const values = input.values.map((value) =>
+      value[0] === '"' ? pythonString(JSON.parse(value)) : (LITERALS[value] ?? value),
+    );
     return `    tensor(${pythonString(input.name)}, "${input.datatype}", [${input.shape.join(", ")}], np.array([${values.join(", ")}], ${dtype})),`;
   };
   const headers = withKey ? ", headers=headers" : "";

@@ -1,10 +1,11 @@
 // Light or dark: as the system is, until the user chooses.
 
 const STORED = "tensorgate-theme";
+const SYSTEM_IS_DARK = matchMedia("(prefers-color-scheme: dark)");
 
 export function isDark() {
   const chosen = localStorage.getItem(STORED);
-  return chosen ? chosen === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  return chosen ? chosen === "dark" : SYSTEM_IS_DARK.matches;
 }
 
 export function offerThemes(button) {
@@ -16,5 +17,6 @@ export function offerThemes(button) {
     localStorage.setItem(STORED, isDark() ? "light" : "dark");
     apply();
   });
+  SYSTEM_IS_DARK.addEventListener("change", apply);
   apply();
 }

@@ -11,7 +11,12 @@ const NAME = "[A-Za-z0-9][A-Za-z0-9._\\-]{0,127}";
 
 export function uploadPage(system) {
   const [files, options] = [new Files(filesChanged), new Options(system)];
-  const name = h("input", { required: true, pattern: NAME, spellcheck: "false", title: "Letters, digits, . _ and -" });
+  const name = h("input", {
+    required: true,
+    pattern: NAME,
+    spellcheck: "false",
+    title: "Letters, digits, . _ and -",
+  });
   const check = h("button.primary", "Check");
   const deploy = button("Deploy", () => name.reportValidity() && attempt(status, deployModel));
   const [hint, status, result] = [h("span.muted"), h("div.status"), h("div")];
@@ -37,7 +42,10 @@ export function uploadPage(system) {
 
   async function send(method, path, activity) {
     const most = system.limits.upload_bytes;
-    if (files.size > most) throw new Error(`The files take ${bytes(files.size)}, but --max-upload allows ${bytes(most)}.`);
+    if (files.size > most)
+      throw new Error(
+        `The files take ${bytes(files.size)}, but --max-upload allows ${bytes(most)}.`,
+      );
     sending?.abort();
     const { signal } = (sending = new AbortController());
     const [bar, text] = [h("progress", { "aria-label": "Upload" }), h("span", "Uploading")];
@@ -46,7 +54,13 @@ export function uploadPage(system) {
       if (sent < total) bar.value = sent / total;
       else bar.removeAttribute("value");
     };
-    const shown = h("div.working", { role: "status" }, bar, text, button("Cancel", () => sending.abort(), "quiet"));
+    const shown = h(
+      "div.working",
+      { role: "status" },
+      bar,
+      text,
+      button("Cancel", () => sending.abort(), "quiet"),
+    );
     fill(status, shown);
     const form = files.form();
     form.append("options", JSON.stringify(options.given()));
@@ -72,20 +86,43 @@ export function uploadPage(system) {
   const row = h("div.fields", options.main, field("Name", name), h("div.actions", check, deploy));
   const settings = h("div.settings", row, h("div.below", options.more, hint));
   refresh();
-  const form = h("form.upload.card", { novalidate: true, onsubmit, onchange: refresh }, files.element, settings);
-  return h("div.page", h("h1.unseen", "Check or deploy a model"), form, status, result, introduction());
+  const form = h(
+    "form.upload.card",
+    { novalidate: true, onsubmit, onchange: refresh },
+    files.element,
+    settings,
+  );
+  return h(
+    "div.page",
+    h("h1.unseen", "Check or deploy a model"),
+    form,
+    status,
+    result,
+    introduction(),
+  );
 }
 
 function nameFor(path) {
-  const stem = path.split("/").at(-1).replace(/\.onnx$/i, "");
-  return stem.replace(/[^\w.-]+/g, "-").replace(/^[^a-z\d]+/i, "").slice(0, 128) || "model";
+  const stem = path
+    .split("/")
+    .at(-1)
+    .replace(/\.onnx$/i, "");
+  return (
+    stem
+      .replace(/[^\w.-]+/g, "-")
+      .replace(/^[^a-z\d]+/i, "")
+      .slice(0, 128) || "model"
+  );
 }
 
 function introduction() {
   const step = (title, text) => h("div", h("h2", title), h("p.muted", text));
   return h(
     "div.introduction",
-    step("Check", "See what a target makes of the model: each blocker with its fix, and where each node runs. Nothing is stored."),
+    step(
+      "Check",
+      "See what a target makes of the model: each blocker with its fix, and where each node runs. Nothing is stored.",
+    ),
     step("Deploy", "Build it, verify it against the reference, and serve it as a new version."),
     step("Call", "Try a request from the model's page, then copy it as curl or Python."),
   );

@@ -6,7 +6,12 @@ import { section } from "../report/sections.js";
 export function recordSections({ verification, rounding, engines }, link) {
   const checks = [verification, rounding].filter(Boolean);
   return [
-    checks.length > 0 && section("Verification", {}, checks.map((check) => comparison(check, link))),
+    checks.length > 0 &&
+      section(
+        "Verification",
+        {},
+        checks.map((check) => comparison(check, link)),
+      ),
     engines.length > 0 && section("TensorRT plans", { amount: engines.length }, engines.map(plan)),
   ];
 }
@@ -16,7 +21,10 @@ function outcome(passed) {
   return passed ? badge("passed", "ready") : badge("failed");
 }
 
-function comparison({ passed, backend, outputs, inner, cases, inputs, reason, first_divergence, not_compared }, link) {
+function comparison(
+  { passed, backend, outputs, inner, cases, inputs, reason, first_divergence, not_compared },
+  link,
+) {
   const error = (value) => (value === null ? "not finite" : figure(value, 2));
   const row = ([name, each]) => [
     [h("code", name), !each.passed && [" ", outcome(false)]],
@@ -35,10 +43,19 @@ function comparison({ passed, backend, outputs, inner, cases, inputs, reason, fi
 }
 
 function plan({ target, device, state, bytes: size, seconds, cached, verification }) {
-  const made = state === "built" && `${bytes(size)}, ${cached ? "from the store" : `in ${figure(seconds, 2)} s`}. `;
-  const verified = verification ? ["Verification ", outcome(verification.passed)] : made && "No GPU has run it yet.";
+  const made =
+    state === "built" &&
+    `${bytes(size)}, ${cached ? "from the store" : `in ${figure(seconds, 2)} s`}. `;
+  const verified = verification
+    ? ["Verification ", outcome(verification.passed)]
+    : made && "No GPU has run it yet.";
   return [
-    h("p", badge(state, state === "built" ? "ready" : "failed"), ` for ${target}`, device && ` on ${device}`),
+    h(
+      "p",
+      badge(state, state === "built" ? "ready" : "failed"),
+      ` for ${target}`,
+      device && ` on ${device}`,
+    ),
     h("p.muted", made, verified),
   ];
 }

@@ -33,7 +33,12 @@ export function versionView(record, onChange) {
     fill(element, error);
     if (!record.verdict) return;
     const report = await read(`${path}/report`, { signal: viewing.signal });
-    const panels = [["Report", reportView(report, `Version ${record.version}`, (link) => recordSections(record, link))]];
+    const panels = [
+      [
+        "Report",
+        reportView(report, `Version ${record.version}`, (link) => recordSections(record, link)),
+      ],
+    ];
     if (record.state === "ready") panels.push(["Try a request", requestView(record, report)]);
     fill(element, error, panels.length > 1 ? tabs(panels) : panels[0][1]);
   }
@@ -41,26 +46,42 @@ export function versionView(record, onChange) {
   attempt(problems, following ? follow : settled);
   return {
     element: h("div", problems, element),
-    shows: (other) => other.version === record.version && (isBusy(other) ? following : other.state === record.state),
+    shows: (other) =>
+      other.version === record.version &&
+      (isBusy(other) ? following : other.state === record.state),
     close: () => viewing.abort(),
   };
 }
 
 function progress({ state, progress }) {
   const now = STEPS.indexOf(state);
-  const step = (name, index) => h("li", { class: index < now && "done", "aria-current": index === now && "step" }, name);
-  const bar = h("progress", { "aria-label": "Build", value: progress?.total ? progress.done / progress.total : null });
-  const phase = progress && h("span.muted", `${progress.phase}: ${progress.done} of ${progress.total}`);
-  return h("div.card.building", { role: "status" }, h("ol.steps", [...STEPS, "ready"].map(step)), bar, phase);
+  const step = (name, index) =>
+    h("li", { class: index < now && "done", "aria-current": index === now && "step" }, name);
+  const bar = h("progress", {
+    "aria-label": "Build",
+    value: progress?.total ? progress.done / progress.total : null,
+  });
+  const phase =
+    progress && h("span.muted", `${progress.phase}: ${progress.done} of ${progress.total}`);
+  return h(
+    "div.card.building",
+    { role: "status" },
+    h("ol.steps", [...STEPS, "ready"].map(step)),
+    bar,
+    phase,
+  );
 }
 
 function tabs(panels) {
   const shown = h("div", { role: "tabpanel" });
   const choose = (chosen) => {
-    for (const [index, tab] of buttons.entries()) tab.setAttribute("aria-selected", index === chosen);
+    for (const [index, tab] of buttons.entries())
+      tab.setAttribute("aria-selected", index === chosen);
     fill(shown, panels[chosen][1]);
   };
-  const buttons = panels.map(([title], index) => h("button", { role: "tab", onclick: () => choose(index) }, title));
+  const buttons = panels.map(([title], index) =>
+    h("button", { role: "tab", onclick: () => choose(index) }, title),
+  );
   const onkeydown = ({ key, target }) => {
     const next = { ArrowLeft: target.previousSibling, ArrowRight: target.nextSibling }[key];
     next?.focus();

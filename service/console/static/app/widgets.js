@@ -7,7 +7,11 @@ export function field(label, control) {
 }
 
 export function select(name, choices) {
-  return h("select", { name }, choices.map((choice) => h("option", choice)));
+  return h(
+    "select",
+    { name },
+    choices.map((choice) => h("option", choice)),
+  );
 }
 
 export function problem(message) {
@@ -28,7 +32,11 @@ export async function attempt(place, action) {
 export function ask(title, content, action, kind = "primary") {
   const cancel = button("Cancel", () => dialog.close());
   const buttons = h("div.actions", cancel, h("button", { class: kind, value: "yes" }, action));
-  const dialog = h("dialog.card", { "aria-label": title }, h("form", { method: "dialog" }, h("h2", title), content, buttons));
+  const dialog = h(
+    "dialog.card",
+    { "aria-label": title },
+    h("form", { method: "dialog" }, h("h2", title), content, buttons),
+  );
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {
@@ -46,7 +54,9 @@ export function refill(element, ...children) {
   const nameOf = (control) => control.getAttribute("aria-label") ?? control.textContent;
   const focused = element.contains(document.activeElement) && nameOf(document.activeElement);
   fill(element, [...next.childNodes]);
-  [...element.querySelectorAll("a, button")].find((control) => nameOf(control) === focused)?.focus();
+  [...element.querySelectorAll("a, button")]
+    .find((control) => nameOf(control) === focused)
+    ?.focus();
 }
 
 export async function copy(text) {

@@ -1,6 +1,6 @@
 // Turns a layout into SVG.
 import { svg } from "../dom.js";
-import { shorten, tensorType } from "../format.js";
+import { tensorType } from "../format.js";
 import { boxLabel, tally } from "./labels.js";
 import { HEADER } from "./layout.js";
 
@@ -25,14 +25,27 @@ export function draw(layout, tensors, onPick) {
       class: classesOf(item),
       role: "treeitem",
       "aria-level": depth,
-      "aria-label": `${title.replace(/^\+ /, "")}, ${detail}, ${tag}`,
+      "aria-label": `${item.children ? item.name : title}, ${detail}, ${tag}`,
       "aria-expanded": item.children && String(item.open),
       onclick: () => onPick(item),
     };
-    const element = svg("g.box", attributes, svg("title", item.name), inner ? header(box) : face(box));
+    const element = svg(
+      "g.box",
+      attributes,
+      svg("title", item.name),
+      inner ? header(width) : face(box),
+    );
     shown.set(item, { element, ...place });
-    const frame = inner && svg("rect.frame", { width, height, rx: 10 });
-    return svg("g", { transform: `translate(${x} ${y})` }, frame, element, inner && level(inner, place, depth + 1));
+    const transform = `translate(${x} ${y})`;
+    if (!inner) return svg("g", { transform }, element);
+    return svg(
+      "g",
+      { class: depth % 2 ? "odd" : "even", transform },
+      svg("rect.frame", { width, height, rx: 10 }),
+      element,
+      level(inner, place, depth + 1),
+      svg("text.title.heading", { x: 10, y: 16, "aria-hidden": "true" }, title), // Over the edges.
+    );
   }
 
   return { drawing: level(layout, { x: 0, y: 0 }, 1), shown };
@@ -41,15 +54,14 @@ export function draw(layout, tensors, onPick) {
 function classesOf(item) {
   if (item.open) return "open";
   if (!item.children) return `${item.kind} ${item.standing ?? ""}`;
-  const standings = tally(item.nodes).map(([standing]) => standing).filter((standing) => standing !== "none");
+  const standings = tally(item.nodes)
+    .map(([standing]) => standing)
+    .filter((standing) => standing !== "none");
   return `group ${standings.length === 1 || standings[0] === "blocked" ? standings[0] : "mixed"}`;
 }
 
-function header({ item, width }) {
-  return [
-    svg("rect.body", { width, height: HEADER - 4, rx: 10 }),
-    svg("text.title", { x: 10, y: 16 }, `− ${shorten(item.name, 36)}`),
-  ];
+function header(width) {
+  return svg("rect.body", { width, height: HEADER - 4, rx: 10 });
 }
 
 function face({ item, text, width, height }) {
@@ -68,11 +80,14 @@ function shares(nodes, boxWidth) {
   const counts = tally(nodes);
   const length = Math.min(boxWidth - 110, 70);
   let x = boxWidth - 12 - length;
-  return counts.length > 1 && counts.map(([standing, number]) => {
-    const width = (length * number) / nodes.length;
-    x += width;
-    return svg("rect.share", { class: standing, x: x - width, y: 27, width, height: 5 });
-  });
+  return (
+    counts.length > 1 &&
+    counts.map(([standing, number]) => {
+      const width = (length * number) / nodes.length;
+      x += width;
+      return svg("rect.share", { class: standing, x: x - width, y: 27, width, height: 5 });
+    })
+  );
 }
 
 function line({ points, names, arrives }, tensors) {
@@ -81,7 +96,9 @@ function line({ points, names, arrives }, tensors) {
     const middle = (points[index].y + y) / 2;
     return `C${points[index].x} ${middle} ${x} ${middle} ${x} ${y}`;
   });
-  const described = names.slice(0, 12).map((name) => `${name}: ${tensorType(tensors.get(name) ?? {})}`);
+  const described = names
+    .slice(0, 12)
+    .map((name) => `${name}: ${tensorType(tensors.get(name) ?? {})}`);
   return svg(
     "g.edge",
     svg("title", described.join("\n")),

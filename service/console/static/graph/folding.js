@@ -1,9 +1,11 @@
 // Folds nodes into a tree of groups, none of which has more children than are easy to read.
 import { groupBy } from "../format.js";
 
-const MOST_CHILDREN = 32;
+const MOST_CHILDREN = 48;
 const MOST_TERMINALS = 6;
+const MOST_LOOSE = 3;
 const RUNS = 10;
+const SHORTEST_USUAL_RUN = 20;
 const BOXES_AT_FIRST = 12;
 const DEEPEST = 100;
 
@@ -11,18 +13,25 @@ const DEEPEST = 100;
 export function fold({ inputs, drawn, outputs }) {
   const scopes = scopesOf(drawn);
   const body = drawn.length > BOXES_AT_FIRST ? byScope(drawn, scopes, 0) : drawn;
-  const root = group("", [...terminals("Inputs", inputs), ...inRuns(body), ...terminals("Outputs", outputs)]);
+  const root = group("", [
+    ...terminals("Inputs", inputs),
+    ...tidied(body),
+    ...terminals("Outputs", outputs),
+  ]);
   root.open = true;
   return root;
 }
 
 /** Fold everything, then open the largest groups for as long as the whole fits a screen. */
 export function overview(root) {
-  const close = (item) => item.children?.forEach((child) => close(Object.assign(child, { open: false })));
+  const close = (item) =>
+    item.children?.forEach((child) => close(Object.assign(child, { open: false })));
   close(root);
   for (;;) {
     const boxes = visible(root).filter((item) => !item.open);
-    const [largest] = boxes.filter((item) => item.children).sort((a, b) => b.nodes.length - a.nodes.length);
+    const [largest] = boxes
+      .filter((item) => item.children)
+      .sort((a, b) => b.nodes.length - a.nodes.length);
     if (!largest) return;
     const isMost = largest.nodes.length > root.nodes.length / 2;
     if (!isMost && boxes.length + largest.children.length - 1 > BOXES_AT_FIRST) return;
@@ -57,7 +66,8 @@ function terminals(name, items) {
 /** PyTorch's modules where the file has them, and otherwise the parts of `/encoder/layer.0/Add`. */
 function scopesOf(nodes) {
   const hasModules = nodes.some((node) => node.modules);
-  const relative = (name, i, all) => (name.startsWith(`${all[i - 1]}.`) ? name.slice(all[i - 1].length + 1) : name);
+  const relative = (name, i, all) =>
+    name.startsWith(`${all[i - 1]}.`) ? name.slice(all[i - 1].length + 1) : name;
   let last = [];
   const scopeOf = (node) => {
     if (!hasModules) return node.name.split("/").slice(0, -1).filter(Boolean);
@@ -71,7 +81,7 @@ function byScope(nodes, scopes, depth) {
     if (block.length === 1) return block[0];
     const name = scopes.get(block[0])[depth];
     const children = byScope(block, scopes, depth + 1);
-    if (children.length > 1) return group(name, inRuns(children));
+    if (children.length > 1) return group(name, tidied(children));
     return Object.assign(children[0], { name: `${name}/${children[0].name}` });
   });
 }
@@ -104,11 +114,26 @@ function blocks(nodes, keyOf) {
   return found;
 }
 
+/** Beside a large scope, a stretch of nodes that have none is a detail, and is folded too. */
+function tidied(items) {
+  if (!items.some((item) => nodesOf(item).length > MOST_CHILDREN)) return inRuns(items);
+  let stretch = 0;
+  const stretches = groupBy(items, (item) => (item.children ? (stretch += 2) - 1 : stretch));
+  const folded = (nodes) => run(`${nodes[0].op} to ${nodes.at(-1).op}`, inRuns(nodes));
+  return inRuns(
+    [...stretches.values()].flatMap((each) => (each.length > MOST_LOOSE ? folded(each) : each)),
+  );
+}
+
+function run(name, children) {
+  return Object.assign(group(name, children), { isRun: true });
+}
+
 /** Cut a long list where the fewest tensors cross, which is between a model's blocks. */
 function inRuns(items, first = 1) {
   if (items.length <= MOST_CHILDREN) return items;
   const crossing = crossings(items);
-  const usual = Math.max(items.length / RUNS, MOST_CHILDREN / 2);
+  const usual = Math.max(items.length / RUNS, SHORTEST_USUAL_RUN);
   const cost = (cut, start) => crossing[cut] + Math.abs(cut - start - usual) / usual;
   const runs = [];
   for (let start = 0, end; start < items.length; start = end) {
@@ -118,10 +143,12 @@ function inRuns(items, first = 1) {
       const last = Math.min(start + usual * 1.5, items.length - usual / 2);
       for (let cut = end; cut <= last; cut++) if (cost(cut, start) < cost(end, start)) end = cut;
     }
-    const run = items.slice(start, end);
-    const ofScopes = run[0].children && run.at(-1).children;
-    const name = ofScopes ? `${run[0].name} to ${run.at(-1).name}` : `Steps ${first + start} to ${first + end - 1}`;
-    runs.push(group(name, inRuns(run, first + start)));
+    const ends = [items[start], items[end - 1]];
+    const ofScopes = ends.every((item) => item.children && !item.isRun);
+    const name = ofScopes
+      ? ends.map((item) => item.name).join(" to ")
+      : `Steps ${first + start} to ${first + end - 1}`;
+    runs.push(run(name, inRuns(items.slice(start, end), first + start)));
   }
   return runs;
 }

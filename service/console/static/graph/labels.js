@@ -2,17 +2,18 @@
 import { count, groupBy, shape, shorten, tensorType } from "../format.js";
 import { STANDINGS } from "./nodes.js";
 
-const LONGEST = 36;
+const LONGEST_TITLE = 36;
+const LONGEST_SHAPE = 60;
 
 /** The two lines of a box, and the tag in its corner. */
 export function boxLabel(item) {
   const [title, detail, tag] = texts(item);
-  return { title: shorten(title, LONGEST), detail: shorten(detail, LONGEST + 10), tag };
+  return { title: shorten(title, LONGEST_TITLE), detail: shorten(detail, LONGEST_SHAPE), tag };
 }
 
 export function edgeLabel(names, tensors) {
   if (names.length > 1) return count(names.length, "tensor");
-  return shorten(shape(tensors.get(names[0])?.shape), LONGEST + 10);
+  return shorten(shape(tensors.get(names[0])?.shape), LONGEST_SHAPE);
 }
 
 /** How many of the nodes have each standing, the gravest first. */
@@ -25,7 +26,10 @@ export function tally(nodes) {
 /** The commonest operators, as in `12 Conv, 9 Relu`. */
 export function commonest(nodes, most) {
   const groups = [...groupBy(nodes, (node) => node.op)].sort((a, b) => b[1].length - a[1].length);
-  return groups.slice(0, most).map(([op, all]) => `${all.length} ${op}`).join(", ");
+  return groups
+    .slice(0, most)
+    .map(([op, all]) => `${all.length} ${op}`)
+    .join(", ");
 }
 
 function texts(item) {
@@ -36,7 +40,13 @@ function texts(item) {
     return [item.op, name, `${warned ? "⚠ " : ""}${STANDINGS.get(item.standing)}`];
   }
   const counts = tally(item.nodes);
-  const tag = ([standing, number]) => `${STANDINGS.get(standing)}${counts.length > 1 ? ` ${number}` : ""}`;
+  const tag = ([standing, number]) =>
+    `${STANDINGS.get(standing)}${counts.length > 1 ? ` ${number}` : ""}`;
   const size = count(item.nodes.length, item.nodes[0].port ? "tensor" : "node");
-  return [`+ ${item.name}`, size, counts.slice(0, 2).map(tag).join(" · ")];
+  const hint = item.isRun && counts.length === 1 ? `: ${commonest(item.nodes, 2)}…` : "";
+  return [
+    `${item.open ? "−" : "+"} ${item.name}`,
+    size + hint,
+    counts.slice(0, 2).map(tag).join(" · "),
+  ];
 }

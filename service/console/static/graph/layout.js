@@ -1,6 +1,6 @@
 // Places boxes and edges with dagre. Each open group is laid out alone and is one box to its
 // parent, so that the time depends on what is on show and not on the model's size.
-import { groupBy, shorten } from "../format.js";
+import { groupBy } from "../format.js";
 import { boxLabel, edgeLabel } from "./labels.js";
 
 export const HEADER = 26;
@@ -15,7 +15,9 @@ const WIDTHS = { title: 8.4, small: 6.7 };
  * corner. Edges cross a group's frame at `entries` and `exits`, which map a tensor to an x.
  */
 export function layOut(group, tensors, edges = group.nodes.flatMap((node) => node.edges)) {
-  const owners = new Map(group.children.flatMap((child) => (child.nodes ?? [child]).map((node) => [node, child])));
+  const owners = new Map(
+    group.children.flatMap((child) => (child.nodes ?? [child]).map((node) => [node, child])),
+  );
   const across = edges.filter(({ from, to }) => owners.get(from) !== owners.get(to));
   const boxes = new Map(group.children.map((item) => [item, boxOf(item, tensors, edges, owners)]));
   const entries = ports(across.filter(({ from }) => !owners.has(from)));
@@ -31,12 +33,16 @@ export function layOut(group, tensors, edges = group.nodes.flatMap((node) => nod
   const [tops, bottoms] = [entries, exits].map((side) => [...new Set(side.values())]);
   arrange([...boxes.values()], tops, bottoms, links);
   const size = frame(group, [...boxes.values()], tops, bottoms, links);
+  for (const box of boxes.values())
+    if (box.inner && isBetterMirrored(box, links)) mirror(box.inner);
   return { ...size, boxes: [...boxes.values()], edges: links.map(route), entries, exits };
 }
 
 function boxOf(item, tensors, edges, owners) {
   if (item.open) {
-    const touching = edges.filter(({ from, to }) => owners.get(from) === item || owners.get(to) === item);
+    const touching = edges.filter(
+      ({ from, to }) => owners.get(from) === item || owners.get(to) === item,
+    );
     const inner = layOut(item, tensors, touching);
     return { item, inner, width: inner.width, height: inner.height };
   }
@@ -62,8 +68,14 @@ function merged(links) {
     link.exit = link.from.inner?.exits.get(link.tensor);
     link.entry = link.to.inner?.entries.get(link.tensor);
   }
-  const groups = groupBy(links, (link) => `${number(link.exit ?? link.from)} ${number(link.entry ?? link.to)}`);
-  return [...groups.values()].map((same) => ({ ...same[0], names: [...new Set(same.map((link) => link.tensor))] }));
+  const groups = groupBy(
+    links,
+    (link) => `${number(link.exit ?? link.from)} ${number(link.entry ?? link.to)}`,
+  );
+  return [...groups.values()].map((same) => ({
+    ...same[0],
+    names: [...new Set(same.map((link) => link.tensor))],
+  }));
 }
 
 /** A shape is written once, on an edge between two boxes. Inputs and outputs show their own. */
@@ -71,7 +83,8 @@ function label(links, tensors) {
   const written = new Set();
   for (const link of links) {
     const key = JSON.stringify(link.names);
-    if ([link.from, link.to].some((end) => !end.item || end.item.port) || written.has(key)) continue;
+    if ([link.from, link.to].some((end) => !end.item || end.item.port) || written.has(key))
+      continue;
     written.add(key);
     link.text = edgeLabel(link.names, tensors);
   }
@@ -79,13 +92,14 @@ function label(links, tensors) {
 
 /** Give boxes and ports their centres, and links their bends. */
 function arrange(boxes, tops, bottoms, links) {
-  const graph = new dagre.graphlib.Graph().setGraph({ nodesep: 24, edgesep: 14, ranksep: 18 });
+  const graph = new dagre.graphlib.Graph().setGraph({ nodesep: 24, edgesep: 14, ranksep: 22 });
   const ids = new Map([...tops, ...boxes, ...bottoms].map((end, index) => [end, `n${index}`]));
   for (const [end, id] of ids) graph.setNode(id, end);
   // Links between the same two boxes share their bends.
   for (const link of links) {
     const ends = [ids.get(link.from), ids.get(link.to)];
-    if (!graph.hasEdge(...ends)) graph.setEdge(...ends, { width: 0, height: 0, labelpos: "r", labeloffset: 8 });
+    if (!graph.hasEdge(...ends))
+      graph.setEdge(...ends, { width: 0, height: 0, labelpos: "r", labeloffset: 8 });
     link.path = graph.edge(...ends);
     if (link.text) link.path.texts = [...(link.path.texts ?? []), link.text];
   }
@@ -116,7 +130,8 @@ function frame(group, boxes, tops, bottoms, links) {
   ];
   const [left, right] = extent([...parts, ...tops, ...bottoms], "x", "width");
   const [top, bottom] = extent(parts, "y", "height");
-  const width = Math.max(right - left, shorten(group.name, 36).length * WIDTHS.title + 12) + 2 * PADDING;
+  const width =
+    Math.max(right - left, boxLabel(group).title.length * WIDTHS.title + 12) + 2 * PADDING;
   const height = HEADER + bottom - top + PADDING;
   for (const part of [...parts, ...tops, ...bottoms]) {
     part.x += (width - left - right) / 2;
@@ -127,15 +142,42 @@ function frame(group, boxes, tops, bottoms, links) {
   return { width, height };
 }
 
+/** A group is laid out without a look at its neighbours, so its edges may cross for no reason. */
+function isBetterMirrored(box, links) {
+  const agreement = ({ from, to, exit, entry, path }) => {
+    const [port, bend] =
+      to === box ? [entry, path.points.at(-2)] : [from === box && exit, path.points[1]];
+    return port ? (port.x - box.width / 2) * (bend.x - box.x) : 0;
+  };
+  return links.reduce((sum, link) => sum + agreement(link), 0) < -box.width;
+}
+
+function mirror({ width, boxes, edges, entries, exits }) {
+  const points = edges.flatMap(({ points, caption }) => (caption ? [...points, caption] : points));
+  for (const part of new Set([...boxes, ...points, ...entries.values(), ...exits.values()]))
+    part.x = width - part.x;
+  for (const { inner } of boxes) if (inner) mirror(inner);
+}
+
 function route({ from, to, exit, entry, path, names, text }) {
   const bends = path.points.slice(1, -1);
   const border = (box, port, toward, side) => {
     if (!box.item) return box;
     const reach = box.width / 2 - PADDING;
-    const offset = port ? port.x - box.width / 2 : Math.max(-reach, Math.min(reach, toward.x - box.x));
+    const offset = port
+      ? port.x - box.width / 2
+      : Math.max(-reach, Math.min(reach, toward.x - box.x));
     return { x: box.x + offset, y: box.y + (side * box.height) / 2 };
   };
-  const points = [border(from, exit, bends[0], 1), ...bends, border(to, entry, bends.at(-1), -1)];
-  const caption = text === path.texts?.[0] && text && { text: path.text, x: path.x - path.width / 2, y: path.y };
+  // Beside its caption an edge runs straight.
+  const straight = bends.flatMap((bend) =>
+    path.text && bend.y === path.y ? [-5, 5].map((dy) => ({ x: bend.x, y: bend.y + dy })) : bend,
+  );
+  const points = [
+    border(from, exit, bends[0], 1),
+    ...straight,
+    border(to, entry, bends.at(-1), -1),
+  ];
+  const caption = text && text === path.texts[0] && { text: path.text, x: path.x, y: path.y };
   return { points, names, caption, arrives: Boolean(to.item && !to.inner) };
 }

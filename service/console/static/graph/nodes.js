@@ -24,7 +24,8 @@ export function readGraph(report) {
     remarks: [],
   }));
   const byName = new Map();
-  for (const node of nodes) for (const name of [node.name, ...(node.inner ?? [])]) byName.set(name, node);
+  for (const node of nodes)
+    for (const name of [node.name, ...(node.inner ?? [])]) byName.set(name, node);
   for (const remark of [...report.findings, ...report.rewrites]) {
     const node = byName.get(remark.node);
     node?.remarks.push(remark);
@@ -37,7 +38,10 @@ export function readGraph(report) {
   connect([...inputs, ...drawn, ...outputs]);
   const tensors = new Map(Object.entries(report.tensors));
   for (const port of report.inputs) tensors.set(port.name, port);
-  return { nodes, drawn, inputs, outputs, byName, tensors };
+  const basis =
+    places.size > 0 &&
+    `${report.placement.confirmed ? "Confirmed" : "Predicted"} for ${report.target}:`;
+  return { nodes, drawn, inputs, outputs, byName, tensors, basis };
 }
 
 function terminal(kind, port, inputs, outputs) {
@@ -48,8 +52,10 @@ function withoutConstants(nodes, outputs) {
   const constants = new Set();
   const results = new Set(outputs.map((port) => port.name));
   return nodes.filter((node) => {
-    const isConstant = !node.op.startsWith("Random") && node.inputs.every((name) => constants.has(name));
-    if (!isConstant || node.remarks.length || node.outputs.some((name) => results.has(name))) return true;
+    const isConstant =
+      !node.op.startsWith("Random") && node.inputs.every((name) => constants.has(name));
+    if (!isConstant || node.remarks.length || node.outputs.some((name) => results.has(name)))
+      return true;
     for (const name of node.outputs) constants.add(name);
     return false;
   });

@@ -22,8 +22,17 @@ export class Picture {
     this.graph = graph;
     this.root = fold(graph);
     this.scene = svg("g");
-    const attributes = { role: "tree", "aria-label": "Graph", "aria-description": HELP, tabindex: 0 };
-    this.canvas = svg("svg.canvas", { ...attributes, onkeydown: (event) => this.#key(event) }, this.scene);
+    const attributes = {
+      role: "tree",
+      "aria-label": "Graph",
+      "aria-description": HELP,
+      tabindex: 0,
+    };
+    this.canvas = svg(
+      "svg.canvas",
+      { ...attributes, onkeydown: (event) => this.#key(event) },
+      this.scene,
+    );
     this.viewport = new Viewport(this.canvas, this.scene);
     this.details = h("aside.details", { hidden: true, "aria-label": "Selection" });
     const stage = h("div.stage", this.canvas, h("p.help", HELP), this.details);
@@ -47,17 +56,21 @@ export class Picture {
     for (const group of this.#revealed) group.open = true;
     this.#redraw();
     this.#select(node);
-    const { width, height } = this.layout;
-    if (width < this.canvas.clientWidth && height < this.canvas.clientHeight / 2) this.viewport.fit({ width, height: height + 120 });
-    else this.viewport.centre(this.#shown.get(node));
+    this.viewport.centre(this.#shown.get(node), this.layout, this.details.offsetHeight);
   }
 
   #toolbar() {
     const zoom = (label, name, factor) =>
-      h("button", { type: "button", "aria-label": name, onclick: () => this.viewport.zoom(factor) }, label);
+      h(
+        "button",
+        { type: "button", "aria-label": name, onclick: () => this.viewport.zoom(factor) },
+        label,
+      );
     return h(
       "div.toolbar",
-      search([...this.graph.inputs, ...this.graph.drawn, ...this.graph.outputs], (node) => this.reveal(node)),
+      search([...this.graph.inputs, ...this.graph.drawn, ...this.graph.outputs], (node) =>
+        this.reveal(node),
+      ),
       zoom("−", "Zoom out", 1 / ZOOM_STEP),
       zoom("+", "Zoom in", ZOOM_STEP),
       button("Fit", () => this.viewport.fit(this.layout)),
@@ -106,7 +119,11 @@ export class Picture {
     element?.setAttribute("aria-selected", "true");
     this.canvas.setAttribute("aria-activedescendant", element?.id ?? "");
     this.details.hidden = !item;
-    const close = h("button.quiet.close", { "aria-label": "Close", onclick: () => this.#select(null) }, "✕");
+    const close = h(
+      "button.quiet.close",
+      { "aria-label": "Close", onclick: () => this.#select(null) },
+      "✕",
+    );
     fill(this.details, item && [close, details(item, this.graph.tensors)]);
   }
 
@@ -133,7 +150,8 @@ export class Picture {
     };
     if (event.ctrlKey || event.metaKey || event.altKey || !actions[event.key]) return;
     event.preventDefault();
-    if (event.shiftKey && pans[event.key]) viewport.pan(...pans[event.key].map((sign) => sign * PAN_STEP));
+    if (event.shiftKey && pans[event.key])
+      viewport.pan(...pans[event.key].map((sign) => sign * PAN_STEP));
     else actions[event.key]();
   }
 }
@@ -145,7 +163,8 @@ function search(nodes, reveal) {
   const oninput = ({ target }) => {
     const words = target.value.trim().toLowerCase();
     const has = (text) => text.toLowerCase().includes(words);
-    const isMatch = (node) => [node.name, node.op, ...node.outputs, ...(node.inner ?? [])].some(has);
+    const isMatch = (node) =>
+      [node.name, node.op, ...node.outputs, ...(node.inner ?? [])].some(has);
     [matches, at] = [words ? nodes.filter(isMatch) : [], -1];
     fill(status, words && (matches.length ? `${matches.length} found, press Enter` : "None found"));
   };
@@ -156,12 +175,22 @@ function search(nodes, reveal) {
     reveal(matches[at]);
   };
   const label = "Find a node, operator or tensor";
-  return [h("input", { type: "search", placeholder: label, "aria-label": label, oninput, onkeydown }), status];
+  return [
+    h("input", { type: "search", placeholder: label, "aria-label": label, oninput, onkeydown }),
+    status,
+  ];
 }
 
-function legend({ nodes, drawn }) {
-  const entry = ([standing, number]) => h("li", badge(STANDINGS.get(standing), standing), ` ${count(number, "node")}`);
+function legend({ nodes, drawn, basis }) {
+  const entry = ([standing, number]) =>
+    h("li", badge(STANDINGS.get(standing), standing), ` ${count(number, "node")}`);
   const hidden = nodes.length - drawn.length;
   const constants = hidden > 0 && h("li.muted", `${count(hidden, "constant node")} not drawn`);
-  return h("ul.legend", { "aria-label": "Legend" }, tally(drawn).map(entry), constants);
+  return h(
+    "ul.legend",
+    { "aria-label": "Legend" },
+    basis && h("li.muted", basis),
+    tally(drawn).map(entry),
+    constants,
+  );
 }

@@ -1,7 +1,7 @@
 // Pans and zooms a drawing, by pointer and on request.
 
 const [LEAST_SCALE, MOST_SCALE] = [0.02, 2.5];
-const LEGIBLE_SCALE = 0.75;
+const LEGIBLE_SCALE = 0.7;
 const MARGIN = 16;
 const DRAG_PIXELS = 4;
 
@@ -39,17 +39,22 @@ export class Viewport {
     this.pan(0, 0);
   }
 
-  /** Put a rectangle in the upper middle, clear of the details that open below. */
-  centre({ x, y, width, height }) {
+  /** Move a box towards the middle, as far as the drawing reaches. */
+  centre({ x, y, width, height }, drawing, coveredHeight) {
     this.scale = Math.max(this.scale, 0.9);
-    this.x = this.canvas.clientWidth / 2 - (x + width / 2) * this.scale;
-    this.y = this.canvas.clientHeight * 0.35 - (y + Math.min(height, 100) / 2) * this.scale;
+    const offset = (middle, whole, room) => {
+      const spare = room - whole * this.scale;
+      return spare > 0 ? spare / 2 : clamp(room / 2 - middle * this.scale, spare, 0);
+    };
+    this.x = offset(x + width / 2, drawing.width, this.canvas.clientWidth);
+    this.y = offset(y + height / 2, drawing.height, this.canvas.clientHeight - coveredHeight);
     this.pan(0, 0);
   }
 
   /** Move no further than it takes to show a rectangle, or the start of a large one. */
   include({ x, y, width, height }, coveredHeight) {
-    const shift = (start, size, room) => Math.max(Math.min(0, room - MARGIN - start - size), MARGIN - start);
+    const shift = (start, size, room) =>
+      Math.max(Math.min(0, room - MARGIN - start - size), MARGIN - start);
     const { clientWidth, clientHeight } = this.canvas;
     this.pan(
       shift(this.x + x * this.scale, width * this.scale, clientWidth),
@@ -60,11 +65,13 @@ export class Viewport {
   #drag(down) {
     if (down.button) return;
     const dragging = new AbortController();
-    const listen = (type, listener) => addEventListener(type, listener, { signal: dragging.signal });
+    const listen = (type, listener) =>
+      addEventListener(type, listener, { signal: dragging.signal });
     let last = down;
     listen("pointermove", (move) => {
       const [dx, dy] = [move.clientX - last.clientX, move.clientY - last.clientY];
-      if (move.pointerId !== down.pointerId || (last === down && Math.hypot(dx, dy) < DRAG_PIXELS)) return;
+      if (move.pointerId !== down.pointerId || (last === down && Math.hypot(dx, dy) < DRAG_PIXELS))
+        return;
       this.canvas.setPointerCapture(move.pointerId); // So the drag does not end as a click on a box.
       this.pan(dx, dy);
       last = move;

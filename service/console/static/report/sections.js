@@ -1,27 +1,43 @@
 // The sections of a report that list no findings.
 import { h, someOf } from "../dom.js";
-import { count, groupBy, percent, shape, tensorType } from "../format.js";
+import { count, firstOf, gist, groupBy, percent, shape, tensorType } from "../format.js";
 
 export function section(title, { amount, open = true }, ...content) {
   const summary = h("summary", h("h3", title), amount && h("span.muted", amount));
   return h("details.section.card", { open, "aria-label": title }, summary, content);
 }
 
-export function placementSection({ placement }, link) {
-  const nodes = Object.entries(placement.nodes);
-  if (placement.policy === "gpu" || !nodes.length) return null;
-  const onGpu = groupBy(nodes.filter(([, place]) => place.device === "gpu"), ([, place]) => place.reason);
-  const reason = ([text, places]) =>
+export function placementSection({ placement }, { drawn }, link) {
+  if (placement.policy === "gpu" || !Object.keys(placement.nodes).length) return null;
+  const onGpu = drawn.filter(({ place }) => place?.device === "gpu");
+  const groups = [...groupBy(onGpu, ({ place }) => gist(place.reason)).values()];
+  const reason = (nodes) =>
     h(
       "div.remark",
-      h("p.about", h("strong", `${count(places.length, "node")} on the GPU`)),
-      h("p", text),
-      h("div.nodes", someOf(places.map(([name]) => name), 1, link)),
+      h("p.about", h("strong", `${count(nodes.length, "node")} on the GPU`)),
+      h("p", firstOf(nodes.map(({ place }) => place.reason))),
+      h(
+        "div.nodes",
+        someOf(
+          nodes.map(({ name }) => name),
+          1,
+          link,
+        ),
+      ),
     );
   const summary =
     `${placement.confirmed ? "Confirmed by a build" : "Predicted"} for ${placement.policy}: ` +
     `${percent(placement.dla_work_share)} of the work on the DLA, in ${count(placement.dla_subgraphs, "subgraph")}.`;
-  return section("Placement", {}, h("p", summary), someOf([...onGpu], 3, reason));
+  return section(
+    "Placement",
+    {},
+    h("p", summary),
+    someOf(
+      groups.sort((a, b) => b.length - a.length),
+      3,
+      reason,
+    ),
+  );
 }
 
 export function interfaceSection({ inputs, outputs, profiles, batching }) {
@@ -31,17 +47,32 @@ export function interfaceSection({ inputs, outputs, profiles, batching }) {
       h("span.muted", role),
       h("code", each.name),
       h("code.muted", tensorType(each), each.optional && ", optional"),
-      profilesOfRole.map((profile) => Object.hasOwn(profile, each.name) && range(each, profile[each.name])),
+      profilesOfRole.map(
+        (profile) => Object.hasOwn(profile, each.name) && range(each, profile[each.name]),
+      ),
     );
-  const ports = h("ul.tensors", someOf(inputs, 8, port("in", profiles)), someOf(outputs, 8, port("out", [])));
-  const batches = h("p", h("strong", batching.safe ? "Requests can be batched. " : "No batching. "), batching.reason);
+  const ports = h(
+    "ul.tensors",
+    someOf(inputs, 8, port("in", profiles)),
+    someOf(outputs, 8, port("out", [])),
+  );
+  const batches = h(
+    "p",
+    h(
+      "strong",
+      batching.safe
+        ? `Requests ${batching.confirmed ? "are" : "can be"} batched. `
+        : "No batching. ",
+    ),
+    batching.reason,
+  );
   return outputs.length > 0 && section("Inputs and outputs", {}, ports, batches);
 }
 
 function range(port, bounds) {
   if (!bounds.values && port.shape?.every(Number.isInteger)) return null;
   const shown = bounds.values ?? bounds;
-  const [min, opt, max] = [shown.min, shown.opt, shown.max].map(bounds.values ? String : shape);
+  const [min, opt, max] = [shown.min, shown.opt, shown.max].map(shape);
   const text = min === max ? `only ${min}` : `${min} to ${max}, usually ${opt}`;
   return h("span.range.muted", bounds.values && "values ", text);
 }

@@ -18,13 +18,25 @@ export function reportView(report, title, more = () => []) {
       picture.reveal(node);
       picture.element.scrollIntoView({ block: "nearest" });
     };
-    return Object.assign(button(h("code", shorten(name, 120)), go, "link"), { title: "Show in the graph" });
+    return Object.assign(button(h("code", shorten(name, 120)), go, "link"), {
+      title: "Show in the graph",
+    });
   }
 
   const [blockers, ...others] = findingSections(report, link);
-  const sections = [blockers, more(link), placementSection(report, link), others, interfaceSection(report)];
+  const sections = [
+    blockers,
+    more(link),
+    placementSection(report, graph, link),
+    others,
+    interfaceSection(report),
+  ];
   const right = picture?.element ?? h("p.card.muted", "This report has no graph to draw.");
-  return h("article.report", headline(report, title), h("div.columns", h("div.sections", sections), right));
+  return h(
+    "article.report",
+    headline(report, title),
+    h("div.columns", h("div.sections", sections), right),
+  );
 }
 
 function headline({ verdict, target, findings, rewrites, placement, graph }, title) {
@@ -36,7 +48,13 @@ function headline({ verdict, target, findings, rewrites, placement, graph }, tit
     [rewrites.length, "rewrite"],
   ];
   const facts = amounts.filter(([amount]) => amount).map(([amount, noun]) => count(amount, noun));
-  if (placement.dla_subgraphs) facts.push(`${percent(placement.dla_work_share)} of the work on the DLA`);
-  const outcome = verdict === "invalid" ? "It contradicts itself, on any target" : `On ${target}`;
-  return h("header.headline", h("h2", title), badge(verdict), h("span.muted", [outcome, ...facts].join(" · ")));
+  if (placement.dla_subgraphs)
+    facts.push(`${percent(placement.dla_work_share)} of the work on the DLA`);
+  const outcome = verdict === "invalid" ? "It contradicts itself, on any target" : `For ${target}`;
+  return h(
+    "header.headline",
+    h("h2", title),
+    badge(verdict),
+    h("span.muted", [outcome, ...facts].join(" · ")),
+  );
 }
