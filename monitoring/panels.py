@@ -113,7 +113,10 @@ def graph(title, description, queries, unit, *, stacked=False, colors=None, top=
 
 def ranking(title, description, queries, unit, *, empty, top=None):
     """A bar for each series, as it is now."""
-    field = {"unit": unit, "min": 0, "noValue": empty}
+    (legend,) = queries
+    # Without a name of its own, a lone bar is left unnamed.
+    name = legend.replace("{{", "${__field.labels.").replace("}}", "}")
+    field = {"unit": unit, "min": 0, "noValue": empty, "displayName": name}
     field |= {"color": {"mode": "fixed", "fixedColor": "blue"}}
     field |= {} if top is None else {"max": top}
     options = {"orientation": "horizontal", "displayMode": "basic", **_latest()}
