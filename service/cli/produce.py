@@ -42,7 +42,7 @@ def build(submission: Submission, machine: MachineSettings, output: Path, as_jso
         production = _produce(submission, host, machine.limits, store, Production.build)
         report, engine, plan = production.report, production.outcome.engine, production.outcome.plan
         if plan and plan.blob:
-            _deliver(store.folder.blob(plan.blob), output)
+            _deliver(store.storage.blob(plan.blob), output)
     assert report
     if as_json:
         _print_json(report=report, engine=engine)
@@ -85,7 +85,7 @@ def _temporary_store() -> Iterator[Store]:
         try:
             yield store
         finally:
-            store.folder.close()
+            store.storage.close()
 
 
 def _produce(
@@ -96,7 +96,7 @@ def _produce(
     steps: Callable[[Production], Awaitable[object]],
 ) -> Production:
     async def run() -> Production:
-        with store.folder.scratch() as folder, ProgressLine() as line:
+        with store.storage.scratch() as folder, ProgressLine() as line:
             async with Worker(folder, limits) as worker:
                 production = Production(submission, host, store, worker, line.show)
                 await steps(production)
