@@ -33,6 +33,7 @@ class Bucket(Storage):
             self._objects = Objects(bucket, prefix)
             self._claim_prefix()
             self._check_conditional_writes()
+            self._objects.unfinished_uploads("blobs")  # If this is denied, collection never runs.
         except StoreDown as error:
             raise CannotStart(str(error)) from None
         except ValueError as error:  # Such as an endpoint that is no URL.

@@ -175,7 +175,8 @@ def _ignoring(*codes: str) -> Iterator[None]:
 def _cause(error: Exception) -> str:
     if isinstance(error, ClientError):
         answer = error.response.get("Error", {})
-        return f"it answered {answer.get('Code')} ({str(answer.get('Message')).rstrip('.')})"
+        message = str(answer.get("Message")).rstrip(".")
+        return f"it answered {error.operation_name} with {answer.get('Code')} ({message})"
     return str(error).rstrip(".")
 
 

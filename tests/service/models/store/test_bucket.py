@@ -221,7 +221,7 @@ def test_wrong_settings_are_named(replica, opened, bucket, monkeypatch, tmp_path
             opened(url, tmp_path)
 
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
-    with pytest.raises(CannotStart, match="SignatureDoesNotMatch"):
+    with pytest.raises(CannotStart, match="ListObjectsV2 with SignatureDoesNotMatch"):
         replica()
     point_at(monkeypatch, f"http://127.0.0.1:{free_ports(1)[0]}")
     with pytest.raises(CannotStart, match="Could not connect"):
