@@ -15,7 +15,7 @@ from engines.jobs.worker import Worker
 from engines.report import Record, Report
 from engines.submission import Submission
 from service.metrics.builds import BuildMetrics
-from service.models.memory import give_back_memory
+from service.models.memory import give_back_memory, use_one_heap
 from service.models.production import OnChange, Production, loadable
 from service.models.store.artifacts import Outcome
 from service.models.store.catalog import key_of
@@ -41,6 +41,7 @@ class Jobs:
         self._checks = asyncio.Semaphore(_MOST_CHECKS)
         self._builds = asyncio.Semaphore(settings.max_builds)
         self._loads = asyncio.Semaphore(_MOST_LOADS)
+        use_one_heap()
         witness = Witness(store.storage.root / "witnesses")
         self.watchdog = Watchdog(witness, settings.limits.run_seconds)
 
