@@ -1,6 +1,8 @@
 """Check every proof of independent rows on numbers, over ONNX's node tests and random graphs.
 
-Usage: python -m benchmarks.batching_soundness [RANDOM_GRAPHS] [--list]
+Usage: python -m benchmarks.batching_soundness [RANDOM_GRAPHS] [--list] [--expanded]
+
+--expanded adds the node tests' function bodies, which take several times as long.
 """
 
 import sys
@@ -31,8 +33,9 @@ def sweep(title, attempt, cases) -> Tally:
 
 def main() -> int:
     count = next((int(word) for word in sys.argv[1:] if word.isdigit()), 3000)
+    tests = [t for t in node_tests() if "--expanded" in sys.argv or "expanded" not in t.name]
     tallies = [
-        sweep(f"variants of onnx {onnx.__version__}'s node tests", try_node_test, node_tests()),
+        sweep(f"variants of onnx {onnx.__version__}'s node tests", try_node_test, tests),
         sweep("random graphs", try_random_graph, range(count)),
     ]
     return int(any(tally.false for tally in tallies))
