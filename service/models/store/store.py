@@ -17,7 +17,7 @@ _BUCKET_URL = re.compile(r"s3://(?P<bucket>[\w.-]+)(?P<prefix>(/[^/]+)*)/*", re.
 
 class Store:
     def __init__(self, storage: Storage | Path) -> None:
-        self.storage = self.folder = Folder(storage) if isinstance(storage, Path) else storage
+        self.storage = Folder(storage) if isinstance(storage, Path) else storage
         self.catalog = Catalog(self.storage)
         self.artifacts = Artifacts(self.storage)
 

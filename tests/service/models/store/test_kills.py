@@ -20,7 +20,7 @@ from tests.service.models.store.blobs import digest_of
 
 KILLS = int(os.environ.get("TENSORGATE_TEST_KILLS", 3))
 # About how many changes to the store's files can be seen in each, with its collection for a delete.
-CHANGES = {"upload": 12, "build": 16, "delete": 4}
+CHANGES = {"upload": 8, "build": 16, "delete": 4}
 MODEL = "/api/v1/models/m"
 
 
@@ -123,7 +123,8 @@ def test_a_kill_loses_no_acknowledged_version_and_leaves_nothing_behind(tmp_path
             if moment < KILLS:
                 activity = list(CHANGES)[moment % len(CHANGES)]
                 changes = seeded.randint(1, CHANGES[activity])
-                print("killed in", kill_during(server, user, activity, changes), activity, changes)
+                struck = kill_during(server, user, activity, changes)
+                print(f"killed in {struck}, aiming at change {changes} of the {activity}")
 
     assert user.kept
     assert list(temporary.iterdir()) == []

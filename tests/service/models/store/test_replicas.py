@@ -176,6 +176,8 @@ def test_while_the_bucket_is_down_inference_goes_on_and_changes_get_a_503(cluste
             replica.next_answer()
             assert replica.http.get("/v2/health/ready").is_success
             assert replica.http.get("/api/v1/models").is_success
+        eventually(lambda: first.metric("tensorgate_store_reachable") == 0)
 
     eventually(lambda: third.put("late", scaler(21), wait=False).is_success, "the recovery")
     cluster.await_state("ready", "late")
+    eventually(lambda: first.metric("tensorgate_store_reachable") == 1)
