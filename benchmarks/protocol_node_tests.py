@@ -11,6 +11,21 @@ from tests.cases.conformance import fault_through_http, passes_in_process, tenso
 from tests.cases.node_tests import node_tests
 from tests.servers import Server
 
+PER_SERVER = 100  # A delete surveys the whole store, which keeps a trace of each deleted model.
+
+
+def count_misses(tests) -> int:
+    misses = 0
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder), "--backend", "onnxruntime") as server,
+    ):
+        for test in tests:
+            if fault := fault_through_http(server, test):
+                misses += 1
+                print(f"{test.name}: {fault}", flush=True)
+    return misses
+
 
 def main() -> int:
     parts = sys.argv[1:] or [""]
@@ -23,14 +38,9 @@ def main() -> int:
         flush=True,
     )
     misses = 0
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Server(Path(folder), "--backend", "onnxruntime") as server,
-    ):
-        for test in passing:
-            if fault := fault_through_http(server, test):
-                misses += 1
-                print(f"{test.name}: {fault}", flush=True)
+    for start in range(0, len(passing), PER_SERVER):
+        misses += count_misses(passing[start : start + PER_SERVER])
+        print(f"{min(start + PER_SERVER, len(passing))} done, {misses} missed", flush=True)
     print(f"{len(passing) - misses} of {len(passing)} pass through HTTP, in binary and in JSON")
     return 1 if misses else 0
 
