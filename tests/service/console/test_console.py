@@ -53,7 +53,7 @@ def test_a_dropped_model_and_its_data_lead_to_an_answer(page, server):
     drop(page, {"my dense.onnx": model, "weights.bin": data})
     page.get_by_text("Ranges and more options").click()
     press(page, "Check")
-    expect(page.locator(".headline")).to_contain_text("supported")
+    expect(page.locator(".headline .badge")).to_have_text("supported")
     page.get_by_role("group", name="n", exact=True).get_by_label("max").fill("4")
     press(page, "Deploy")
 
@@ -68,9 +68,28 @@ def test_a_dropped_model_and_its_data_lead_to_an_answer(page, server):
     assert server.record("my-dense")["options"] == {"dim": ["n:1:4:4"]}
 
 
+def test_a_dropped_folder_keeps_the_paths_of_its_data(page, server, tmp_path):
+    model, data = with_external_data("weights/w.bin")
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "weights/w.bin").write_bytes(data)
+    (tmp_path / "dense.onnx").write_bytes(model.SerializeToString())
+    page.goto(server.url)
+    page.locator(".drop").wait_for()
+
+    # A script cannot make a folder to drop, but the browser's own input can.
+    devtools = page.context.new_cdp_session(page)
+    dragged = {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}
+    for step in "dragEnter", "dragOver", "drop":
+        devtools.send("Input.dispatchDragEvent", {"type": step, "x": 99, "y": 99, "data": dragged})
+    expect(page.locator(".files code")).to_have_text(["dense.onnx", "weights/w.bin"])
+    press(page, "Check")
+
+    expect(page.locator(".headline .badge")).to_have_text("supported")
+
+
 def test_a_version_shows_its_steps_until_it_is_ready(page, server):
-    eventually(lambda: not server.children())
     server.put("slow", laborious(2), wait=False)
+    eventually(lambda: server.record("slow")["state"] == "checking")
     [child] = eventually(server.children)
     child.suspend()
     try:
@@ -108,7 +127,7 @@ def test_mistakes_in_an_upload_are_told_in_words(page, server):
 
     drop(page, {"weights.bin": data})
     press(page, "Check")
-    expect(page.locator(".headline")).to_contain_text("supported")
+    expect(page.locator(".headline .badge")).to_have_text("supported")
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
@@ -136,6 +155,11 @@ def test_versions_are_rolled_back_promoted_and_deleted(page, server):
     assert factor() == 3
     press(page, "Follow the newest version")
     expect(row(2)).not_to_contain_text("pinned")
+
+    server.http.post("/v2/repository/models/m/unload").raise_for_status()
+    press(page, "Load again")
+    expect(row(2)).to_contain_text("ready")
+    expect(row(1)).to_contain_text("ready")
 
     press(page, "Delete version 1")
     page.keyboard.press("Enter")  # The focus starts on Cancel.
@@ -175,7 +199,7 @@ def test_copied_requests_run_whatever_the_names_and_values(page, server, tmp_pat
 
 
 def test_a_wrong_request_is_explained(page, server):
-    server.deploy("pairs", scaler())
+    server.put("pairs", scaler())
     open_request(page, server, "pairs")
 
     page.get_by_label("Values of x").fill("1, two")
@@ -185,6 +209,16 @@ def test_a_wrong_request_is_explained(page, server):
     page.get_by_label("Shape of x").fill("1x3")
     press(page, "Send")
     expect(page.get_by_role("alert")).to_contain_text("[1, 3]")
+
+
+def test_copying_works_where_the_browser_hides_its_clipboard(page, server):
+    server.put("pairs", scaler())
+    open_request(page, server, "pairs")
+    page.evaluate("window.clipboard = navigator.clipboard; delete Navigator.prototype.clipboard")
+    press(page, "Copy as curl")
+
+    expect(page.get_by_text("Copied as curl.")).to_be_visible()
+    assert page.evaluate("clipboard.readText()").startswith(f"curl -sS '{server.url}/v2/models/")
 
 
 def test_generated_inputs_suit_the_model(page, server):

@@ -106,6 +106,16 @@ def test_two_thousand_nodes_fold_to_a_screenful(page, check, show, name):
     assert_tidy(page)
 
 
+def test_a_densely_connected_block_is_folded_though_it_is_short(page, check, show):
+    sums = [f"x{i} = Sum({', '.join(f'x{j}' for j in range(i))})" for i in range(1, 41)]
+    show(check(proto(f"(float[2] x0) => (float[2] x40) {{ {' '.join(sums)} }}"), "cpu"))
+    find(page, "x20")
+
+    expect(selected(page)).to_contain_text("Sum_19")
+    assert page.locator(".edge").count() < 150  # Of 821.
+    assert_tidy(page)
+
+
 def test_a_scope_that_data_enters_twice_is_two_groups(page, check, show):
     scopes = "shared", "other", "shared", "head"
     show(check(residual(4, lambda block, op: f"/{scopes[block]}/{op}_{block}"), "cpu"))

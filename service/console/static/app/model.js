@@ -6,6 +6,8 @@ import { stateBadge, TRAFFIC, trafficCells, watch } from "./listing.js";
 import { versionView } from "./version.js";
 import { ask, attempt, refill } from "./widgets.js";
 
+const AWAITING_LOAD = ["unloaded", "quarantined", "failed"];
+
 /** With no version `wanted`, it shows the default one, or else the newest. */
 export function modelPage(name, wanted, signal) {
   const [controls, outages, problems, list, detail] = [
@@ -61,6 +63,13 @@ export function modelPage(name, wanted, signal) {
     });
   }
 
+  function load() {
+    attempt(problems, async () => {
+      await call(`${modelPath(name, null, "v2/repository")}/load`, { method: "POST" });
+      await refresh();
+    });
+  }
+
   async function remove(what, consequence, version, isLast) {
     if (
       !(await ask(
@@ -82,6 +91,7 @@ export function modelPage(name, wanted, signal) {
     const removeAll = () =>
       remove(name, `It has ${count(versions.length, "version")}.`, null, true);
     return [
+      versions.some(({ state }) => AWAITING_LOAD.includes(state)) && button("Load again", load),
       pinned_version && button("Follow the newest version", () => pin(null)),
       read_only ? h("span.muted", "From the model repository") : button("Delete model", removeAll),
     ];

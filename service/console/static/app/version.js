@@ -29,7 +29,8 @@ export function versionView(record, onChange) {
   }
 
   async function settled() {
-    const error = record.error && problem(record.error);
+    // The report says all that there is to say of an invalid model.
+    const error = record.error && record.verdict !== "invalid" && problem(record.error);
     fill(element, error);
     if (!record.verdict) return;
     const report = await read(`${path}/report`, { signal: viewing.signal });

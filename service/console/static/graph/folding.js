@@ -2,10 +2,12 @@
 import { groupBy } from "../format.js";
 
 const MOST_CHILDREN = 48;
+// Layout time grows steeply with these, as in a DenseNet, whose layers each read all before them.
+const MOST_LINKS = 100;
 const MOST_TERMINALS = 6;
 const MOST_LOOSE = 3;
 const RUNS = 10;
-const SHORTEST_USUAL_RUN = 20;
+const [USUAL_RUN, TANGLED_RUN] = [20, 6];
 const BOXES_AT_FIRST = 12;
 const DEEPEST = 100;
 
@@ -129,11 +131,14 @@ function run(name, children) {
   return Object.assign(group(name, children), { isRun: true });
 }
 
-/** Cut a long list where the fewest tensors cross, which is between a model's blocks. */
+/** Cut a long or tangled list where the fewest tensors cross, which is between a model's blocks. */
 function inRuns(items, first = 1) {
-  if (items.length <= MOST_CHILDREN) return items;
+  if (items.length <= MOST_CHILDREN && links(items) <= MOST_LINKS) return items;
   const crossing = crossings(items);
-  const usual = Math.max(items.length / RUNS, SHORTEST_USUAL_RUN);
+  const usual = Math.max(
+    items.length / RUNS,
+    items.length > MOST_CHILDREN ? USUAL_RUN : TANGLED_RUN,
+  );
   const cost = (cut, start) => crossing[cut] + Math.abs(cut - start - usual) / usual;
   const runs = [];
   for (let start = 0, end; start < items.length; start = end) {
@@ -153,10 +158,23 @@ function inRuns(items, first = 1) {
   return runs;
 }
 
+function positionsOf(items) {
+  return new Map(items.flatMap((item, at) => nodesOf(item).map((node) => [node, at])));
+}
+
+/** How many pairs of the items have an edge between them. */
+function links(items) {
+  const [positions, pairs] = [positionsOf(items), new Set()];
+  for (const [node, at] of positions) {
+    for (const { from } of node.edges)
+      if (positions.get(from) < at) pairs.add(`${positions.get(from)} ${at}`);
+  }
+  return pairs.size;
+}
+
 /** For each position, how many tensors are made before it and read at or after it. */
 function crossings(items) {
-  const positions = new Map(items.flatMap((item, at) => nodesOf(item).map((node) => [node, at])));
-  const spans = new Map();
+  const [positions, spans] = [positionsOf(items), new Map()];
   for (const [node, at] of positions) {
     for (const { tensor, from } of node.edges) spans.set(tensor, [positions.get(from) ?? -1, at]);
   }

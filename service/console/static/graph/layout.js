@@ -35,7 +35,10 @@ export function layOut(group, tensors, edges = group.nodes.flatMap((node) => nod
   const size = frame(group, [...boxes.values()], tops, bottoms, links);
   for (const box of boxes.values())
     if (box.inner && isBetterMirrored(box, links)) mirror(box.inner);
-  return { ...size, boxes: [...boxes.values()], edges: links.map(route), entries, exits };
+  const layout = { ...size, boxes: [...boxes.values()], edges: links.map(route), entries, exits };
+  const inputs = layout.boxes.filter(({ item }) => item.kind === "input");
+  if (inputs[0]?.x > inputs.at(-1)?.x) mirror(layout); // So that they read in the file's order.
+  return layout;
 }
 
 function boxOf(item, tensors, edges, owners) {
@@ -132,10 +135,11 @@ function frame(group, boxes, tops, bottoms, links) {
   const [top, bottom] = extent(parts, "y", "height");
   const width =
     Math.max(right - left, boxLabel(group).title.length * WIDTHS.title + 12) + 2 * PADDING;
-  const height = HEADER + bottom - top + PADDING;
+  const margin = HEADER + (tops.length ? PADDING / 2 : 0);
+  const height = margin + bottom - top + PADDING;
   for (const part of [...parts, ...tops, ...bottoms]) {
     part.x += (width - left - right) / 2;
-    part.y += HEADER - top;
+    part.y += margin - top;
   }
   for (const port of tops) port.y = 0;
   for (const port of bottoms) port.y = height;
@@ -173,6 +177,14 @@ function route({ from, to, exit, entry, path, names, text }) {
   const straight = bends.flatMap((bend) =>
     path.text && bend.y === path.y ? [-5, 5].map((dy) => ({ x: bend.x, y: bend.y + dy })) : bend,
   );
+  // Edges that enter a group part only below its heading.
+  if (!from.item)
+    straight.splice(
+      0,
+      1,
+      { x: from.x, y: HEADER - 10 },
+      { x: bends[0].x, y: Math.max(bends[0].y, HEADER) },
+    );
   const points = [
     border(from, exit, bends[0], 1),
     ...straight,
