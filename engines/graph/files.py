@@ -12,15 +12,38 @@ from engines.text import quote, quote_all
 
 
 @dataclass(frozen=True)
+class GraphLimits:
+    nodes: int
+    nesting: int  # A graph with no subgraph and no function has 0.
+
+    def too_large(self, inlined: int | None = None) -> UnreadableModel:
+        limit = f"the limit of {self.nodes:,} nodes (--max-nodes)"
+        if inlined is None:
+            return UnreadableModel(f"The model has more than {limit}.")
+        count = f"{inlined:,}" if inlined < 10**18 else "over 10^18"
+        return UnreadableModel(
+            f"With its functions inlined, the model has {count} nodes, which is more than {limit}."
+        )
+
+    def too_deep(self) -> UnreadableModel:
+        return UnreadableModel(
+            f"The model nests subgraphs and functions deeper than the limit of {self.nesting} "
+            f"levels (--max-nesting)."
+        )
+
+
+@dataclass(frozen=True)
 class ModelFiles:
     """A model file, and where its external data may come from.
 
     `data` maps each uploaded file's name to where it is kept, and nothing else is then reachable.
-    Without it, data is looked for in the model's own folder.
+    Without it, data is looked for in the model's own folder. `limits` bind a model on its way in;
+    one that has been accepted has none, so that lowering them takes no model out of service.
     """
 
     model: Path
     data: Mapping[str, Path] | None = None
+    limits: GraphLimits | None = None
 
     def resolve(self, locations: Collection[str]) -> dict[str, Path]:
         """Find the files that the tensors name, each of which must be part of this model."""
@@ -50,7 +73,8 @@ class ModelFiles:
             )
         if not path.is_file():
             raise UnreadableModel(
-                f"The model keeps weights in {quote(relative)}, which is not beside it."
+                f"The model keeps weights in {quote(relative)}, which is not beside it. Put that "
+                f"file in the model's folder, or in Triton's load, send it as a file: parameter."
             )
         return path
 

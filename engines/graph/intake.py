@@ -55,11 +55,12 @@ def from_proto(proto: onnx.ModelProto) -> Intake:
         _use_default_domain(model)
         name_nodes(model.graph.all_nodes())
         if model.functions:
+            _refuse_passed_graphs(model)
             _inline_functions(model)
         if findings := _loose_ends(model):
             raise MalformedGraph(findings)
         model.graph.sort()
-    except (ValueError, TypeError, RuntimeError, NotImplementedError) as error:
+    except (ValueError, TypeError, RuntimeError, ir.passes.InvariantError) as error:
         raise MalformedGraph([_malformed(_root_cause(error))]) from None
     defaults = _freeze_defaults(model)
     return Intake(model, defaults)
@@ -71,6 +72,30 @@ def _use_default_domain(model: ir.Model) -> None:
             imports.setdefault("", imports.pop("ai.onnx"))
     if model.ir_version < 3:  # Files older than opset imports are all at opset 1.
         model.opset_imports.setdefault("", 1)
+
+
+def _refuse_passed_graphs(model: ir.Model) -> None:
+    """onnx-ir cannot inline them, and the limit on nodes does not count their copies."""
+    functions = model.functions
+    passed = [(f.name, a) for f in functions.values() for a in f.attributes.values()]
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *functions.values()]
+    while bodies:
+        for node in bodies.pop():
+            if node.op_identifier() in functions:
+                passed += [(node.op_type, attribute) for attribute in node.attributes.values()]
+            bodies += [graph for a in node.attributes.values() for graph in _graphs_in(a)]
+    for name, attribute in passed:
+        if _graphs_in(attribute):
+            message = (
+                f"The function {quote(name)} takes a graph as its attribute "
+                f"{quote(attribute.name)}, which cannot be inlined; export without functions."
+            )
+            raise MalformedGraph([_malformed(message)])
+
+
+def _graphs_in(attribute: ir.Attr) -> list[ir.Graph]:
+    values = attribute.value if attribute.type == ir.AttributeType.GRAPHS else [attribute.value]
+    return [value for value in values or () if isinstance(value, ir.Graph)]
 
 
 def _inline_functions(model: ir.Model) -> None:

@@ -9,20 +9,15 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from engines.errors import UnreadableModel
-from engines.graph.files import ModelFiles
-from engines.graph.wire import Span, Truncated, without_weights
+from engines.graph.extent import check_extent
+from engines.graph.files import GraphLimits, ModelFiles
+from engines.graph.look_alikes import HEAD_BYTES, look_alike, placeholder
+from engines.graph.wire import Span, Truncated, nests_deeper, without_weights
 from engines.text import quote
 
-# What people send by mistake, by its first bytes.
-_LOOK_ALIKES: tuple[tuple[bytes | tuple[bytes, ...], str], ...] = (
-    (b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
-    (b"<", "an HTML or XML page; download the raw file instead of the page that shows it"),
-    (b"PK\x03\x04", "a zip archive or a PyTorch checkpoint; unpack it, or export it to ONNX"),
-    (b"\x80\x02", "a pickle, such as a PyTorch checkpoint; export it with torch.onnx.export"),
-    ((b"ftrt", b"ptrt", b"vtrt"), "a TensorRT plan; send the ONNX file that it was built from"),
-    (b"\x1f\x8b", "a gzip file; unpack it first"),
-    (b"{", "JSON"),
-)
+# Protobuf reads 100 levels of messages. A subgraph takes three, and a tensor's type up to ten.
+_SURELY_READABLE_NESTING = 29
+_FETCH_AGAIN = "Download or export it again. With curl, send it by --data-binary, as -d alters it."
 _BITS_BELOW_A_BYTE = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4}
 _BITS_BELOW_A_BYTE |= {"FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 # In the typed fields. Types below a byte are packed there in ways of their own.
@@ -40,9 +35,11 @@ def read_proto(files: ModelFiles) -> onnx.ModelProto:
     In the result, every external location is the absolute path of a checked file.
 
     Raises:
-        UnreadableModel: The file is not ONNX, or a tensor's data is not where it may be.
+        UnreadableModel: The file is not ONNX or is past a limit, or its data is not where it may be.
     """
-    proto, spans = _parse(files.model)
+    proto, spans = _parse(files.model, files.limits)
+    if files.limits:
+        check_extent(proto, files.limits)
     tensors = list(all_tensors(proto))
     external = [
         (tensor, {"location": ""} | {e.key: _text(e.value) for e in tensor.external_data})
@@ -68,32 +65,51 @@ def files_read(files: ModelFiles) -> set[Path]:
     return {files.model.resolve(), *(Path(e.value) for e in entries if e.key == "location")}
 
 
-def _parse(path: Path) -> tuple[onnx.ModelProto, list[Span | None]]:
+def _parse(path: Path, limits: GraphLimits | None) -> tuple[onnx.ModelProto, list[Span | None]]:
     try:
-        with path.open("rb") as file:
-            head = file.read(64)
-            if not head:
-                raise UnreadableModel("Expected an ONNX model, but got 0 bytes.")
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                structure, spans = without_weights(data)
+        if not (head := _head(path)):
+            raise UnreadableModel("Expected an ONNX model, but got 0 bytes.")
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            structure, spans = without_weights(data, limits)
         proto = onnx.ModelProto.FromString(structure)
     except OSError as error:
         raise UnreadableModel(f"Cannot read {quote(path)}: {error.strerror}.") from None
+    except Truncated as error:
+        raise _unreadable(head, f"The ONNX file is cut off: {error}. {_FETCH_AGAIN}") from None
     except (ValueError, DecodeError) as error:
-        # A model starts with its IR version, field 1.
-        if isinstance(error, Truncated) and head.startswith(b"\x08"):
-            raise UnreadableModel(f"The ONNX file is cut off: {error}.") from None
-        raise _not_onnx(head) from None
+        if isinstance(error, DecodeError):
+            _check_readable_nesting(structure, limits)
+        raise _unreadable(head, f"The file is damaged, or is not ONNX. {_FETCH_AGAIN}") from None
     if not proto.HasField("graph") or proto.ir_version <= 0:
-        raise _not_onnx(head)
+        raise _unreadable(
+            head,
+            "Expected an ONNX model, but got protobuf with no ONNX graph: a file that is cut off, "
+            "a lone tensor, or another format, such as TensorFlow's saved_model.pb or Core ML.",
+        )
     return proto, spans
 
 
-def _not_onnx(head: bytes) -> UnreadableModel:
-    for start, description in _LOOK_ALIKES:
-        if head.lstrip().startswith(start):
-            return UnreadableModel(f"Expected an ONNX model, but got {description}.")
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)
+
+
+def _unreadable(head: bytes, if_like_onnx: str) -> UnreadableModel:
+    if description := look_alike(head):
+        return UnreadableModel(f"Expected an ONNX model, but got {description}.")
+    if head.startswith(b"\x08"):  # A model starts with its IR version, field 1.
+        return UnreadableModel(if_like_onnx)
     return UnreadableModel(f"Expected an ONNX model, but got bytes that start with {head[:24]!r}.")
+
+
+def _check_readable_nesting(structure: bytes, limits: GraphLimits | None) -> None:
+    if limits and nests_deeper(structure, limits.nesting):
+        raise limits.too_deep() from None
+    if nests_deeper(structure, _SURELY_READABLE_NESTING):
+        raise UnreadableModel(
+            f"The model nests subgraphs over {_SURELY_READABLE_NESTING} levels deep, and protobuf "
+            f"cannot read it, whatever --max-nesting allows."
+        ) from None
 
 
 def all_tensors(message: Message) -> Iterator[onnx.TensorProto]:
@@ -126,9 +142,10 @@ def _declared_span(tensor: onnx.TensorProto, entries: dict[str, str], path: Path
     except ValueError:
         raise UnreadableModel(f"The offset and length of {name} must be integers.") from None
     if span.offset < 0 or span.length < 0 or span.offset + span.length > size:
+        cause = placeholder(_head(path)) or "cut off, or from another export"
         raise UnreadableModel(
             f"Tensor {name} takes bytes {span.offset:,} to {span.offset + span.length:,} of "
-            f"{quote(entries['location'])}, but that file has {size:,}."
+            f"{quote(entries['location'])}, but that file has {size:,}. It is {cause}."
         )
     return span
 

@@ -1,5 +1,6 @@
 """Sparse constants, which neither onnx-ir nor TensorRT takes, written out as dense ones."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -7,6 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from engines.text import quote
+
+_MOST_BYTES = 2**31 - 1  # In one protobuf message.
 
 
 def densify(model: onnx.ModelProto) -> None:
@@ -34,6 +37,11 @@ def _in_nodes(nodes: Iterable[onnx.NodeProto]) -> None:
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     values, indices = (ir.from_proto(part).numpy() for part in (sparse.values, sparse.indices))
+    if (size := math.prod(sparse.dims) * values.itemsize) > _MOST_BYTES:
+        raise ValueError(
+            f"the sparse tensor {quote(sparse.values.name)} stands for {size:,} bytes, but a "
+            f"tensor inside a model can hold {_MOST_BYTES:,}"
+        )
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     try:
         if indices.ndim == 2:  # A row of coordinates for each value.

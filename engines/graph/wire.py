@@ -5,11 +5,22 @@ are cut out of the bytes first, and only their places in the file are noted.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from mmap import mmap
+from typing import NamedTuple
+
+from engines.graph.files import GraphLimits
 
 # Field numbers in onnx.proto.
-_MODEL_GRAPH, _GRAPH_INITIALIZER, _TENSOR_RAW_DATA = 7, 5, 9
+_MODEL_GRAPH, _GRAPH_NODE, _GRAPH_INITIALIZER, _TENSOR_RAW_DATA = 7, 1, 5, 9
+_WAYS_TO_A_GRAPH = {
+    "model": {_MODEL_GRAPH: "graph", 25: "function"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {_GRAPH_NODE: "node"},
+    "node": {5: "attribute"},
+    "attribute": {6: "graph", 11: "graph"},
+}
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _LARGEST_INLINE = 4096
 
@@ -24,8 +35,7 @@ class Span:
     length: int
 
 
-@dataclass(frozen=True)
-class _Field:
+class _Field(NamedTuple):
     number: int
     delimited: bool
     start: int
@@ -33,25 +43,45 @@ class _Field:
     end: int
 
 
-def without_weights(data: mmap) -> tuple[bytes, list[Span | None]]:
+def without_weights(data: mmap, limits: GraphLimits | None) -> tuple[bytes, list[Span | None]]:
     """Return the model less its large weights, and where each initializer's bytes lie, if cut.
 
     Raises:
         ValueError: The bytes are not protobuf.
+        UnreadableModel: The main graph alone has too many nodes.
     """
     model = bytearray()
     spans: list[Span | None] = []
     for field in _fields(data, 0, len(data)):
         if field.number == _MODEL_GRAPH and field.delimited:
-            model += _delimited(_MODEL_GRAPH, _strip_graph(data, field, spans))
+            model += _delimited(_MODEL_GRAPH, _strip_graph(data, field, spans, limits))
         else:
             model += data[field.start : field.end]
     return bytes(model), spans
 
 
-def _strip_graph(data: mmap, graph: _Field, spans: list[Span | None]) -> bytearray:
-    kept = bytearray()
+def nests_deeper(model: bytes, levels: int) -> bool:
+    """For a model that protobuf refuses, which it does with one that nests too deeply."""
+    pending = [("model", 0, len(model), 0)]
+    with suppress(ValueError):
+        while pending:
+            kind, start, end, depth = pending.pop()
+            if depth > levels:
+                return True
+            for field in _fields(model, start, end):
+                if field.delimited and (inner := _WAYS_TO_A_GRAPH[kind].get(field.number)):
+                    pending.append((inner, field.body, field.end, depth + (kind == "attribute")))
+    return False
+
+
+def _strip_graph(
+    data: mmap, graph: _Field, spans: list[Span | None], limits: GraphLimits | None
+) -> bytearray:
+    kept, nodes = bytearray(), 0
     for field in _fields(data, graph.body, graph.end):
+        nodes += field.number == _GRAPH_NODE
+        if limits and nodes > limits.nodes:
+            raise limits.too_large()
         if field.number == _GRAPH_INITIALIZER and field.delimited:
             tensor, span = _strip_tensor(data, field)
             kept += _delimited(_GRAPH_INITIALIZER, tensor)
@@ -71,7 +101,7 @@ def _strip_tensor(data: mmap, tensor: _Field) -> tuple[bytearray, Span | None]:
     return kept, span
 
 
-def _fields(data: mmap, position: int, limit: int) -> Iterator[_Field]:
+def _fields(data: mmap | bytes, position: int, limit: int) -> Iterator[_Field]:
     while position < limit:
         tag, body = _varint(data, position, limit)
         number, kind = tag >> 3, tag & 7
@@ -90,12 +120,14 @@ def _fields(data: mmap, position: int, limit: int) -> Iterator[_Field]:
         position = end
 
 
-def _varint(data: mmap, position: int, limit: int) -> tuple[int, int]:
+def _varint(data: mmap | bytes, position: int, limit: int) -> tuple[int, int]:
     value = 0
     for index in range(position, min(position + 10, limit)):
         value |= (data[index] & 0x7F) << 7 * (index - position)
         if data[index] < 0x80:
             return value, index + 1
+    if limit < position + 10:
+        raise Truncated(f"expected more than {limit:,} bytes")
     raise ValueError(f"the number at byte {position} does not end")
 
 

@@ -22,7 +22,7 @@ class _WatchedFiles(ModelFiles):
 
 
 def run(step: Describe, _: OnProgress) -> Described:
-    files = _WatchedFiles(step.files.model, step.files.data)
+    files = _WatchedFiles(step.files.model, step.files.data, step.files.limits)
     taken = intake.load(files)
     defaults = overridable(taken)
     model = with_inputs(taken, defaults)

@@ -4,6 +4,7 @@ import re
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from engines.graph import intake
 from engines.graph.files import ModelFiles
 from engines.graph.reading import read_proto
 from engines.graph.saving import save_by_hash
+from tests.cases.mistakes import LFS_POINTER, MISTAKES
 from tests.cases.small import counter, dense, scaler, with_external_data
 
 
@@ -36,23 +38,40 @@ def test_large_weights_stay_on_disk_until_they_are_asked_for(tmp_path):
     np.testing.assert_array_equal(weights_of(files).numpy(), weights)
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "got 0 bytes"),
-        (b"hello, world", "start with b'hello, world'"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
-        (b"\n<!DOCTYPE html>", "an HTML or XML page"),
-        (b"PK\x03\x04\x14\x00", "a zip archive or a PyTorch checkpoint"),
-        (b"vtrt\0\0\0\0", "a TensorRT plan"),
-        (b"\x08\x08", "Expected an ONNX model"),
-        (dense()[0].SerializeToString()[:9000], "cut off: expected at least 16,"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
+@pytest.mark.parametrize(("content", "message"), MISTAKES.values(), ids=MISTAKES)
 def test_what_is_not_onnx_is_named(tmp_path, content, message):
     with pytest.raises(UnreadableModel, match=re.escape(message)):
         read_proto(ModelFiles(written(tmp_path, content)))
+
+
+def test_a_model_in_ort_format_is_named(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "model.ort")
+    onnxruntime.InferenceSession(scaler().SerializeToString(), options)
+
+    with pytest.raises(UnreadableModel, match="ORT format"):
+        read_proto(ModelFiles(tmp_path / "model.ort"))
+
+
+def test_a_file_that_is_cut_anywhere_in_its_graph_is_called_cut_off(tmp_path):
+    model = counter()
+    del model.opset_import[:]
+    content = model.SerializeToString()
+    for length in range(1, len(content)):
+        with pytest.raises(UnreadableModel, match="cut off"):
+            read_proto(ModelFiles(written(tmp_path, content[:length])))
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(LFS_POINTER, "a Git LFS pointer"), (b"<html>", "an HTML"), (bytes(99), "cut off")],
+    ids=["lfs", "html", "short"],
+)
+def test_a_data_file_that_is_too_short_is_told_why(tmp_path, data, cause):
+    (tmp_path / "weights.bin").write_bytes(data)
+
+    with pytest.raises(UnreadableModel, match=rf'"weights\.bin", but .* It is {cause}'):
+        read_proto(ModelFiles(written(tmp_path, with_external_data()[0])))
 
 
 @pytest.mark.parametrize("location", ["../secret", "/secret", "a/../../secret", "..\\x", "C:x", ""])
