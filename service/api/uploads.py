@@ -3,8 +3,9 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,21 @@ from engines.graph.files import is_plain_location
 from engines.options import Options
 from engines.text import quote
 from service.api.bodies import check_encoding, too_large
+from service.api.context import Server
 from service.errors import BadRequest, TooLarge
 from service.models.upload import ReceivedFile, Upload
 
 _MOST_PARTS = 4096
 _MOST_OPTION_BYTES = _MOST_HEADER_BYTES = 1 << 20
+
+
+@asynccontextmanager
+async def received(server: Server, request: Request) -> AsyncIterator[Upload]:
+    """The files last as long as the block, which counts against --max-uploads."""
+    reception = server.registry.jobs.reception
+    with reception.place(), server.registry.store.storage.scratch() as folder:
+        upload = await receive_upload(request, folder, server.settings.max_upload_bytes)
+        yield replace(upload, limits=reception.graph_limits)
 
 
 async def receive_upload(request: Request, folder: Path, most_bytes: int) -> Upload:

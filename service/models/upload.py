@@ -1,12 +1,38 @@
 """A model that has arrived, but is not yet in the store."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from engines.graph.files import ModelFiles
+from engines.graph.files import GraphLimits, ModelFiles
 from engines.options import Options
 from engines.submission import Submission
+from service.errors import QueueFull
 from service.models.store.catalog import Source
+from service.settings import Settings
+
+
+class Reception:
+    """The terms on which models come in, by any route."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.graph_limits = GraphLimits(settings.max_nodes, settings.max_nesting)
+        self._most, self._taken = settings.max_uploads, 0
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Nobody waits for one: the client can keep its file at less cost than the server."""
+        if self._taken >= self._most:
+            raise QueueFull(
+                f"The server is at its limit of {self._most} uploads and checks at once "
+                f"(--max-uploads); try again shortly."
+            )
+        self._taken += 1
+        try:
+            yield
+        finally:
+            self._taken -= 1
 
 
 @dataclass(frozen=True)
@@ -21,6 +47,7 @@ class Upload:
     data: dict[str, ReceivedFile]
     sample: ReceivedFile | None
     options: Options
+    limits: GraphLimits | None = None
 
     @property
     def received(self) -> list[ReceivedFile]:
@@ -28,7 +55,8 @@ class Upload:
 
     @property
     def submission(self) -> Submission:
-        files = ModelFiles(self.model.path, {name: file.path for name, file in self.data.items()})
+        data = {name: file.path for name, file in self.data.items()}
+        files = ModelFiles(self.model.path, data, self.limits)
         sample = self.sample.path if self.sample else None
         return Submission(files=files, options=self.options, sample=sample)
 
