@@ -1,25 +1,36 @@
 """`tensorgate check`."""
 
 import sys
+from pathlib import Path
 
 import click
 
 from engines import pipeline
 from engines.backends.tensorrt.machine import installed_target
+from engines.graph.reading import files_read
 from engines.submission import Submission
 from engines.support.targets import DEFAULT_TARGET, TARGETS
 from service.cli.exits import NO
+from service.cli.output import check_destination, one_line, replacing
 from service.cli.reports import format_report
+from service.console.standalone import render
 
 
-def run(submission: Submission, as_json: bool) -> None:
-    name = submission.options.target
+def run(submission: Submission, page: Path | None, as_json: bool) -> None:
+    name, title = submission.options.target, submission.files.model.name
     if name == "auto":
         name = installed_target() or DEFAULT_TARGET.name
+    if page:
+        check_destination(page, "page", [*files_read(submission.files), submission.sample])
     report = pipeline.check(submission, TARGETS[name]).report
+    if page:
+        with replacing(page) as file:
+            file.write(render(report, one_line(title)).encode())
     if as_json:
         click.echo(report.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        click.echo(format_report(submission.files.model.name, report))
+        click.echo(format_report(title, report))
+        if page:
+            click.echo(f"\nWrote {one_line(str(page))}.")
     if report.verdict != "supported":
         sys.exit(NO)

@@ -106,12 +106,21 @@ limits = _group(
     _time("--run-timeout", "The time for one run of a model.", _LIMITS.run_seconds),
     _count("--max-batch", "The most rows that requests are joined into.", _LIMITS.batch_rows),
     _count("--max-queue", "Requests that may wait for one version.", _LIMITS.queue_requests),
-    _size("--max-queue-size", "Their bodies, together.", _LIMITS.queue_bytes),
+    _size("--max-queue-size", "The bodies of waiting requests, together.", _LIMITS.queue_bytes),
     _time(
         "--max-queue-wait",
         "The expected wait from which a long queue is full.",
         _LIMITS.queue_seconds,
     ),
+)
+
+gpu = _group(
+    _setting(
+        "--gpu",
+        "The GPU to use. By default the first usable one.",
+        type=click.IntRange(0),
+        metavar="INDEX",
+    )
 )
 
 machine = _group(
@@ -120,7 +129,7 @@ machine = _group(
         "tensorrt insists on a GPU; onnxruntime builds no plans.",
         **_choice("auto", "tensorrt", "onnxruntime"),
     ),
-    _setting("--gpu", "By default the first usable one.", type=click.IntRange(0), metavar="INDEX"),
+    gpu,
     _setting(
         "--contexts",
         "Runs of one model in flight on the GPU.",
@@ -138,21 +147,34 @@ machine = _group(
     ),
     _setting(
         "--build-memory",
-        "The same for memory; by default 3/4 of the machine's.",
+        "The memory for each of those steps. By default 3/4 of the machine's.",
         type=_POSITIVE,
         metavar="MIB",
     ),
 )
 
+model_file = _group(
+    click.argument("model", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+)
+
 model = _group(
     click.option("--target", **_choice("auto", *TARGETS), help="auto is what this machine builds."),
-    click.option("--placement", **_choice("gpu", "dla-prefer", "dla-only")),
-    click.option("--dla-core", type=click.IntRange(0), metavar="INDEX"),
+    click.option(
+        "--placement",
+        **_choice("gpu", "dla-prefer", "dla-only"),
+        help="Where nodes run on a Jetson.",
+    ),
+    click.option(
+        "--dla-core",
+        type=click.IntRange(0),
+        metavar="INDEX",
+        help="By default the less loaded one.",
+    ),
     click.option("--precision", **_choice("model", "fp16", "bf16"), help="model keeps the file's."),
     click.option("--dim", multiple=True, metavar="NAME:MIN:OPT:MAX", help="Or NAME:N. May repeat."),
     click.option("--min-shapes", metavar="SHAPES", help="As for trtexec: input:1x3x224x224,..."),
-    click.option("--opt-shapes", metavar="SHAPES"),
-    click.option("--max-shapes", metavar="SHAPES"),
+    click.option("--opt-shapes", metavar="SHAPES", help="The shapes to tune for."),
+    click.option("--max-shapes", metavar="SHAPES", help="The largest shapes."),
     click.option("--profiles", metavar="JSON", help="Several profiles, or shape tensors' values."),
     click.option("--repair/--no-repair", default=True, help="Rewrite what the target refuses."),
     click.option(
@@ -163,9 +185,42 @@ model = _group(
 )
 
 verification = _group(
-    click.option("--rtol", type=float, help="By default it follows the precision."),
-    click.option("--atol", type=float),
+    click.option(
+        "--rtol", type=float, help="The relative tolerance. By default it follows the precision."
+    ),
+    click.option("--atol", type=float, help="The absolute tolerance, likewise."),
     click.option("--fallback", **_choice("none", "cpu"), help="What runs a refused model."),
+)
+
+serving = _group(
+    click.option(
+        "--verify",
+        **_choice("require", "warn", "off"),
+        help="warn serves a model that fails verification.",
+    ),
+    click.option(
+        "--batching",
+        **_choice("auto", "off"),
+        help="auto joins requests where that is proved safe.",
+    ),
+)
+
+as_json = _group(
+    click.option(
+        "--json", "as_json", is_flag=True, help="Print JSON instead of text, for errors too."
+    )
+)
+
+client = _group(
+    _setting(
+        "--url",
+        "The server's address.",
+        default="http://127.0.0.1:8000",
+        metavar="URL",
+        show_default=True,
+        show_envvar=True,
+    ),
+    as_json,
 )
 
 

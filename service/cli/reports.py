@@ -1,37 +1,58 @@
 """A report as text: the verdict, blockers first, and repeats grouped."""
 
 import re
-import shutil
-import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import click
 
-from engines.report import Finding, InputRange, Placement, Port, Report, Rewrite
+from engines.report import Finding, InputRange, Placement, Port, Report, Rewrite, Severity
 from engines.support.targets import TARGETS
-from engines.text import format_shape, printable, quote_all
+from engines.text import format_shape, quote_all
+from service.cli.output import counted, one_line, paragraph, section, stacked, table
 
 _Entry = TypeVar("_Entry", Finding, Rewrite)
-_SECTIONS = ("error", "Blockers", "red"), ("warning", "Warnings", "yellow"), ("note", "Notes", None)
 _MOST_ROWS = 16
 # Messages that differ only in their names and numbers say the same thing.
 _PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w.])-?\d[\d.,]*(?:e[-+]?\d+)?')
 
 
 def format_report(file_name: str, report: Report) -> str:
-    blocks = [_headline(file_name, report)]
-    for severity, title, colour in _SECTIONS:
-        findings = [finding for finding in report.findings if finding.severity == severity]
-        blocks.append(section(title, [_finding(group) for group in _grouped(findings)], colour))
-    blocks += [
+    return stacked(_headline(file_name, report), *details(report))
+
+
+def details(report: Report) -> list[str]:
+    return [
+        *_problems(report),
+        section("Notes", _findings(report, "note")),
         section("Rewrites", [_rewrite(group) for group in _grouped(report.rewrites)]),
         section("Placement", list(_placement(report.placement))),
         section("Batching", _batching(report)),
+        *_interface(report),
+    ]
+
+
+def essentials(report: Report) -> list[str]:
+    return _problems(report) + _interface(report)
+
+
+def _problems(report: Report) -> list[str]:
+    return [
+        section("Blockers", _findings(report, "error"), "red"),
+        section("Warnings", _findings(report, "warning"), "yellow"),
+    ]
+
+
+def _interface(report: Report) -> list[str]:
+    return [
         section("Inputs", _ports(report.inputs, report)),
         section("Outputs", _ports(report.outputs, report)),
     ]
-    return "\n\n".join(filter(None, blocks))
+
+
+def _findings(report: Report, severity: Severity) -> list[str]:
+    findings = [finding for finding in report.findings if finding.severity == severity]
+    return [_finding(group) for group in _grouped(findings)]
 
 
 def _batching(report: Report) -> list[str]:
@@ -41,41 +62,11 @@ def _batching(report: Report) -> list[str]:
     return [paragraph(f"{verdict} {report.batching.reason}", 2)]
 
 
-def section(title: str, entries: Sequence[str], colour: str | None = None) -> str:
-    return "\n".join([click.style(title, colour, bold=True), *entries]) if entries else ""
-
-
-def paragraph(text: str, indent: int) -> str:
-    width = min(shutil.get_terminal_size().columns, 100)
-    lines = []
-    for line in printable(text).splitlines():
-        margin = " " * (indent + len(line) - len(line.lstrip()))
-        lines += textwrap.wrap(
-            line.strip(),
-            width,
-            initial_indent=margin,
-            subsequent_indent=margin,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-    return "\n".join(lines)
-
-
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells]
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
-
-
 def _headline(file_name: str, report: Report) -> str:
     count = len(report.blockers)
     verdict = click.style(report.verdict, "red" if count else "green", bold=True)
     target = "" if report.verdict == "invalid" else f" by {TARGETS[report.target].title}"
-    blockers = f", {count} blocker{'s' * (count > 1)}" if count else ""
+    blockers = f", {counted(count, 'blocker')}" if count else ""
     return f"{one_line(file_name)}: {verdict}{target}{blockers}"
 
 
@@ -118,7 +109,7 @@ def _placement(placement: Placement) -> Iterator[str]:
     status = "Confirmed" if placement.confirmed else "Predicted"
     yield (
         f"  {status} for {placement.policy}: {placement.dla_work_share:.1%} of the work on the "
-        f"DLA, in {placement.dla_subgraphs} subgraph{'s' * (placement.dla_subgraphs != 1)}."
+        f"DLA, in {counted(placement.dla_subgraphs, 'subgraph')}."
     )
     for reason, names in list(on_gpu.items())[:_MOST_ROWS]:
         yield f"  On the GPU: {quote_all(names, most=3)}\n{paragraph(reason, 4)}"

@@ -5,7 +5,7 @@ import click
 from engines.jobs.steps import Verified
 from engines.reference.record import OutputError, Verification
 from engines.text import format_shape
-from service.cli.reports import one_line, paragraph, section, table
+from service.cli.output import one_line, paragraph, section, stacked, table
 
 _VERDICTS = {True: ("passed", "green"), False: ("failed", "red"), None: ("not compared", "yellow")}
 
@@ -14,7 +14,7 @@ def format_verified(file_name: str, verified: Verified) -> str:
     blocks = [section("Trace", [f"  {one_line(str(node))}" for node in verified.trace])]
     for verification in filter(None, [verified.verification, verified.rounding]):
         blocks += _blocks(file_name, verification)
-    return "\n\n".join(filter(None, blocks))
+    return stacked(*blocks)
 
 
 def _blocks(file_name: str, verification: Verification) -> list[str]:

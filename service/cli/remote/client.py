@@ -1,0 +1,180 @@
+"""HTTP to a tensorgate server, where every way to fail becomes one sentence."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+from urllib.parse import unquote
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
+from pydantic import BaseModel
+from urllib3 import BaseHTTPResponse, exceptions
+from urllib3.util import Url, parse_url
+
+from engines.text import quote
+from service.cli.exits import NO, WRONG_CALL, Failure
+from service.models.store.catalog import check_name
+from service.version import VERSION
+
+_Record = TypeVar("_Record", bound=BaseModel)
+_ADMIN_KEY, _INFER_KEY = "TENSORGATE_ADMIN_KEY", "TENSORGATE_INFER_KEY"
+_CONNECT_SECONDS = 10
+_SILENCE_SECONDS = 45  # A stream of events says something every 15.
+_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
+
+
+class Refusal(Failure):
+    """The server understood, and answered with an error."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message, NO if code in (409, 422) or code >= 500 else WRONG_CALL)
+        self.code = code
+
+
+def model_path(name: str, version: int | None = None, root: str = "/api/v1") -> str:
+    check_name(name)  # Or a name with slashes would reach another route.
+    return f"{root}/models/{name}" + (f"/versions/{version}" if version else "")
+
+
+class Client:
+    def __init__(self, url: str) -> None:
+        address = _parse(url)
+        self.url = address.url.rstrip("/")
+        self._pool = _pool_for(address)
+
+    def get(self, path: str, kind: type[_Record]) -> _Record:
+        return self.read(self.request("GET", path).data, kind)
+
+    def read(self, body: bytes, kind: type[_Record]) -> _Record:
+        try:
+            return kind.model_validate(json.loads(body))
+        except (ValueError, RecursionError):
+            raise self.stranger(f"answered {_excerpt(body)}") from None
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: bytes | Iterable[bytes] | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        stream: bool = False,
+    ) -> BaseHTTPResponse:
+        variable, key = _key_for(path)
+        sent: dict[str, Any] = {"User-Agent": f"tensorgate/{VERSION}", **(headers or {})}
+        if key:
+            sent["Authorization"] = b"Bearer " + key
+        # The server limits the time of whatever makes it work.
+        timeout = urllib3.Timeout(
+            connect=_CONNECT_SECONDS if body is None else _SILENCE_SECONDS,  # Also for each write.
+            read=_SILENCE_SECONDS if method == "GET" else None,
+        )
+        with self._explaining():
+            response = self._pool.request(
+                method,
+                self.url + path,
+                body=body,
+                headers=sent,
+                timeout=timeout,
+                retries=False,
+                redirect=False,  # The key and the model go only where the user said.
+                preload_content=not stream,
+            )
+            if response.status >= 300:
+                raise self._refusal(response, variable, bool(key))
+        return response
+
+    def events(self, path: str, kind: type[_Record]) -> Iterator[_Record]:
+        response, pending = self.request("GET", path, stream=True), b""
+        with self._explaining():
+            while chunk := response.read1():
+                *lines, pending = (pending + chunk).split(b"\n")
+                for line in lines:
+                    if line.startswith(b"data:"):
+                        yield self.read(line.removeprefix(b"data:"), kind)
+
+    def stranger(self, conduct: str) -> Failure:
+        return Failure(f"Expected tensorgate {VERSION} at {self.url}, but what is there {conduct}.")
+
+    def _refusal(self, response: BaseHTTPResponse, variable: str, has_key: bool) -> Failure:
+        code, message = response.status, None
+        if location := response.get_redirect_location():
+            return Failure(
+                f"{self.url} redirects to {quote(location)}, which is not followed. If you trust "
+                f"that server, give its address as --url."
+            )
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            message = json.loads(response.data)["error"]
+        if not isinstance(message, str):
+            return self.stranger(f"answered {code} with {_excerpt(response.data)}")
+        if code == 401 and not has_key:
+            message = f"{self.url} needs a key. Set {variable}."
+        elif code in (401, 403) and has_key:
+            message = f"{self.url} refused the key in {variable}. {message}"
+        return Refusal(message, code)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.ProxyError as error:
+            raise Failure(f"The proxy for {self.url} failed: {_cause(error)}.") from None
+        except exceptions.SSLError as error:
+            raise Failure(f"No secure connection to {self.url}: {_cause(error)}.") from None
+        except exceptions.ConnectTimeoutError as error:  # Any failure to connect is one.
+            raise Failure(
+                f"No server answers at {self.url}: {_cause(error)}. Start one with `tensorgate "
+                f"serve`, or give its address as --url or TENSORGATE_URL."
+            ) from None
+        except exceptions.HTTPError as error:
+            raise Failure(f"The connection to {self.url} broke: {_cause(error)}.") from None
+
+
+def _parse(url: str) -> Url:
+    with suppress(exceptions.LocationParseError):
+        address = parse_url(url if "://" in url else f"http://{url}")
+        if address.auth:
+            raise Failure(f"The URL may hold no password. Put the key in {_ADMIN_KEY}.")
+        is_plain = address.query is None and address.fragment is None
+        if address.scheme in ("http", "https") and address.host and is_plain:
+            return address
+    raise Failure(f"Expected a URL such as http://HOST:8000, but got {quote(url)}.")
+
+
+def _pool_for(address: Url) -> urllib3.PoolManager:
+    proxy, host = getproxies().get(str(address.scheme)), str(address.host)
+    if not proxy or _LOOPBACK.fullmatch(host) or proxy_bypass(str(address.netloc)):
+        return urllib3.PoolManager()
+    try:
+        route = parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        login = urllib3.make_headers(proxy_basic_auth=route.auth and unquote(route.auth))
+        return urllib3.ProxyManager(route.url, proxy_headers=login)
+    except exceptions.LocationValueError:
+        raise Failure(f"Expected an http or https URL in {address.scheme}_proxy.") from None
+
+
+def _key_for(path: str) -> tuple[str, bytes]:
+    """The variable to take the key from, and its value. A server may have one key for both uses."""
+    order = (_INFER_KEY, _ADMIN_KEY) if path.startswith("/v2") else (_ADMIN_KEY, _INFER_KEY)
+    for variable in order:
+        if key := os.environ.get(variable, "").strip():
+            if not key.isprintable():
+                raise Failure(f"{variable} has a character that no header can carry.")
+            return variable, key.encode()
+    return order[0], b""
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost error says it most plainly."""
+    while inner := error.__cause__ or next(
+        (each for each in error.args if isinstance(each, BaseException)), None
+    ):
+        error = inner
+    return str(getattr(error, "strerror", None) or error).strip().rstrip(".")[:200]
+
+
+def _excerpt(body: bytes) -> str:
+    return quote(body[:80].decode(errors="replace").strip()) if body else "nothing"
