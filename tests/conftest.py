@@ -1,5 +1,9 @@
 import importlib.util
+import os
 from pathlib import Path
+
+# Test files run side by side, and OpenBLAS's idle threads spin. It reads this as NumPy loads.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import onnx
 import pytest
