@@ -15,7 +15,7 @@ from engines.text import quote
 from service.api.bodies import while_connected
 from service.api.context import Context
 from service.api.openapi import MODEL_BODY
-from service.api.uploads import receive_upload
+from service.api.uploads import received
 from service.errors import BadRequest
 from service.models.records import ModelChange, ModelList, ModelRecord, VersionRecord
 from service.models.store.catalog import check_name
@@ -37,8 +37,7 @@ _CHANGE_BODY = {
 @router.post("/check", openapi_extra=MODEL_BODY)
 async def check(context: Context, request: Request) -> Report:
     """Judge a model for a target. The answer is 200 whatever the verdict, and nothing is stored."""
-    with context.registry.store.storage.scratch() as scratch:
-        upload = await receive_upload(request, scratch, context.settings.max_upload_bytes)
+    async with received(context, request) as upload:
         return await while_connected(request, context.registry.jobs.check(upload))
 
 
@@ -61,8 +60,7 @@ async def upload_model(
     check_name(name)
     registry = context.registry
     registry.check_writable(name)
-    with registry.store.storage.scratch() as scratch:
-        upload = await receive_upload(request, scratch, context.settings.max_upload_bytes)
+    async with received(context, request) as upload:
         ready = [version for version in registry.all_versions() if version.state == "ready"]
         version = await registry.add(name, upload)
     if version in ready and version.state == "ready":

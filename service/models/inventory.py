@@ -33,6 +33,7 @@ class Inventory:
         self.store, self.jobs = store, jobs
         # Set by a model repository: it reads one model again, and mounts what it finds.
         self.reread: Callable[[str], Awaitable[None]] | None = None
+        self.refusals: dict[str, str] = {}  # Set by it too: why a model's last reading failed.
         self._loader = Loader(jobs, self._choose_default, on_device_lost)
         self._reader = StoreReader(store, jobs.watchdog.witness, self._take_up)
         self._models: dict[str, Model] = {}
@@ -74,6 +75,8 @@ class Inventory:
         """What answers for a version, or for the default one if `number` is empty."""
         if not number and (model := self._models.get(name)) and (runner := model.default):
             return runner
+        if name in self.refusals and name not in self._models:
+            raise Unavailable(f"The model {quote(name)} was refused. {self.refusals[name]}")
         version = self.version(name, number) if number else self.model(name).intended
         if version.runner:
             return version.runner
@@ -159,7 +162,8 @@ class Inventory:
         return self.versions(name) if name in self._models else []
 
     def _take_up(self, asked_to_load: set[str]) -> None:
-        for name in sorted(self._reader.snapshot.keys() | self._models.keys()):
+        stored = {name for name, shelf in self._reader.snapshot.items() if shelf.records}
+        for name in sorted(stored | self._models.keys()):
             self._reconcile(name)
         for name in asked_to_load:
             if self.reread and self._own_loads.get(name) != self._shelf(name).intent.loads:

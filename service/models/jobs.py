@@ -20,7 +20,7 @@ from service.models.production import OnChange, Production, loadable
 from service.models.store.artifacts import Outcome
 from service.models.store.catalog import key_of
 from service.models.store.store import Store
-from service.models.upload import Upload
+from service.models.upload import Reception, Upload
 from service.models.version import Version
 from service.models.warming import warm_up
 from service.models.watchdog import Watchdog, WatchedEngine
@@ -41,6 +41,7 @@ class Jobs:
         self._checks = asyncio.Semaphore(_MOST_CHECKS)
         self._builds = asyncio.Semaphore(settings.max_builds)
         self._loads = asyncio.Semaphore(_MOST_LOADS)
+        self.reception = Reception(settings)
         use_one_heap()
         witness = Witness(store.storage.root / "witnesses")
         self.watchdog = Watchdog(witness, settings.limits.run_seconds)
