@@ -94,18 +94,21 @@ def test_on_a_full_disk_a_server_starts_and_serves_and_a_delete_makes_room(disk)
         server.deploy("steady", scaler())
         old = server.deploy("old", dense()[0])["sha256"]
 
-    with disk.full(blocks=0), disk.server(*CPU, "--collect-after", 1) as server:
-        for refused in (
-            server.put("new", scaler(3)),
-            server.http.post("/api/v1/check", content=scaler().SerializeToString()),
-            server.http.patch("/api/v1/models/steady", json={"default_version": 1}),
-            server.http.post("/v2/repository/models/steady/unload"),
-        ):
-            assert refused.status_code == 507, refused.text
-        assert server.infer("steady", X)["y"].tolist() == [[2, 4]]
+    pin = {"url": "/api/v1/models/steady", "json": {"default_version": 1}}
+    with disk.full(blocks=0):
+        with disk.server(*CPU) as server:
+            for refused in (
+                server.put("new", scaler(3)),
+                server.http.post("/api/v1/check", content=scaler().SerializeToString()),
+                server.http.patch(**pin),
+                server.http.post("/v2/repository/models/steady/unload"),
+            ):
+                assert refused.status_code == 507, refused.text
+            assert server.infer("steady", X)["y"].tolist() == [[2, 4]]
+            assert server.http.delete("/api/v1/models/old").status_code == 204
+            assert errors_of(server) == []
 
-        assert server.http.delete("/api/v1/models/old").status_code == 204
-
-        eventually(lambda: not (disk.store / "blobs" / old).exists(), "the disk's return")
-        assert server.http.patch("/api/v1/models/steady", json={"default_version": 1}).is_success
-        assert errors_of(server) == []
+        # Only now, as collecting a superseded report would have made room too early.
+        with disk.server(*CPU, "--collect-after", 1) as server:
+            eventually(lambda: not (disk.store / "blobs" / old).exists(), "the disk's return")
+            assert server.http.patch(**pin).is_success
