@@ -15,6 +15,7 @@ from fastapi import FastAPI
 
 from engines.errors import NO_SPACE, DeviceLost
 from engines.host import Host
+from engines.resources import usable_cores
 from service import example, logs
 from service.api.app import create_app
 from service.api.context import Server
@@ -167,9 +168,7 @@ def _find_host(settings: Settings) -> Host:
     host = settings.machine.find_host()
     if settings.workers == 1:
         return host
-    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = min(cores, len(os.sched_getaffinity(0)))
+    cores = min(usable_cores(), psutil.cpu_count(logical=False) or usable_cores())
     return host.model_copy(update={"threads": max(1, cores // settings.workers)})
 
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from engines.backends.tensorrt.machine import probe
 from engines.host import BackendChoice, Host
 from engines.jobs.worker import Limits
+from engines.resources import usable_memory
 from service.errors import CannotStart
 from service.limits import MIB, RequestLimits
 
@@ -26,7 +25,7 @@ class MachineSettings:
     def take_from(cls, flags: dict[str, Any]) -> "MachineSettings":
         """Remove the flags that concern the machine."""
         mebibytes = flags.pop("build_memory")
-        memory = mebibytes * MIB if mebibytes else psutil.virtual_memory().total * 3 // 4
+        memory = mebibytes * MIB if mebibytes else usable_memory() * 3 // 4
         limits = Limits(seconds=flags.pop("build_timeout"), memory_bytes=memory)
         plain = {name: flags.pop(name) for name in ("backend", "gpu", "contexts", "cuda_graphs")}
         return cls(**plain, limits=limits)

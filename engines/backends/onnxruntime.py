@@ -1,6 +1,5 @@
 """Runs a model with ONNX Runtime on the CPU."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ import onnxruntime as ort
 
 from engines.datatypes import NUMPY_TYPES, Array
 from engines.errors import BadInput, EngineError, ModelRefused, OutOfMemory
+from engines.resources import usable_cores
 
 _BF16, _BF16_TYPE, _BF16_ONNX_CODE = NUMPY_TYPES["BF16"], "tensor(bfloat16)", 16
 _TWIN = "(as FP32 for tensorgate)"
@@ -78,7 +78,8 @@ class OnnxRuntimeEngine:
 def _open(model: Path | bytes, folder: Path, threads: int) -> "ort.InferenceSession":
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = threads or _usable_cores()
+    # Left alone, it starts a thread for each core of the machine, even those we may not use.
+    options.intra_op_num_threads = threads or usable_cores()
     # Spinning workers would take the event loop's core between runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if threads:  # Other processes want the cores even during a run.
@@ -102,11 +103,6 @@ def _with_twins(path: Path, twins: Mapping[str, str]) -> bytes:
         model.graph.node.append(onnx.helper.make_node("Cast", [name], [twin], twin, to=fp32))
         model.graph.output.append(onnx.helper.make_tensor_value_info(twin, fp32, None))
     return model.SerializeToString()
-
-
-def _usable_cores() -> int:
-    # Left alone, it starts a thread for each core of the machine, even those we may not use.
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
 
 
 def _translate(error: Exception, kind: type[EngineError], lead: str) -> EngineError:

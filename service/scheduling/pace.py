@@ -1,12 +1,11 @@
 """What a version's runs have cost, and so where the next should run and how large it may be."""
 
-import os
+from engines.resources import usable_cores
 
 SMOOTHING = 0.25
 # The hop to a thread and back takes about 0.1 ms. With a second core, the loop serves others
 # meanwhile. With one, the hop buys only responsiveness, so it must be a small part of the run.
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-_QUICK_SECONDS = 0.003 if _CORES == 1 else 0.0003
+_QUICK_SECONDS = 0.003 if usable_cores() == 1 else 0.0003
 # A run this long has earned back its fixed costs. More rows would only delay the first answer.
 _LONG_SECONDS = 0.2
 
