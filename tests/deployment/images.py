@@ -108,8 +108,9 @@ class Config:
 class Builder:
     """Each stage is built in `root`, since an environment holds its own path, and set aside."""
 
-    def __init__(self, folder, **arguments):
-        self._folder, self._arguments, self.root = folder, arguments, folder / "root"
+    def __init__(self, folder, **overrides):
+        """`overrides` are for the Dockerfile's ARG and ENV."""
+        self._folder, self._overrides, self.root = folder, overrides, folder / "root"
 
     def build(self, target):
         """Return the image's root, which nobody may write to."""
@@ -132,11 +133,11 @@ class Builder:
             workdir.mkdir(parents=True, exist_ok=True)
             if keyword == "ARG":
                 variable, default = text.split("=", 1)
-                arguments[variable] = self._arguments.get(variable, default)
+                arguments[variable] = default
             elif keyword == "COPY":
                 self._copy(text.split(), workdir)
             elif keyword == "RUN":
-                self._run(text, workdir, arguments | config.env)
+                self._run(text, workdir, arguments | config.env | self._overrides)
             else:
                 config.apply(keyword, text)
         return self.root.rename(result)

@@ -1,6 +1,7 @@
 """The `cpu` image, built by its own steps, serves however our files start it."""
 
 import stat
+from dataclasses import replace
 
 import onnx
 import pytest
@@ -70,12 +71,14 @@ def test_the_cpu_overlay_serves_with_the_keys_of_its_secret(image, volumes):
         assert pod.answer("m") == [2, 4]
 
 
-def test_pods_of_the_s3_overlay_share_their_models(image, volumes, bucket):
-    launch = manifests.launch_of_overlay("s3", manifests.with_bucket(bucket))
+def test_pods_of_the_s3_overlays_share_their_models(image, volumes, bucket):
+    secrets = manifests.with_bucket(bucket)
+    launch, for_gpu = (manifests.launch_of_overlay(name, secrets) for name in ("s3", "s3-gpu"))
+    assert for_gpu.target == "gpu"
 
     with (
         Container(image, launch, volumes / "first") as first,
-        Container(image, launch, volumes / "second") as second,
+        Container(image, replace(for_gpu, target="cpu"), volumes / "second") as second,
     ):
         first.use_key(ADMIN_KEY)
         first.deploy("m", scaler())
