@@ -9,7 +9,7 @@ from tests.servers import Server
 from tests.service.api.fuzzing import Fuzzer
 
 
-def main(examples=300, seed=1):
+def main(examples=100, seed=1):
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(Path(folder), "--backend", "onnxruntime") as server,

@@ -35,8 +35,13 @@ def read_proto(files: ModelFiles) -> onnx.ModelProto:
     In the result, every external location is the absolute path of a checked file.
 
     Raises:
-        UnreadableModel: The file is not ONNX or is past a limit, or its data is not where it may be.
+        UnreadableModel: The file is not ONNX, is past a limit, or has data where it may not.
     """
+    return read_with_data(files)[0]
+
+
+def read_with_data(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, Path]]:
+    """The same, with each external file by the location that the model gives for it."""
     proto, spans = _parse(files.model, files.limits)
     if files.limits:
         check_extent(proto, files.limits)
@@ -56,13 +61,12 @@ def read_proto(files: ModelFiles) -> onnx.ModelProto:
     for tensor in tensors:
         if tensor.data_location != onnx.TensorProto.EXTERNAL and tensor.data_type:
             _check_inline(tensor)
-    return proto
+    return proto, paths
 
 
 def files_read(files: ModelFiles) -> set[Path]:
     """The model's file, and each that holds its data."""
-    entries = [entry for tensor in all_tensors(read_proto(files)) for entry in tensor.external_data]
-    return {files.model.resolve(), *(Path(e.value) for e in entries if e.key == "location")}
+    return {files.model.resolve(), *read_with_data(files)[1].values()}
 
 
 def _parse(path: Path, limits: GraphLimits | None) -> tuple[onnx.ModelProto, list[Span | None]]:

@@ -1,13 +1,15 @@
 """Triton's extensions for model configurations and repositories, and refusals of the others."""
 
 import asyncio
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 from fastapi import APIRouter, Request
 
 from service.api.bodies import check_encoding, too_large
 from service.api.context import Context
-from service.errors import BadRequest
+from service.errors import BadRequest, TooLarge
+from service.limits import MIB
 from service.repository import views
 from service.repository.loading import load_model
 from service.repository.messages import parse_load, wants_only_ready
@@ -15,6 +17,7 @@ from service.settings import Settings
 
 router = APIRouter(prefix="/v2", tags=["Triton's extensions"])
 
+_SMALL_LOAD_BYTES = 64 << 10
 _NO_SHARED_MEMORY = "Shared memory is not supported; send tensors in the request, as binary data."
 _NO_TRACING = "Tracing is not supported; /metrics and /v2/models/stats have the timings."
 _NO_LOGGING = "Logging cannot be read or set over HTTP; start the server with --log-level."
@@ -33,13 +36,15 @@ async def model_config(context: Context, name: str) -> dict[str, Any]:
 
 @router.get("/models/{name}/versions/{version}/config")
 async def version_config(context: Context, name: str, version: str) -> dict[str, Any]:
-    return views.model_config(context.repository.runner(name, version))
+    return views.model_config(context.registry.runner(name, version))
 
 
 @router.post("/repository/index", openapi_extra=_json_body(ready={"type": "boolean"}))
 async def repository_index(context: Context, request: Request) -> list[views.IndexEntry]:
     """Every version with its state, and every model of the repository that was refused."""
-    only_ready = wants_only_ready(await _read_body(request, context.settings))
+    if (body := await _read_body(request, MIB)) is None:
+        raise TooLarge("A request for the index may take at most 1 MiB.")
+    only_ready = wants_only_ready(body)
     entries = await views.index(context.registry, context.repository)
     return [entry for entry in entries if entry.state == "READY" or not only_ready]
 
@@ -56,8 +61,9 @@ async def load(context: Context, request: Request, name: str) -> dict[str, str]:
     The parameters are `config`, a model configuration in JSON, and `file:1/model.onnx` and the
     like, in base64.
     """
-    asked = await asyncio.to_thread(parse_load, await _read_body(request, context.settings))
-    await load_model(context.registry, context.repository, name, asked)
+    with nullcontext() if _is_small(request) else context.registry.jobs.reception.place():
+        asked = await asyncio.to_thread(parse_load, await _read_load(request, context.settings))
+        await load_model(context.registry, context.repository, name, asked)
     return {}
 
 
@@ -69,19 +75,32 @@ async def unload(context: Context, name: str) -> dict[str, str]:
     return {}
 
 
-async def _read_body(request: Request, settings: Settings) -> bytearray:
+def _is_small(request: Request) -> bool:
+    """Clients load many models at once, which is no upload unless they send files."""
+    length = int(request.headers.get("content-length", 0))
+    return length <= _SMALL_LOAD_BYTES and "transfer-encoding" not in request.headers
+
+
+async def _read_load(request: Request, settings: Settings) -> bytearray:
     """It is held in memory, so the limit on requests binds it as well as that on uploads."""
     most, kind = min(
         (settings.limits.request_bytes, "request"), (settings.max_upload_bytes, "upload")
     )
+    if (body := await _read_body(request, most)) is None:
+        raise too_large(kind, most)
+    return body
+
+
+async def _read_body(request: Request, most: int) -> bytearray | None:
+    """None as soon as it is known to be too large."""
     check_encoding(request.headers.get("content-encoding", ""))
     if int(request.headers.get("content-length", 0)) > most:
-        raise too_large(kind, most)
+        return None
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > most:
-            raise too_large(kind, most)
+            return None
     return body
 
 

@@ -31,11 +31,11 @@ async def received(server: Server, request: Request) -> AsyncIterator[Upload]:
     """The files last as long as the block, which counts against --max-uploads."""
     reception = server.registry.jobs.reception
     with reception.place(), server.registry.store.storage.scratch() as folder:
-        upload = await receive_upload(request, folder, server.settings.max_upload_bytes)
+        upload = await _receive(request, folder, server.settings.max_upload_bytes)
         yield replace(upload, limits=reception.graph_limits)
 
 
-async def receive_upload(request: Request, folder: Path, most_bytes: int) -> Upload:
+async def _receive(request: Request, folder: Path, most_bytes: int) -> Upload:
     options = _query_options(request.query_params)
     check_encoding(request.headers.get("content-encoding", ""))
     if int(request.headers.get("content-length", 0)) > most_bytes:

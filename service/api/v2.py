@@ -68,7 +68,7 @@ async def model_metadata(context: Context, name: str) -> ModelMetadata:
 
 @router.get("/models/{name}/versions/{version}")
 async def version_metadata(context: Context, name: str, version: str) -> ModelMetadata:
-    runner, versions = context.repository.runner(name, version), context.registry.versions(name)
+    runner, versions = context.registry.runner(name, version), context.registry.versions(name)
     return ModelMetadata(
         name=name,
         versions=[str(each.number) for each in versions if each.runner],
@@ -85,7 +85,7 @@ async def model_ready(context: Context, name: str) -> dict[str, str | bool]:
 
 @router.get("/models/{name}/versions/{version}/ready")
 async def version_ready(context: Context, name: str, version: str) -> dict[str, str | bool]:
-    return {"name": context.repository.runner(name, version).name, "ready": True}
+    return {"name": context.registry.runner(name, version).name, "ready": True}
 
 
 def _tensor_metadata(served: list[tuple[Port, list[int]]]) -> list[TensorMetadata]:

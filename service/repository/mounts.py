@@ -19,7 +19,6 @@ from service.models.store.storage import StoreDown
 from service.repository.layout import Place, find_models
 from service.repository.reading import log_ignored, read_versions
 from service.repository.schema import TritonConfig, from_json, from_text
-from service.scheduling.runner import Runner
 from service.settings import Settings
 
 _RETRY_SECONDS = 2
@@ -36,7 +35,6 @@ class Repository:
     """With no --model-repository, it is empty."""
 
     def __init__(self, registry: Registry, settings: Settings) -> None:
-        self.refusals: dict[str, str] = {}  # Why a model's last reading failed.
         self._registry, self._storage = registry, registry.store.storage
         self._root = settings.model_repository and settings.model_repository.absolute()
         self._lone_name = settings.model_name
@@ -53,12 +51,6 @@ class Repository:
             return await asyncio.to_thread(find_models, self._root, self._lone_name)
         except OSError as error:
             raise Unavailable(f"Cannot read the model repository: {error.strerror}.") from None
-
-    def runner(self, name: str, number: str) -> Runner:
-        """As the registry's, but a model that was refused says why."""
-        if name in self.refusals and name not in self._registry.names():
-            raise Unavailable(f"The model {quote(name)} was refused. {self.refusals[name]}")
-        return self._registry.runner(name, number)
 
     async def mount_all(self) -> None:
         """A model that cannot be served is logged, and stops no other."""
@@ -101,7 +93,7 @@ class Repository:
         if place := (await self.places()).get(name):
             await self._mount(name, place)
             return
-        self.refusals.pop(name, None)
+        self._registry.refusals.pop(name, None)
         if self._registry.is_mounted(name):
             raise BadRequest(f"The model {quote(name)} is no longer in the model repository.")
 
@@ -115,10 +107,10 @@ class Repository:
                 await self._registry.mount(name, versions)
         except Exception as error:
             refusal = _as_refusal(error)
-            self.refusals[name] = _reason(refusal)
-            logs.event("model refused", logging.WARNING, model=name, error=self.refusals[name])
+            self._registry.refusals[name] = reason = _reason(refusal)
+            logs.event("model refused", logging.WARNING, model=name, error=reason)
             raise refusal from None
-        self.refusals.pop(name, None)
+        self._registry.refusals.pop(name, None)
 
     def _config(self, name: str, place: Place) -> TritonConfig:
         text = place.config_text()

@@ -57,12 +57,13 @@ def log_ignored(name: str, config: TritonConfig) -> None:
 
 
 async def _describe(registry: Registry, model: ReceivedFile, remember: bool) -> Described:
-    storage, key = registry.store.storage, f"descriptions/{key_of(model.sha256, VERSION)}.json"
+    storage, limits = registry.store.storage, registry.jobs.reception.graph_limits
+    key = f"descriptions/{key_of(model.sha256, VERSION, repr(limits))}.json"
     if remember:
         with suppress(ValidationError, StoreDown):
             record = await asyncio.to_thread(storage.read, key)
             return Described.model_validate_json(record or b"")
-    described = await registry.jobs.run(Describe(files=ModelFiles(model.path)))
+    described = await registry.jobs.run(Describe(files=ModelFiles(model.path, limits=limits)))
     if remember:
         with suppress(OSError, StoreDown):
             await asyncio.to_thread(storage.replace, key, described.dump())

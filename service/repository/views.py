@@ -28,7 +28,7 @@ async def index(registry: Registry, repository: Repository) -> list[IndexEntry]:
     places = await repository.places()
     entries = list(map(_version_entry, registry.all_versions()))
     for name in places.keys() - set(registry.names()):
-        reason = repository.refusals.get(name)
+        reason = registry.refusals.get(name)
         shown = name.encode(errors="replace").decode()  # A folder's name need not be UTF-8.
         entries.append(IndexEntry(name=shown, state=reason and "UNAVAILABLE", reason=reason))
     return sorted(entries, key=lambda entry: entry.name)
