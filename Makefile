@@ -7,7 +7,7 @@ READY := $(VENV)/.installed-$(EXTRAS)
 # Each upload starts Python afresh, which would otherwise compile our sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-gpu lint format bench-gpu install pins
+.PHONY: run test test-gpu lint format docs bench-gpu install pins
 
 run: $(READY)
 	$(BIN)/tensorgate serve --example $(ARGS)
@@ -29,6 +29,9 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: $(READY)
+	$(BIN)/python -m docs.generator
 
 install: $(READY)
 

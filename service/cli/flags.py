@@ -21,6 +21,14 @@ _POSITIVE, _SECONDS = click.IntRange(min=1), click.FloatRange(min=0, min_open=Tr
 _LIMITS = RequestLimits()
 
 
+class _Port(click.Option):
+    """Beside a Service named tensorgate, Kubernetes sets TENSORGATE_PORT=tcp://ADDRESS:PORT."""
+
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        value = super().resolve_envvar_value(ctx)
+        return None if value and value.startswith("tcp://") else value
+
+
 def _group(*flags: _Decorator) -> Callable[[_Command], _Command]:
     def apply(command: _Command) -> _Command:
         for flag in reversed(flags):
@@ -52,8 +60,15 @@ def _time(flag: str, meaning: str, default: float) -> _Decorator:
 
 
 server = _group(
-    _setting("--host", "The address to listen on.", default="127.0.0.1"),
-    _setting("--port", "0 takes a free one.", default=8000, type=click.IntRange(0, 65535)),
+    _setting("--host", "The address to listen on.", default="127.0.0.1", metavar="HOST"),
+    _setting(
+        "--port",
+        "The port to listen on. 0 takes a free one.",
+        default=8000,
+        metavar="PORT",
+        cls=_Port,
+        type=click.IntRange(0, 65535),
+    ),
     _setting(
         "--store",
         "A folder, or s3://BUCKET/PREFIX, for models and plans.",
@@ -91,12 +106,16 @@ server = _group(
     ),
 )
 
+_graph_limits = _group(
+    _count("--max-nodes", "The most nodes in a model, with functions inlined.", 1_000_000),
+    _count("--max-nesting", "The deepest nesting of subgraphs and functions.", 32),
+)
+
 limits = _group(
     _size("--max-upload", "The largest upload.", 8192 * MIB),
-    _count("--max-uploads", "Uploads to receive at once.", 16),
+    _count("--max-uploads", "Uploads and checks at once, in each worker.", 16),
     _time("--upload-timeout", "The time to send an upload.", 3600),
-    _count("--max-nodes", "The most nodes in a model.", 1_000_000),
-    _count("--max-nesting", "The deepest nesting of subgraphs and functions.", 32),
+    _graph_limits,
     _count("--max-builds", "Models to build at once.", 1),
     _size("--max-request", "The largest request, after decompression too.", _LIMITS.request_bytes),
     _size("--max-output", "The largest outputs of one request.", _LIMITS.output_bytes),
@@ -147,7 +166,7 @@ machine = _group(
     ),
     _setting(
         "--build-memory",
-        "The memory for each of those steps. By default 3/4 of the machine's.",
+        "The memory for each such step. By default 3/4 of the machine's or the container's.",
         type=_POSITIVE,
         metavar="MIB",
     ),
@@ -168,11 +187,20 @@ model = _group(
         "--dla-core",
         type=click.IntRange(0),
         metavar="INDEX",
-        help="By default the less loaded one.",
+        help="The DLA core. By default the less loaded one.",
     ),
     click.option("--precision", **_choice("model", "fp16", "bf16"), help="model keeps the file's."),
-    click.option("--dim", multiple=True, metavar="NAME:MIN:OPT:MAX", help="Or NAME:N. May repeat."),
-    click.option("--min-shapes", metavar="SHAPES", help="As for trtexec: input:1x3x224x224,..."),
+    click.option(
+        "--dim",
+        multiple=True,
+        metavar="NAME:MIN:OPT:MAX",
+        help="The range of a symbolic dim, or NAME:N. May repeat.",
+    ),
+    click.option(
+        "--min-shapes",
+        metavar="SHAPES",
+        help="The smallest shapes, as for trtexec: input:1x3x224x224,...",
+    ),
     click.option("--opt-shapes", metavar="SHAPES", help="The shapes to tune for."),
     click.option("--max-shapes", metavar="SHAPES", help="The largest shapes."),
     click.option("--profiles", metavar="JSON", help="Several profiles, or shape tensors' values."),
@@ -182,13 +210,17 @@ model = _group(
         type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
         help="Real inputs, as .npz, to verify and to choose precisions with.",
     ),
+    _graph_limits,
 )
 
 verification = _group(
     click.option(
-        "--rtol", type=float, help="The relative tolerance. By default it follows the precision."
+        "--rtol",
+        type=float,
+        metavar="X",
+        help="The relative tolerance. By default it follows the precision.",
     ),
-    click.option("--atol", type=float, help="The absolute tolerance, likewise."),
+    click.option("--atol", type=float, metavar="X", help="The absolute tolerance, likewise."),
     click.option("--fallback", **_choice("none", "cpu"), help="What runs a refused model."),
 )
 
@@ -225,19 +257,20 @@ client = _group(
 
 
 def submission(path: Path, flags: dict[str, Any]) -> "Submission":
-    from engines.graph.files import ModelFiles
+    from engines.graph.files import GraphLimits, ModelFiles
     from engines.options import Options
     from engines.submission import Submission
 
     sample = flags.pop("sample")
+    files = ModelFiles(
+        path.absolute(), limits=GraphLimits(flags.pop("max_nodes"), flags.pop("max_nesting"))
+    )
     if flags["profiles"] is not None:
         try:
             flags["profiles"] = json.loads(flags["profiles"])
         except (ValueError, RecursionError) as error:
             raise BadOptions(f"--profiles must be JSON, but is not: {error}.") from None
-    return Submission(
-        files=ModelFiles(path.absolute()), options=Options.parse(flags), sample=sample
-    )
+    return Submission(files=files, options=Options.parse(flags), sample=sample)
 
 
 def take_machine(flags: dict[str, Any]) -> "MachineSettings":

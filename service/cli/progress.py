@@ -12,7 +12,7 @@ from service.cli.output import one_line
 
 _TICK_SECONDS = 0.25
 _WAITING = "{desc:<9} {elapsed}"
-_BAR = "{desc:<9} {percentage:3.0f}% |{bar:24}| "
+_BAR = "{desc:<9} {percentage:3.0f}% |{bar:20}| "
 _BUILDING = _BAR + "{elapsed}{postfix}"
 _SENDING = _BAR + "{n_fmt}B of {total_fmt}B, {rate_fmt}, {remaining} left"
 

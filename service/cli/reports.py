@@ -52,7 +52,9 @@ def _interface(report: Report) -> list[str]:
 
 def _findings(report: Report, severity: Severity) -> list[str]:
     findings = [finding for finding in report.findings if finding.severity == severity]
-    return [_finding(group) for group in _grouped(findings)]
+    groups = _grouped(findings)
+    fixes = [None, *(group[0].fix for group in groups)]
+    return [_finding(group, fix_above) for group, fix_above in zip(groups, fixes, strict=False)]
 
 
 def _batching(report: Report) -> list[str]:
@@ -78,8 +80,9 @@ def _grouped(entries: Sequence[_Entry]) -> list[list[_Entry]]:
     return list(groups.values())
 
 
-def _finding(group: list[Finding]) -> str:
-    fix = [paragraph(f"Fix: {group[0].fix}", 4)] if group[0].fix else []
+def _finding(group: list[Finding], fix_above: str | None) -> str:
+    advice = "As above." if group[0].fix == fix_above else group[0].fix
+    fix = [paragraph(f"Fix: {advice}", 4)] if group[0].fix else []
     return "\n".join([_heading(group, group[0].op), _message(group), *fix])
 
 

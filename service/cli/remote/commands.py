@@ -57,9 +57,16 @@ def show(name: str, version: int | None, url: str, as_json: bool) -> None:
 @click.command()
 @_NAME
 @click.argument("inputs", nargs=-1, metavar="[[INPUT=]SOURCE]...")
-@click.option("--version", type=click.IntRange(min=1), metavar="N", help="Not the default one.")
-@click.option("--shapes", metavar="SHAPES", help="Of generated inputs: input:1x3x224x224,...")
-@click.option("--seed", default=0, type=click.IntRange(0), metavar="N", help="Of generated inputs.")
+@click.option(
+    "--version",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The version to ask, if not the default.",
+)
+@click.option("--shapes", metavar="SHAPES", help="The shapes to generate: input:1x3x224x224,...")
+@click.option(
+    "--seed", default=0, type=click.IntRange(0), metavar="N", help="The seed to generate with."
+)
 @click.option(
     "-o",
     "--output",

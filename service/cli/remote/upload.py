@@ -2,14 +2,13 @@
 
 import json
 import secrets
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from urllib3.fields import RequestField
 
 from engines.graph.files import ModelFiles
-from engines.graph.reading import read_proto
+from engines.graph.reading import read_with_data
 from engines.submission import Submission
 from engines.text import quote
 from service.cli.exits import Failure
@@ -21,7 +20,7 @@ class Upload:
     def __init__(self, submission: Submission) -> None:
         self._boundary = secrets.token_hex(16)
         files = [("model", "model.onnx", submission.files.model)]
-        files += [("data", *found) for found in _data_of(submission.files.model).items()]
+        files += [("data", *found) for found in _data_of(submission.files).items()]
         files += [("sample", "sample.npz", submission.sample)] if submission.sample else []
 
         options = json.dumps(submission.options.given()).encode()
@@ -70,17 +69,7 @@ class _File:
             raise Failure(f"Cannot read {quote(self._path)}: {error.strerror}.") from None
 
 
-@dataclass(frozen=True)
-class _WatchedFiles(ModelFiles):
-    found: dict[str, Path] = field(default_factory=dict)
-
-    def resolve(self, locations: Collection[str]) -> dict[str, Path]:
-        self.found.update(super().resolve(locations))
-        return self.found
-
-
-def _data_of(model: Path) -> dict[str, Path]:
+def _data_of(files: ModelFiles) -> dict[str, Path]:
     """Each external file, by its name in the model. None can lie outside the model's folder."""
-    files = _WatchedFiles(model)
-    read_proto(files)
-    return {Path(name.replace("\\", "/")).as_posix(): path for name, path in files.found.items()}
+    _, data = read_with_data(files)
+    return {Path(name.replace("\\", "/")).as_posix(): path for name, path in data.items()}

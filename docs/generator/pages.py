@@ -1,0 +1,12 @@
+"""Each generated page, and the function that makes its text."""
+
+from pathlib import Path
+
+from docs.generator import codes, operators, settings
+
+FOLDER = Path(__file__).parents[1]
+PAGES = {
+    "settings.md": settings.render,
+    "codes.md": codes.render,
+    "operators.md": operators.render,
+}
