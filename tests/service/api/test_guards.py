@@ -74,11 +74,11 @@ def test_the_same_cause_is_named_by_every_way_in(guarded, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("command", "name"), [("check", "checkpoint"), ("verify", "lfs")])
+@pytest.mark.parametrize(("command", "name"), [("check", "inlined"), ("verify", "lfs")])
 def test_the_command_line_names_the_cause_too(guarded, tmp_path, command, name):
-    content = MISTAKES[name][0]
+    content = REFUSED[name][0]
 
-    result = tensorgate(command, write(tmp_path, {"m.onnx": content}) / "m.onnx")
+    result = tensorgate(command, write(tmp_path, {"m.onnx": content}) / "m.onnx", "--max-nodes", 50)
 
     message = guarded.put("sent", content).json()["error"]
     assert (result.returncode, result.stderr.splitlines()[-1]) == (2, f"Error: {message}")
