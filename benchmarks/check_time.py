@@ -1,4 +1,4 @@
-"""The wall time and peak memory of `tensorgate check` as a whole process.
+"""The wall time and peak memory of `tensorgate --help` and `check`, each as a whole process.
 
 Usage: python -m benchmarks.check_time MODEL.onnx [flags of check]
 """
@@ -13,11 +13,11 @@ from tests.servers import tensorgate
 ROUNDS = 9
 
 
-def main() -> None:
+def measure(*arguments: str) -> None:
     seconds = []
     for _ in range(ROUNDS + 1):
         started = time.perf_counter()
-        result = tensorgate("check", *sys.argv[1:])
+        result = tensorgate(*arguments)
         seconds.append(time.perf_counter() - started)
     del seconds[0]  # It warmed the caches.
     megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
@@ -26,4 +26,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    measure("--help")  # First, as the peak is that of all children so far.
+    measure("check", *sys.argv[1:])

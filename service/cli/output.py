@@ -27,7 +27,7 @@ def one_line(text: str) -> str:
 
 
 def paragraph(text: str, indent: int) -> str:
-    width = max(min(shutil.get_terminal_size().columns, 100), indent + 20)
+    width = max(min(shutil.get_terminal_size().columns or 80, 100), indent + 20)
     lines = []
     for line in printable(text).splitlines():
         margin = " " * (indent + len(line) - len(line.lstrip()))

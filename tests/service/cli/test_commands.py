@@ -7,8 +7,10 @@ import sys
 
 import pytest
 
+from service.cli.main import serve
 from tests.cases.graphs import proto
 from tests.cases.small import contradiction, dense, determinant, scaler, with_external_data
+from tests.engines.jobs.laborious import laborious
 from tests.servers import PATIENCE, TENSORGATE, Server, eventually, tensorgate, workers_of
 
 
@@ -69,6 +71,14 @@ def test_check_finds_external_data_beside_the_model(saved, tmp_path):
     assert tensorgate("check", "m.onnx", cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.parametrize("command", ["check", "verify"])
+def test_a_model_is_held_to_the_limit_on_nodes(saved, command):
+    result = tensorgate(command, saved(laborious(links=3)), "--max-nodes", 2)
+
+    assert result.returncode == 2
+    assert "--max-nodes" in result.stderr
+
+
 def test_a_plan_never_overwrites_the_models_data(saved, tmp_path):
     model, data = with_external_data()
     (tmp_path / "weights.bin").write_bytes(data)
@@ -82,7 +92,7 @@ def test_a_command_that_is_ended_leaves_no_temporary_files(saved, tmp_path):
     temporary = tmp_path / "tmp"
     temporary.mkdir()
     env = os.environ | {"TMPDIR": str(temporary)}
-    with subprocess.Popen([TENSORGATE, "verify", saved(scaler())], env=env) as process:
+    with subprocess.Popen([TENSORGATE, "verify", saved(laborious())], env=env) as process:
         eventually(lambda: workers_of(process))[0].suspend()
         process.terminate()
 
@@ -94,7 +104,21 @@ def test_each_command_imports_only_what_it_needs(saved):
 
     assert "onnx_ir" in checking
     assert checking.isdisjoint({"tensorrt", "tensorrt_rtx", "onnxruntime", "fastapi", "sympy"})
-    assert imported_by("--help").isdisjoint({"numpy", "pydantic"})
+    assert checking.isdisjoint({"urllib3", "tqdm"})
+    for arguments in ["--help"], ["push", "--help"]:
+        assert imported_by(*arguments).isdisjoint(
+            {"numpy", "pydantic", "urllib3", "tqdm", "asyncio"}
+        )
+
+
+def test_check_writes_a_page_whatever_the_verdict(saved, tmp_path):
+    result = tensorgate("check", saved(determinant()), "--html", "r.html", "--json", cwd=tmp_path)
+
+    page = (tmp_path / "r.html").read_text()
+    assert (result.returncode, json.loads(result.stdout)["verdict"]) == (1, "unsupported")
+    assert page.lower().startswith("<!doctype html>")
+    assert "m.onnx" in page
+    assert json.loads(result.stdout)["findings"][0]["message"] in page
 
 
 def test_telemetry_is_off_before_onnxruntime_is_imported():
@@ -119,6 +143,7 @@ def test_telemetry_is_off_before_onnxruntime_is_imported():
         (["check", "m.onnx", "--dim", "n"], "expected NAME:MIN:OPT:MAX"),
         (["check", "m.onnx", "--dim", "batch:2"], '"batch"'),
         (["check", "m.onnx", "--profiles", "{"], "must be JSON"),
+        (["check", "m.onnx", "--html", "m.onnx"], "would overwrite the model"),
         (["build", "m.onnx", "-o", "m.onnx"], "would overwrite the model"),
         (["build", "m.onnx", "-o", "absent/m.plan"], 'no folder "absent"'),
         (["verify", __file__], "Expected an ONNX model"),
@@ -146,17 +171,25 @@ def test_a_port_that_is_taken_is_named(tmp_path):
     assert f"Cannot listen on 127.0.0.1:{port}: Address already in use." in result.stderr
 
 
+def test_the_address_that_kubernetes_puts_in_the_ports_variable_is_ignored(monkeypatch):
+    monkeypatch.setenv("TENSORGATE_PORT", "tcp://tensorgate:80")
+
+    assert serve.make_context("serve", []).params["port"] == 8000
+
+
 @pytest.mark.rtx
 def test_build_writes_a_real_plan_and_draws_progress_on_a_terminal(saved, tmp_path):
     screen, terminal = pty.openpty()
     command = [TENSORGATE, "build", saved(dense()[0]), "-o", tmp_path / "m.plan", "--json"]
 
-    output = subprocess.check_output(command, stderr=terminal, timeout=PATIENCE)
+    output = subprocess.check_output(
+        command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, timeout=PATIENCE
+    )
 
     plan = (tmp_path / "m.plan").read_bytes()
     assert plan.startswith(b"vtrt")
     assert json.loads(output)["engine"]["bytes"] == len(plan)
-    assert b"Building [------------------------]   0%" in os.read(screen, 1 << 16)
+    assert b"Building    0% |" in os.read(screen, 1 << 16)
     os.close(screen)
     os.close(terminal)
 
