@@ -9,8 +9,8 @@ from starlette.types import ASGIApp
 
 from engines.errors import DeviceLost
 from service.api.context import Server
-from service.api.fast.call import Frontend
 from service.api.fast.connection import Connection
+from service.api.fast.frontend import Frontend
 from service.api.gate import Gate, Keys
 from service.metrics.traffic import Traffic
 

@@ -1,6 +1,7 @@
 """Queues and runs the requests of one loaded version."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter, thread_time
@@ -128,16 +129,16 @@ class Runner:
     def _start(self, batch: list[Job]) -> None:
         size = batch[0].size if len(batch) == 1 else sum([job.size for job in batch])
         if 0 < size <= self._pace.quick_size:
-            run = self._compute(batch)
-            self._settle(run, size, run.seconds)
+            self._settle(self._compute(batch), size)
         else:
             self._idle_threads -= 1
             self._threads.submit(self._compute_on_thread, batch, size)
 
     def _compute_on_thread(self, batch: list[Job], size: int) -> None:
         before = thread_time()
-        run = self._compute(batch)
-        self._loop.call_soon_threadsafe(self._return, run, size, thread_time() - before)
+        self._loop.call_soon_threadsafe(
+            self._return, self._compute(batch), size, thread_time() - before
+        )
 
     def _return(self, run: _Run, size: int, busy_seconds: float) -> None:
         self._idle_threads += 1
@@ -145,8 +146,11 @@ class Runner:
         self._dispatch()
 
     def _compute(self, batch: list[Job]) -> _Run:
+        """Keep the result out of variables, here and in callers.
+
+        An error's traceback leads to their frames, and the cycle would keep the tensors.
+        """
         started, batcher, job = perf_counter(), self._batcher, batch[0]
-        answers: list[Sequence[Array]] | Exception
         try:
             if batcher is None:
                 answers = [self._engine.run(job.inputs, job.outputs)]
@@ -155,10 +159,10 @@ class Runner:
             else:
                 answers = batcher.run_joined(self._engine, batch)
         except Exception as error:
-            answers = error
+            return _Run(batch, started, perf_counter() - started, error)
         return _Run(batch, started, perf_counter() - started, answers)
 
-    def _settle(self, run: _Run, size: int, busy_seconds: float) -> None:
+    def _settle(self, run: _Run, size: int, busy_seconds: float | None = None) -> None:
         jobs, started, seconds, answers = run
         if isinstance(answers, Exception):
             return self._settle_failure(jobs, answers)
@@ -167,7 +171,7 @@ class Runner:
             rows += job.rows
             traffic.queue.observe(started - job.queued)
         traffic.count_run(seconds, rows, len(jobs))
-        self._pace.note(size, seconds, busy_seconds)
+        self._pace.note(size, seconds, seconds if busy_seconds is None else busy_seconds)
         share = seconds / len(jobs) / self._engine.concurrency
         admission.run_seconds += SMOOTHING * (share - admission.run_seconds)
         for job, results in zip(jobs, answers, strict=False):
@@ -181,7 +185,7 @@ class Runner:
         if len(jobs) > 1 and not isinstance(error, DeviceLost):
             again = [job for job in jobs if job.caller]
             for job in again:
-                job.kind = None
+                job.kind, job.timeout = None, math.inf  # It had reached the engine in time.
             self._waiting = dict.fromkeys(again) | self._waiting
             self.traffic.waiting += len(again)
             return

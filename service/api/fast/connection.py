@@ -9,10 +9,13 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from service.api.fast import responses
-from service.api.fast.call import Call, Frontend
+from service.api.fast.call import Call
+from service.api.fast.frontend import Frontend
 
 _PREFIX, _SUFFIX = b"/v2/models/", b"/infer"
 _MOST_HEAD_BYTES, _MOST_PIPELINED = 64 << 10, 4096
+# A client that retries at once would otherwise take the time that the queue needs to drain.
+_REST_SECONDS = 0.5
 
 
 class Connection(HttpToolsProtocol):
@@ -26,7 +29,8 @@ class Connection(HttpToolsProtocol):
         self._receiving: Call | None = None
         self._answering: Any = None
         self._in_message = self._in_head = False
-        self._head_bytes = self._unsent = 0
+        self._head_bytes = self._unsent = 0  # Trailers count as a head.
+        self._last_words = b""  # An error that ends the connection, after the answers that are due.
         self._since = perf_counter()  # When the last request began, or was answered.
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -43,15 +47,17 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._in_head:
+        if self._in_message:
             self._head_bytes += len(data)
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError as error:
-            self._end(400, f"The request is not valid HTTP/1.1: {error}.")
-        if self._in_head and self._head_bytes > _MOST_HEAD_BYTES:
+        while not self._last_words:
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._decline_upgrade() + data[upgrade.args[0] :]
+            except httptools.HttpParserError as error:
+                self._end(400, f"The request is not valid HTTP/1.1: {_fault(error)}.")
+        if self._in_message and self._head_bytes > _MOST_HEAD_BYTES:
             self._end(431, f"The request's headers are larger than {_MOST_HEAD_BYTES >> 10} KiB.")
 
     def resume_writing(self) -> None:
@@ -65,23 +71,29 @@ class Connection(HttpToolsProtocol):
         self._head_bytes, self._since = 0, perf_counter()
 
     def on_headers_complete(self) -> None:
-        self._in_head, parser = False, self.parser
+        parser = self.parser
         if parser.should_upgrade():
-            return None
+            return
         if len(self.pipeline) >= _MOST_PIPELINED:
-            return self.transport.abort()
-        if parser.get_method() != b"POST" or (route := _inference_route(self.url)) is None:
-            return super().on_headers_complete()
-        keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
-        call = Call(self, route, self.headers, self.expect_100_continue, keep_alive)
-        self.cycle = self._receiving = call
-        if self._answering is None:
-            self._answering = call
-            return call.begin()
-        self.flow.pause_reading()
-        return self.pipeline.appendleft((self.cycle, self.app))
+            self.transport.abort()
+        elif parser.get_method() != b"POST" or (route := _inference_route(self.url)) is None:
+            super().on_headers_complete()
+            self.headers = []  # Or trailers would join the headers that the route sees.
+        else:
+            keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
+            call = Call(self, route, self.headers, self.expect_100_continue, keep_alive)
+            self.cycle = self._receiving = call
+            if self._answering is None:
+                self._answering = call
+                call.begin()
+            else:
+                call.wait_turn()
+                self.flow.pause_reading()
+                self.pipeline.appendleft((self.cycle, self.app))
+        self._in_head, self._head_bytes = False, 0
 
     def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
         if self._receiving:
             self._receiving.receive(body)
         else:
@@ -97,37 +109,46 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._answering, self._since = None, perf_counter()
-        if self.pipeline and not self.transport.is_closing():
-            self._start_asgi_task(*self.pipeline.pop())
-        if self.flow.read_paused and not self.pipeline:
-            self.read_on()
+        if self.pipeline:
+            if not self.transport.is_closing():
+                self._start_asgi_task(*self.pipeline.pop())
+        elif self._last_words:
+            self._close(self._last_words)
+        if self.flow.read_paused:
+            self._read_on()
 
-    def read_on(self) -> None:
+    def rest(self) -> None:
         if not self.transport.is_closing():
+            self.flow.pause_reading()
+            self.loop.call_later(_REST_SECONDS, self._read_on)
+
+    def _read_on(self) -> None:
+        if not self.pipeline and not self.transport.is_closing():
             self.flow.resume_reading()
 
     def _start_asgi_task(self, cycle: Any, app: Any) -> None:
         self._answering = cycle
         if isinstance(cycle, Call):
-            self.loop.call_soon(cycle.begin)
+            self.loop.call_soon(self._give_turn, cycle)
         else:
             super()._start_asgi_task(cycle, app)
 
-    def _decline_upgrade(self, rest: bytes) -> None:
-        """Java's client offers HTTP/2 unasked, and the parser then skips the body. Parse anew."""
-        if (method := self.parser.get_method()) == b"CONNECT":
-            return self._end(405, "This server is no proxy.")
-        fields = b"".join(b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade")
-        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self.url, fields)
-        self.parser = httptools.HttpRequestParser(self)
-        self.flow.pause_reading()
-        self.loop.call_soon(self._parse_anew, head + rest)
-        return None
-
-    def _parse_anew(self, data: bytes) -> None:
+    def _give_turn(self, call: Call) -> None:
         if not self.transport.is_closing():
-            self.flow.resume_reading()
-            self.data_received(data)
+            self._read_on()
+            call.take_turn()
+
+    def _decline_upgrade(self) -> bytes:
+        """Java's client offers HTTP/2 unasked, and the parser then skips the body.
+
+        Return the head without the offer, to be parsed anew.
+        """
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT":
+            self._end(405, "This server is no proxy.")
+        fields = b"".join(b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade")
+        self.parser = httptools.HttpRequestParser(self)
+        return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, fields)
 
     def _wind_clock(self) -> None:
         """One slow timer for the connection costs less than one for each request."""
@@ -152,17 +173,28 @@ class Connection(HttpToolsProtocol):
             self.transport.close()
 
     def _end(self, status: int, message: str) -> None:
-        """Close, and say why unless that could pass for the answer to another request."""
-        if self.transport.is_closing():
+        """Parse no more. Answer the requests before the one at fault, say why, and close."""
+        if self._last_words:
             return
-        if self._answering is None:
-            is_unanswered = self._in_head or not self._in_message
-        else:
-            is_its_own = self._answering is self.cycle and self._in_message and not self._in_head
-            is_unanswered = is_its_own and not self.cycle.response_started
-        if is_unanswered:
-            self.transport.write(responses.failure(status, message, {}, keep_alive=False))
-        self.transport.close()
+        self._last_words = responses.failure(status, message, {}, keep_alive=False)
+        in_body = self._in_message and not self._in_head
+        if in_body and self.pipeline:
+            self.pipeline.popleft()
+        elif in_body:
+            self._close(b"" if self.cycle.response_started else self._last_words)
+        elif self._answering is None:
+            self._close(self._last_words)
+
+    def _close(self, last_words: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(last_words)
+            self.transport.close()
+
+
+def _fault(error: httptools.HttpParserError) -> str:
+    """The parser lets through some URLs that cannot be taken apart."""
+    is_url = isinstance(error, httptools.HttpParserCallbackError)
+    return "Its URL or its length cannot be read" if is_url else str(error)
 
 
 def _inference_route(url: bytes) -> str | None:

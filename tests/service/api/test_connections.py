@@ -1,10 +1,12 @@
 """The HTTP around an inference request, and the queue as a client meets it."""
 
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
+import psutil
 import pytest
 
 from service.api.fast.body import Body
@@ -29,6 +31,14 @@ def pair(value):
 def count_to(n, **parameters):
     tensor = {"name": "n", "datatype": "INT64", "shape": [], "data": [n]}
     return post(COUNT, {"inputs": [tensor], "parameters": parameters})
+
+
+def binary(path, name, datatype, shape, block, **headers):
+    tensor = {"name": name, "datatype": datatype, "shape": shape}
+    tensor["parameters"] = {"binary_data_size": len(block)}
+    text = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
+    sizes = {"Content_Length": len(text) + len(block), "Inference_Header_Content_Length": len(text)}
+    return head("POST", path, **sizes, **headers) + text + block
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +82,30 @@ def test_an_offer_of_http_2_is_declined_and_the_body_kept(server):
         assert (wire.read().data, wire.read().status) == ([2, 2], 200)
 
 
+def test_offers_in_a_long_pipeline_keep_their_order(server):
+    offer = {"Connection": "Upgrade", "Upgrade": "h2c", "Padding": "a" * 2000}
+    index = post("/v2/repository/index", {}, **offer)
+    requests = b"".join(index + post(DOUBLE, pair(i), **offer) for i in range(300))
+    with Wire(server) as wire, ThreadPoolExecutor(1) as pool:
+        pool.submit(wire.send, requests)
+        for i in range(300):
+            assert (wire.read().status, wire.read().data) == (200, [2 * i] * 2)
+
+
+@pytest.mark.parametrize("headers", [{}, {"Connection": "Upgrade", "Upgrade": "h2c"}])
+def test_http_1_0_gets_its_answer_and_then_the_end(server, headers):
+    with Wire(server, post(DOUBLE, pair(1), **headers).replace(b"/1.1", b"/1.0")) as wire:
+        answer = wire.read()
+        assert (answer.data, answer.headers["Connection"]) == ([2, 2], "close")
+        assert wire.is_closed()
+
+
+def test_a_headers_value_may_end_in_a_space(server):
+    length = f"{len(json.dumps(pair(1)))} "
+    with Wire(server, post(DOUBLE, pair(1), Inference_Header_Content_Length=length)) as wire:
+        assert wire.read().data == [2, 2]
+
+
 def test_a_client_that_asks_first_is_told_to_go_on_or_why_not(server):
     body, asks = json.dumps(pair(1)).encode(), {"Expect": "100-continue"}
     with Wire(server, head("POST", DOUBLE, Content_Length=len(body), **asks)) as wire:
@@ -103,21 +137,78 @@ def test_chunks_are_counted_as_they_arrive(server):
     "request_bytes",
     [
         b"\x16\x03\x01 a TLS greeting",
+        head("GET", "http://localhost"),
         head("POST", DOUBLE, Content_Length=-1),
         head("POST", DOUBLE, Content_Length=5, Transfer_Encoding="chunked"),
         head("POST", DOUBLE, Transfer_Encoding="chunked") + b"no size\r\n",
+        head("PUT", "/api/v1/models/m", Transfer_Encoding="chunked") + b"no size\r\n",
     ],
 )
-def test_broken_http_gets_an_error_in_json(server, request_bytes):
-    with Wire(server, request_bytes) as wire:
+@pytest.mark.parametrize("before", [0, 2])
+def test_broken_http_gets_an_error_in_json_after_the_answers_before(server, request_bytes, before):
+    good = head("GET", "/v2") + post(DOUBLE, pair(1))
+    with Wire(server, good * before + request_bytes) as wire:
+        for _ in range(before):
+            assert (wire.read().status, wire.read().data) == (200, [2, 2])
         assert "not valid HTTP" in wire.read().error
         assert wire.is_closed()
 
 
-def test_headers_without_end_are_cut_off(server):
-    with Wire(server, b"GET / HTTP/1.1\r\nCookie: ") as wire, pytest.raises(ConnectionError):  # noqa: PT012
-        for _ in range(1000):
-            wire.send(b"a" * 100_000)
+@pytest.mark.parametrize(
+    "start", [b"GET / HTTP/1.1", head("POST", DOUBLE, Transfer_Encoding="chunked") + b"0"]
+)
+def test_headers_or_trailers_without_end_are_cut_off(server, start):
+    with Wire(server, start + b"\r\n") as wire, pytest.raises(ConnectionError):  # noqa: PT012
+        for _ in range(300):
+            wire.send(b"Cookie: %b\r\n" % (b"a" * 100_000))
+
+
+def test_requests_that_fail_to_decode_or_to_run_leave_no_memory_behind(server):
+    model = "(int64[n] i) => (float y) { picked = Gather(t, i) y = ReduceSum<keepdims=0>(picked) }"
+    server.deploy("sum", proto(model, t=np.arange(100, dtype=np.float32)))
+    path, block = "/v2/models/sum/infer", b"\1" * (8 << 20)
+    unreadable = head("POST", path, Content_Length=len(block)) + block
+    unrunnable = binary(path, "i", "INT64", [len(block) // 8], block)
+    process = psutil.Process(server.process.pid)
+
+    for request in unreadable, unrunnable:
+        sizes = []
+        with Wire(server) as wire:
+            for _ in range(16):
+                wire.send(request)
+                assert wire.read().status == 400
+                sizes.append(process.memory_info().rss)
+        assert max(sizes) - min(sizes) < 7 * len(block)
+
+
+@pytest.mark.slow
+def test_many_binary_strings_are_read_on_a_thread(tmp_path):
+    with Server(tmp_path, "--backend", "onnxruntime") as server:
+        server.deploy("size", proto("(string[n] s) => (int64 y) { y = Size(s) }"))
+        process = psutil.Process(server.process.pid)
+        before = {thread.id for thread in process.threads()}
+        block = bytes(4 * 499_999) + b"\1\0\0\0\xff"  # Refused, once all of it has been read.
+        with Wire(server, binary("/v2/models/size/infer", "s", "BYTES", [500_000], block)) as wire:
+            assert "element 499,999" in wire.read().error
+
+        assert any(thread.user_time for thread in process.threads() if thread.id not in before)
+
+
+def test_clients_that_leave_at_any_stage_give_back_their_places(server):
+    server.deploy("left", scaler())
+    path, rows = "/v2/models/left/infer", 40_000
+    tensor = {"name": "x", "datatype": "FP32", "shape": [rows, 2], "data": [1.5] * 2 * rows}
+    kinds = [post(path, pair(1)), post(path, {"inputs": [tensor]}), head("GET", "/v2")]
+    kinds.append(binary(path, "x", "FP32", [rows, 2], bytes(8 * rows)))
+    chance = random.Random(0)
+    for _ in range(150):
+        sent = b"".join(chance.choices(kinds, k=chance.randint(1, 3)))
+        with Wire(server, sent[: chance.choice([len(sent), chance.randrange(len(sent))])]):
+            pass
+
+    eventually(lambda: server.http.post(path, json=pair(1)).is_success)
+    assert server.http.post("/v2/repository/models/left/unload").is_success  # It waits for them.
+    assert not [entry for entry in server.logs() if entry["level"] == "error"]
 
 
 @pytest.mark.slow
@@ -140,12 +231,8 @@ def test_a_request_that_stalls_is_told_which_limit_it_passed(server):
 
 def test_large_answers_wait_for_a_client_that_reads_late(server):
     x = np.arange(2 << 20, dtype=np.float32).reshape(-1, 2)
-    tensor = {"name": "x", "datatype": "FP32", "shape": x.shape}
-    tensor["parameters"] = {"binary_data_size": x.nbytes}
-    text = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
-    sizes = {"Content_Length": len(text) + x.nbytes, "Inference_Header_Content_Length": len(text)}
     with Wire(server) as wire, ThreadPoolExecutor(1) as pool:
-        sending = pool.submit(wire.send, (head("POST", DOUBLE, **sizes) + text + x.tobytes()) * 3)
+        sending = pool.submit(wire.send, binary(DOUBLE, "x", "FP32", x.shape, x.tobytes()) * 3)
         for _ in range(3):
             assert wire.read().body.endswith((2 * x).tobytes())
         sending.result()
@@ -208,3 +295,16 @@ def test_a_busy_model_bounds_its_queue_and_holds_up_nothing_else(tmp_path):
         assert "3 requests (--max-queue)" in full.error
         assert (busy.read().status, patient.read().data) == (504, [5])
         assert server.metric("tensorgate_requests_abandoned_total", model="count") == 1
+
+
+@pytest.mark.slow
+def test_a_body_is_left_unread_until_its_turn(tmp_path):
+    with Server(tmp_path, "--backend", "onnxruntime", "--run-timeout", 5) as server:
+        server.deploy("count", proto(COUNTER), verify="off")
+        # Reading the first body resumes the connection, and the run holds up the third request.
+        ahead = post("/v2/repository/index", {}) + count_to(1 << 60)
+        with Wire(server, ahead + head("POST", COUNT, Content_Length=100 << 20)) as wire:
+            wire.socket.settimeout(2)
+            with pytest.raises(TimeoutError):  # noqa: PT012
+                for _ in range(100):
+                    wire.send(bytes(1 << 20))

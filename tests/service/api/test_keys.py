@@ -81,6 +81,12 @@ def test_no_spelling_of_a_route_gets_past_the_key(locked, request_bytes):
         assert wire.read().status in (401, 404)
 
 
+def test_a_trailer_is_no_header(locked):
+    trailer = b"0\r\nAuthorization: Bearer admin-secret\r\n\r\n"
+    with Wire(locked, head("GET", "/api/v1/models", Transfer_Encoding="chunked") + trailer) as wire:
+        assert wire.read().status == 401
+
+
 def test_keys_never_reach_the_log_or_the_description(locked):
     assert (
         "secret" not in str(locked.logs()) + locked.http.get("/api/v1/system", headers=ADMIN).text

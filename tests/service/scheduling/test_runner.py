@@ -1,7 +1,10 @@
 """The scheduler on a real engine. Jobs submitted in one turn of the loop have queued together."""
 
 import asyncio
+import gc
 import threading
+import time
+import weakref
 
 import numpy as np
 import pytest
@@ -137,6 +140,32 @@ def test_a_bad_request_fails_alone(engine):
 
     assert (before[0], after[0]) == (10, 20)
     assert isinstance(bad, BadInput)
+
+
+def test_a_bad_neighbour_does_not_use_up_a_timeout(engine):
+    async def scenario(runner):
+        bad, good = Asker(runner, [[500]]), Asker(runner, [[1]], timeout=3600)
+        await asyncio.sleep(0)  # Their run has begun,
+        good.job.queued = time.perf_counter() - 7200  # and is long.
+        return await bad.answer, await good.answer
+
+    _, good = run(engine, scenario)
+
+    assert engine.shapes == [(2, 1), (1, 1), (1, 1)]
+    assert good[0] == 10
+
+
+def test_a_run_that_fails_frees_its_tensors_with_no_collection(engine):
+    async def scenario(runner):
+        asker = Asker(runner, [[500]])
+        await asker.answer
+        return weakref.ref(asker.job.inputs["i"])
+
+    gc.disable()
+    try:
+        assert run(engine, scenario)() is None
+    finally:
+        gc.enable()
 
 
 @given(
