@@ -157,10 +157,17 @@ def test_a_body_that_arrives_in_pieces_is_put_together(doubler):
 
 
 def test_a_range_that_the_user_gave_binds_the_cpu_too(server):
-    server.deploy("bounded", scaler(), dim="n:1:2:4")
+    server.deploy("bounded", scaler(), dim="n:1:2:4", batching="off")
 
     with pytest.raises(InferenceServerException, match="range 1 to 4, but got 5"):
         server.infer("bounded", {"x": np.ones((5, 2), np.float32)})
+
+
+def test_a_request_beyond_the_range_of_a_proved_batch_axis_is_split(server):
+    server.deploy("split", scaler(), dim="n:1:2:4")
+    x = np.arange(18, dtype=np.float32).reshape(9, 2)
+
+    np.testing.assert_array_equal(server.infer("split", {"x": x})["y"], 2 * x)
 
 
 def test_an_input_with_a_default_can_be_sent_or_left_out(server):
