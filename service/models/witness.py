@@ -127,7 +127,9 @@ def _blame(seats: bytes, last_words: str) -> tuple[set[bytes], str]:
     if not (fault := _FAULT.search(last_words)):
         return set(), ""
     inside = {thread: label.rstrip(b"\0") for thread, label in _SEAT.iter_unpack(seats) if thread}
+    # Only Python's threads are named. A backend's own serve any run, so theirs counts against all.
     faulty = _FAULTY_THREAD.search(last_words)
-    # A fault in a backend's own threads cannot be traced to one run, so it counts against all.
-    culprit = inside.get(int(faulty[1], 16)) if faulty else None
-    return {culprit} if culprit else set(inside.values()), f"a native fault ({fault[1]})"
+    blamed = {
+        label for thread, label in inside.items() if not faulty or thread == int(faulty[1], 16)
+    }
+    return blamed, f"a native fault ({fault[1]})"

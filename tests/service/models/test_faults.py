@@ -1,9 +1,11 @@
 """Runs that take too long or take the server down, and signals from outside."""
 
+import os
 import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from math import inf
 
 import httpx
 import numpy as np
@@ -36,6 +38,18 @@ def mid_run(server, steps=1 << 60):
         answer = pool.submit(count_to, server, steps)
         eventually(lambda: process.cpu_times().user > idle + 0.2, "the run's start")
         yield answer
+
+
+def busy_thread(server):
+    """Linux gives a signal that is sent to a thread's id to that thread."""
+    process = psutil.Process(server.process.pid)
+    before = {thread.id: thread.user_time for thread in process.threads()}
+    del before[process.pid]  # The event loop.
+
+    def busy():
+        return [t.id for t in process.threads() if t.user_time > before.get(t.id, inf) + 0.1]
+
+    return eventually(busy, "a busy thread")[0]
 
 
 def without_core_dumps(server):
@@ -81,7 +95,7 @@ def test_two_native_faults_quarantine_the_running_version_until_it_is_loaded(tmp
             server.infer("bystander", X)
             without_core_dumps(server)
             with mid_run(server):
-                server.process.send_signal(signal.SIGSEGV)
+                os.kill(busy_thread(server), signal.SIGSEGV)
 
     with Server(tmp_path, *CPU) as server:
         record = server.record("counter")

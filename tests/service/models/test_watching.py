@@ -116,6 +116,11 @@ witness, me = Witness(pathlib.Path(sys.argv[1])), threading.get_ident()
 witness.leave(witness.enter(me, label_of("finished", 1, "key")))
 witness.enter(me + 1, label_of("elsewhere", 1, "key"))
 own = label_of("naïve name", 2, "key")
+
+def abort_on_a_native_thread():
+    libc, thread = ctypes.CDLL(None), ctypes.c_ulong()
+    libc.pthread_create(ctypes.byref(thread), None, libc.abort, None)
+    libc.pthread_join(thread, None)
 """
 
 
@@ -123,11 +128,18 @@ own = label_of("naïve name", 2, "key")
     ("end", "blamed"),
     [
         ("witness.enter(me, own); ctypes.string_at(0)", ["naïve name"]),
-        ("witness.enter(me + 2, own); os.abort()", ["elsewhere", "naïve name"]),
+        ("witness.enter(me, own); abort_on_a_native_thread()", ["elsewhere", "naïve name"]),
+        ("witness.enter(me + 2, own); os.kill(os.getpid(), signal.SIGABRT)", []),
         ("witness.accuse(own, 'a cause'); witness.close()", ["naïve name"]),
         ("witness.enter(me, own); os.kill(os.getpid(), signal.SIGKILL)", []),
     ],
-    ids=["the faulty thread's", "all if untraceable", "the accused", "none for a kill"],
+    ids=[
+        "the faulty thread's",
+        "all if untraceable",
+        "none for a thread of ours that runs no model",
+        "the accused",
+        "none for a kill",
+    ],
 )
 def test_the_witness_of_a_dead_process_is_heard_once(tmp_path, end, blamed):
     root = Path(__file__).parents[3]
