@@ -15,7 +15,7 @@ from service.models.jobs import Jobs
 from service.models.loader import Loader
 from service.models.model import Model, Mounted
 from service.models.snapshot import Shelf, StoreReader
-from service.models.store.catalog import StoredVersion
+from service.models.store.catalog import Intent, StoredVersion
 from service.models.store.storage import StoreDown
 from service.models.store.store import Store
 from service.models.version import Version
@@ -82,18 +82,18 @@ class Inventory:
             return version.runner
         raise Unavailable(f"Version {version.number} of {quote(name)} is {version.standing}")
 
-    async def read_store(self) -> None:
-        """Take up every change that was stored before this call. Raises StoreDown."""
-        await self._reader.read()
+    async def read_store(self, name: str | None = None) -> None:
+        """Take up every change so far, to one model or to all. Raises StoreDown."""
+        await self._reader.read(name)
 
-    async def sync(self) -> None:
+    async def sync(self, name: str | None = None) -> None:
         """The same, but while the store is down everything stays as it is."""
         with suppress(StoreDown):
-            await self.read_store()
+            await self.read_store(name)
 
     async def catch_up(self, name: str, numbers: Iterable[int]) -> None:
         """Take up another worker's change to a model, and wait for these versions of it."""
-        await self.sync()
+        await self.sync(name)
         if rereads := [task for task, owner in self._rereads.items() if owner == name]:
             await asyncio.wait(rereads)
         for number in numbers:
@@ -107,8 +107,7 @@ class Inventory:
         async with self._mounting[name]:
             earlier = self._mounted.get(name, [])
             versions = [_as_version(name, each, earlier) for each in found]
-            if self.default_version(name) is not None:
-                await self._rehearse([version for version in versions if version not in earlier])
+            await self._prepare(name, [version for version in versions if version not in earlier])
             if versions and not earlier and self._shelf(name).records:
                 logs.event("model repository hides a stored model", logging.WARNING, model=name)
             self._mounted[name] = versions
@@ -179,6 +178,8 @@ class Inventory:
             for record in filter(None, shelf.records.values())
         ]
         model = self._models.setdefault(name, Model())
+        if outgoing := self._outgoing(model, versions, shelf.intent):
+            versions = [*versions, outgoing]
         retry, model.intent = shelf.intent.loads != model.intent.loads, shelf.intent
         model.versions = {str(v.number): v for v in sorted(versions, key=lambda v: v.number)}
         if not versions:
@@ -190,26 +191,44 @@ class Inventory:
             self._loader.obey(version, model.intent, retry=retry)
         model.choose_default()
 
+    def _outgoing(self, model: Model, left: list[Version], intent: Intent) -> Version | None:
+        """The default version, if it is deleted and its successor is warm only elsewhere so far."""
+        default = model.versions.get(model.default.version) if model.default else None
+        if default is None or default in left or any(v.read_only for v in [default, *left]):
+            return None
+        newest_loaded = max((v.number for v in left if v.runner), default=0)
+        successors = [v for v in left if v.number == intent.pinned] or [
+            v for v in left if v.number > newest_loaded
+        ]
+        is_needed = any(v.is_pending and self.jobs.has_served(v) for v in successors)
+        return default if is_needed else None
+
     def _choose_default(self, name: str) -> None:
         if model := self._models.get(name):
             model.choose_default()
 
-    async def _rehearse(self, versions: list[Version]) -> None:
-        """Bring up versions that are not listed yet: all of them, or none."""
+    async def _prepare(self, name: str, versions: list[Version]) -> None:
+        """Make mounted versions fit to be listed: all of them, or none."""
         try:
             for version in versions:
-                self._loader.start(version)
-            for version in versions:
-                await version.settled()
-                if not version.runner:
-                    raise (BadRequest if version.state == "rejected" else Unavailable)(
-                        f"{quote(version.name)} serves on as before, because its new version "
-                        f"{version.number} is {version.standing}"
-                    )
+                await asyncio.to_thread(self.jobs.keep_what_is_made, version)
+            if self.default_version(name) is not None:
+                await self._rehearse(versions)
         except BaseException:
             for version in versions:
                 self._loader.drop(version)
             raise
+
+    async def _rehearse(self, versions: list[Version]) -> None:
+        for version in versions:
+            self._loader.start(version)
+        for version in versions:
+            await version.settled()
+            if not version.runner:
+                raise (BadRequest if version.state == "rejected" else Unavailable)(
+                    f"{quote(version.name)} serves on as before, because its new version "
+                    f"{version.number} is {version.standing}"
+                )
 
 
 def _as_version(name: str, found: Mounted, earlier: list[Version]) -> Version:

@@ -17,7 +17,7 @@ from engines.submission import Submission
 from service.metrics.builds import BuildMetrics
 from service.models.memory import give_back_memory, use_one_heap
 from service.models.production import OnChange, Production, loadable
-from service.models.store.artifacts import Outcome
+from service.models.store.artifacts import Outcome, description_id
 from service.models.store.catalog import key_of
 from service.models.store.store import Store
 from service.models.upload import Reception, Upload
@@ -68,12 +68,17 @@ class Jobs:
     def has_served(self, version: Version) -> bool:
         return any(not each.error for each in self._store.artifacts.outcomes(version.source_key))
 
+    def keep_what_is_made(self, mounted: Version) -> None:
+        """No record names a mounted version, so only pins save what it needs from collection."""
+        storage, digest = self._store.storage, mounted.stored.source.model
+        scratch = mounted.holdings.enter_context(storage.scratch())
+        for name in mounted.source_key, description_id(digest, self.reception.graph_limits):
+            storage.pin(name, scratch)
+
     async def bring_up(
         self, version: Version, on_change: OnChange
     ) -> tuple[Outcome, Runner | None]:
         """Make whatever is missing, load it and warm it up. A rejected version has no runner."""
-        if version.mounted:
-            await asyncio.to_thread(self._keep_outcome, version)
         try:
             return await self._bring_up(version, on_change)
         except StalePlan:
@@ -112,12 +117,6 @@ class Jobs:
             raise
         runner.traffic = version.traffic
         return outcome, runner
-
-    def _keep_outcome(self, version: Version) -> None:
-        """No record names a mounted version, so only a pin saves its outcome from collection."""
-        storage = self._store.storage
-        with version.holdings.pop_all():
-            storage.pin(version.source_key, version.holdings.enter_context(storage.scratch()))
 
     async def _recall(self, version: Version) -> Outcome | None:
         def recall() -> Outcome | None:

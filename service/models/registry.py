@@ -9,7 +9,7 @@ from engines.errors import DeviceLost
 from engines.options import Options
 from engines.text import quote
 from service import logs
-from service.errors import Unavailable
+from service.errors import NotFound, Unavailable
 from service.models.config import ModelConfig
 from service.models.errors import Conflict
 from service.models.inventory import Inventory
@@ -58,7 +58,9 @@ class Registry(Inventory):
         if options is not None:
             self.jobs.host.check_buildable(options.target)
             source = source.model_copy(update={"options": options.given()})
-        return await self._add(name, source, config, None)
+        with self.store.storage.scratch() as scratch:
+            await asyncio.to_thread(self._borrow_files, version, source, scratch)
+            return await self._add(name, source, config, None)
 
     async def settle(self, version: Version) -> None:
         """Wait for a version, in every worker."""
@@ -67,9 +69,11 @@ class Registry(Inventory):
 
     async def pin(self, name: str, number: int | None) -> None:
         """Make a version the default. With None, the newest that is ready is the default."""
-        await self.read_store()
+        await self.read_store(name)
         self.model(name)
         version = None if number is None else self.version(name, str(number))
+        if version and not version.read_only and number not in self._shelf(name).records:
+            raise _deleted(version)
         if version and version.state not in ("ready", "unloaded"):
             raise Conflict(
                 f"Only a ready version can be the default, but version {number} of {quote(name)} "
@@ -81,7 +85,7 @@ class Registry(Inventory):
 
     async def unload(self, name: str) -> None:
         """Return once the requests in flight have finished, and the memory is free."""
-        await self.read_store()
+        await self.read_store(name)
         self.model(name)
         await self._amend(name, lambda _: {"unloaded": True})
         await asyncio.gather(self._loader.wound_down(name), self._tell_workers(name))
@@ -90,7 +94,7 @@ class Registry(Inventory):
         """Undo an unload or a quarantine, retry what has failed, and wait for every version."""
         if self.reread:
             await self.reread(name)
-        await self.read_store()
+        await self.read_store(name)
         self.model(name)
         await self._ask_to_load(name, crashes=[])
         versions = self.versions(name)
@@ -106,8 +110,8 @@ class Registry(Inventory):
             await asyncio.to_thread(self.store.catalog.delete, version.name, version.number)
             logs.event("version deleted", model=version.name, version=version.number)
             names.add(version.name)
-        await self.read_store()
         for name in names:
+            await self.read_store(name)
             await self._tell_workers(name)
 
     async def intact_file(self, version: Version, digest: str) -> Path:
@@ -127,11 +131,18 @@ class Registry(Inventory):
                 f"its files there and load it again, or unload it, or use another name."
             )
 
+    def _borrow_files(self, lender: Version, source: Source, scratch: Path) -> None:
+        """Pin, then look: until the lender is deleted, its files cannot have been collected."""
+        for name in source.key, *source.blobs:
+            self.store.storage.pin(name, scratch)
+        if lender.number not in self.store.catalog.entries(lender.name).live:
+            raise _deleted(lender)
+
     async def _add(
         self, name: str, source: Source, config: ModelConfig | None, number: int | None
     ) -> Version:
         stored = await asyncio.to_thread(self.store.catalog.add, name, source, config, number)
-        await self.read_store()
+        await self.read_store(name)
         version = self.version(name, str(stored.version))
         if self.model(name).intent.unloaded or version.state == "failed":
             await self._ask_to_load(name)
@@ -147,8 +158,12 @@ class Registry(Inventory):
 
     async def _amend(self, name: str, change: Callable[[Intent], dict[str, Any]]) -> None:
         await asyncio.to_thread(self.store.catalog.amend, name, change)
-        await self.read_store()
+        await self.read_store(name)
 
     async def _tell_workers(self, name: str, awaited: Sequence[Version] = ()) -> None:
         if self.on_change:
             await self.on_change(name, [version.number for version in awaited])
+
+
+def _deleted(version: Version) -> NotFound:
+    return NotFound(f"Version {version.number} of {quote(version.name)} has been deleted.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -17,6 +18,9 @@ from service.models.store.catalog import (
 from service.models.store.storage import StoreDown
 from service.models.store.store import Store
 from service.models.witness import Witness
+
+# For changes that left the stamp as it was: by a process that died, an earlier release, or by hand.
+_RELIST_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -37,21 +41,35 @@ class StoreReader:
         self._store, self._witness, self._on_read = store, witness, on_read
         self._turn, self._calls, self._answered = asyncio.Lock(), 0, 0
         self._outage: str | None = None
+        self._asked: dict[int, str | None] = {}  # The name of each call that waits.
+        self._stamp: bytes | None = None
+        self._relist_at = 0.0
 
-    async def read(self) -> None:
-        """Calls that wait together share one reading, so an outage costs them one timeout."""
+    async def read(self, name: str | None = None) -> None:
+        """Read one model, or all.
+
+        Calls that wait together share one reading, so an outage costs them one timeout.
+        """
         call = self._calls = self._calls + 1
+        self._asked[call] = name
+        try:
+            await self._read_in_turn(call)
+        finally:
+            del self._asked[call]
+
+    async def _read_in_turn(self, call: int) -> None:
         async with self._turn:
             if call > self._answered:
-                calls = self._calls
-                await self._read()
+                calls, asked = self._calls, set(self._asked.values())
+                is_whole = None in asked or not self.has_read.is_set()
+                await self._read({name for name in asked if name}, is_whole)
                 self._answered = calls
             if self._outage is not None:
                 raise StoreDown(self._outage)
 
-    async def _read(self) -> None:
+    async def _read(self, names: set[str], is_whole: bool) -> None:
         try:
-            snapshot = await asyncio.to_thread(self._take_snapshot)
+            snapshot, self._stamp = await asyncio.to_thread(self._take_snapshot, names, is_whole)
         except StoreDown as error:
             if self._outage is None:
                 logs.event("store down", logging.WARNING, error=str(error))
@@ -68,15 +86,30 @@ class StoreReader:
         self._on_read(asked_to_load if self.has_read.is_set() else set())
         self.has_read.set()
 
-    def _take_snapshot(self) -> dict[str, Shelf]:
-        """It costs one listing, and one read of each record that is new."""
+    def _take_snapshot(
+        self, names: set[str], is_whole: bool
+    ) -> tuple[dict[str, Shelf], bytes | None]:
+        """With the stamp that was read before every model was last listed."""
         self._witness.hear_the_dead(self._record)  # First, so that a culprit is never loaded.
-        self._store.artifacts.refresh()
-        catalog = self._store.catalog
-        return {
-            name: _shelf(catalog, name, entries, self.snapshot.get(name) or Shelf())
-            for name, entries in catalog.survey().items()
+        catalog, earlier = self._store.catalog, self.snapshot
+        stamp = catalog.stamp() if is_whole else self._stamp
+        is_stale = stamp is None or stamp != self._stamp or time.monotonic() > self._relist_at
+        if is_whole and is_stale:
+            found, kept = dict(catalog.survey()), {}
+            self._relist_at = time.monotonic() + _RELIST_SECONDS
+        else:
+            found = {name: catalog.entries(name) for name in names}
+            kept = {name: shelf for name, shelf in earlier.items() if name not in names}
+        shelves = {
+            name: _shelf(catalog, name, entries, earlier.get(name) or Shelf())
+            for name, entries in found.items()
+            if entries.used or entries.intents or name in earlier
         }
+        # When a deleted version may go depends on what other hosts have made of the rest.
+        is_thinned = any(_is_thinned(earlier.get(name), shelf) for name, shelf in shelves.items())
+        if is_whole or is_thinned:
+            self._store.artifacts.refresh(now=is_thinned)
+        return kept | shelves, stamp
 
     def _record(self, name: str, crash: Crash) -> None:
         self._store.catalog.amend(
@@ -96,6 +129,11 @@ def _shelf(catalog: Catalog, name: str, entries: Entries, earlier: Shelf) -> She
     if entries.intent <= earlier.intent_number:
         return Shelf(records, earlier.intent_number, earlier.intent)
     return Shelf(records, *catalog.intent(name, entries.intent))
+
+
+def _is_thinned(earlier: Shelf | None, now: Shelf) -> bool:
+    """Whether the model has lost a version, but not its last."""
+    return bool(earlier and now.records and earlier.records.keys() - now.records.keys())
 
 
 def _read(catalog: Catalog, name: str, number: int) -> StoredVersion | None:

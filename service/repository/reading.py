@@ -14,13 +14,12 @@ from service import logs
 from service.errors import BadRequest, describe
 from service.models.model import Mounted
 from service.models.registry import Registry
-from service.models.store.catalog import key_of
+from service.models.store.artifacts import description_id
 from service.models.store.storage import StoreDown
 from service.models.upload import ReceivedFile, Upload
 from service.repository.fitting import fit_config, fit_options
 from service.repository.layout import Place, check_runtime
 from service.repository.schema import TritonConfig
-from service.version import VERSION
 
 # Triton runs any ONNX model, so one that TensorRT refuses must not stop working here.
 LIKE_TRITON = {"fallback": "cpu"}
@@ -58,7 +57,7 @@ def log_ignored(name: str, config: TritonConfig) -> None:
 
 async def _describe(registry: Registry, model: ReceivedFile, remember: bool) -> Described:
     storage, limits = registry.store.storage, registry.jobs.reception.graph_limits
-    key = f"descriptions/{key_of(model.sha256, VERSION, repr(limits))}.json"
+    key = f"descriptions/{description_id(model.sha256, limits)}.json"
     if remember:
         with suppress(ValidationError, StoreDown):
             record = await asyncio.to_thread(storage.read, key)

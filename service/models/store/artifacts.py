@@ -9,14 +9,16 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from engines.backends.loading import PlanSetup
-from engines.graph.files import SavedGraph
+from engines.graph.files import GraphLimits, SavedGraph
 from engines.jobs.steps import BuildResult, Verified
 from engines.jobs.worker import Limits
 from engines.report import Finding, Record, Verdict
 from engines.signature import Signature
 from service.models.records import EngineRecord
+from service.models.store.catalog import key_of
 from service.models.store.mirror import Mirror
 from service.models.store.storage import Storage
+from service.version import VERSION
 
 _Record = TypeVar("_Record", bound=Record)
 _FRESH_SECONDS = 10
@@ -57,6 +59,7 @@ class Artifacts:
     def __init__(self, storage: Storage) -> None:
         self._storage, self._mirror = storage, Mirror(storage, "outcomes")
         self._outcomes: dict[str, list[Outcome]] = {}
+        self._parsed: dict[bytes, Outcome | None] = {}
         self._stale_at = 0.0
 
     def outcome(self, source: str, host: str) -> Outcome | None:
@@ -67,17 +70,22 @@ class Artifacts:
         """What every kind of host made of a source, as of the last refresh. It never waits."""
         return self._outcomes.get(source, [])
 
-    def refresh(self) -> None:
+    def refresh(self, *, now: bool = False) -> None:
         """Cheap to call often, as most calls ask nothing of the store."""
-        if time.monotonic() >= self._stale_at:
+        if now or time.monotonic() >= self._stale_at:
             self._stale_at = time.monotonic() + _FRESH_SECONDS
             self._outcomes = self.all_outcomes()
 
     def all_outcomes(self) -> dict[str, list[Outcome]]:
         """As they are now, by the key of their source."""
         found: dict[str, list[Outcome]] = {}
-        for key, content in sorted(self._mirror.refresh().items()):
-            if outcome := _parse(Outcome, content):
+        records, earlier = self._mirror.refresh(), self._parsed
+        self._parsed = parsed = {
+            content: earlier.get(content) or _parse(Outcome, content)
+            for content in records.values()
+        }
+        for key, content in sorted(records.items()):
+            if outcome := parsed[content]:
                 found.setdefault(key.split("/")[1], []).append(outcome)
         return found
 
@@ -101,6 +109,11 @@ class Artifacts:
 
     def save_timings(self, binding: str, content: bytes) -> None:
         self._storage.replace(f"timings/{binding}", content)
+
+
+def description_id(digest: str, limits: GraphLimits) -> str:
+    """`descriptions/ID.json` has the inputs and outputs of a file in a model repository."""
+    return key_of(digest, VERSION, repr(limits))
 
 
 def _parse(kind: type[_Record], content: bytes | None) -> _Record | None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +23,7 @@ from service.models.store.storage import Storage
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _KEY = re.compile(r"models/([^/]+)/([1-9][0-9]*)\.(json|deleted|intent)")
+_STAMP = "last-change"
 
 
 def bad_name(name: str) -> BadRequest:
@@ -118,7 +120,8 @@ class Catalog:
     """`models/NAME/N.json` is a version, `N.deleted` its tombstone, and `K.intent` the K-th intent.
 
     Each is created exclusively and never changed, so one listing shows whatever is new. A record
-    outlives its deletion, so that its number is never given out again.
+    outlives its deletion, so that its number is never given out again. So listings only grow,
+    and `last-change` is rewritten after each change, for readers to know when they need one.
     """
 
     def __init__(self, storage: Storage) -> None:
@@ -132,16 +135,18 @@ class Catalog:
         It gets the number `wish` if that is above every number so far.
         """
         while True:
-            entries = self._entries(name)
+            entries = self.entries(name)
             last = max(entries.used, default=0)
             number = max(last + 1, wish or 0)
             if number != wish and (twin := self._twin(name, entries, source, config)):
+                self._restamp()  # Whoever added it may not have got so far.
                 return twin
             now = datetime.now(timezone.utc)
             new = StoredVersion(
                 name=name, version=number, created=now, source=source, config=config
             )
             if self._storage.create(f"models/{name}/{number}.json", new.dump()):
+                self._restamp()
                 return new
 
     def get(self, name: str, number: int) -> StoredVersion:
@@ -153,6 +158,11 @@ class Catalog:
 
     def delete(self, name: str, number: int) -> None:
         self._storage.create(f"models/{name}/{number}.deleted", b"")
+        self._restamp()
+
+    def stamp(self) -> bytes | None:
+        """It is new after each change that has returned. None says nothing."""
+        return self._storage.read(_STAMP)
 
     def live(self) -> set[tuple[str, int]]:
         return {(name, n) for name, entries in self.survey().items() for n in entries.live}
@@ -167,11 +177,15 @@ class Catalog:
                 entries.deleted.add(number)
         return found
 
+    def entries(self, name: str) -> Entries:
+        """One model's numbers. The name may be any text."""
+        return self.survey(f"models/{name}")[name] if _PLAIN_NAME.fullmatch(name) else Entries()
+
     def intent(self, name: str, number: int) -> tuple[int, Intent]:
         """That intent or, if it has been replaced since, the newest. A damaged one is blank."""
         while number:
             if (content := self._storage.read(f"models/{name}/{number}.intent")) is None:
-                number = self._entries(name).intent
+                number = self.entries(name).intent
                 continue
             with suppress(ValidationError):
                 return number, Intent.model_validate_json(content)
@@ -181,20 +195,25 @@ class Catalog:
     def amend(self, name: str, change: Callable[[Intent], dict[str, Any]]) -> Intent:
         """Store the fields that `change` returns. It may be called again, on its own result."""
         while True:
-            number, old = self.intent(name, self._entries(name).intent)
+            number, old = self.intent(name, self.entries(name).intent)
             if (new := old.model_copy(update=change(old))) == old:
+                self._restamp()
                 return old
             if not self._storage.create(f"models/{name}/{number + 1}.intent", new.dump()):
                 continue
             # A number is free again once it is outdated, so only the highest one has surely won.
-            *outdated, highest = sorted(self._entries(name).intents)
+            *outdated, highest = sorted(self.entries(name).intents)
             if highest == number + 1:
                 for each in outdated:
                     self._storage.remove(f"models/{name}/{each}.intent")
+                self._restamp()
                 return new
 
-    def _entries(self, name: str) -> Entries:
-        return self.survey(f"models/{name}")[name]
+    def _restamp(self) -> None:
+        try:
+            self._storage.replace(_STAMP, uuid.uuid4().hex.encode())
+        except OSError:  # A delete must work on a full disk.
+            self._storage.remove(_STAMP)
 
     def _twin(
         self, name: str, entries: Entries, source: Source, config: ModelConfig | None

@@ -55,7 +55,13 @@ class Store:
         plan_ids = {outcome.engine.id for outcome in outcomes if outcome.engine}
 
         garbage = set()
-        for prefix, kept in ("outcomes", source_keys), ("plans", plan_ids), ("blobs", needed):
+        wanted = {
+            "outcomes": source_keys,
+            "plans": plan_ids,
+            "blobs": needed,
+            "descriptions": pinned,
+        }
+        for prefix, kept in wanted.items():
             for key, entry in self.storage.listing(prefix).items():
                 name = key.split("/")[1].removesuffix(".json")
                 if name in kept or entry.age <= grace_seconds:

@@ -75,7 +75,7 @@ def test_the_cache_drops_what_another_replica_has_collected(replica, bucket):
     assert [store.storage.blob(each).exists() for each in (kept, gone)] == [True, False]
 
 
-def test_a_sync_with_no_news_is_one_request(replica):
+def test_a_survey_of_all_models_is_one_request(replica):
     store = replica()
     for name in "abc":
         store.catalog.add(name, Source(model=name))

@@ -85,7 +85,9 @@ def strays(store):
         if kind in ("locks", "tmp", "witnesses"):
             allowed = {"locks": 3, "tmp": 2, "witnesses": 1}[kind]
             return sum(other.startswith(f"{kind}/") for other in found) > allowed
-        return not re.fullmatch(r"format.json|timings(/\w+)?|models(/m(/\d+\.\w+)?)?", name)
+        return not re.fullmatch(
+            r"format.json|last-change|timings(/\w+)?|models(/m(/\d+\.\w+)?)?", name
+        )
 
     return sorted(filter(is_stray, found))
 

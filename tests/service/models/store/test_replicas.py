@@ -1,7 +1,6 @@
 """Three real servers on one bucket, under load. Two have one kind of GPU, the third another."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -116,12 +115,7 @@ def test_uploads_at_once_are_numbered_apart_listed_by_all_and_built_once_for_eac
     def upload(replica, factor):
         response = replica.put("raced", scaler(factor), wait=False)
         assert response.status_code == 202, response.text
-        number, deadline = response.json()["version"], time.monotonic() + 5
-        for each in cluster.replicas:
-            while not each.state("raced", number):
-                assert time.monotonic() < deadline
-                time.sleep(0.05)
-        return number
+        return response.json()["version"]
 
     with ThreadPoolExecutor() as pool:
         numbers = list(pool.map(upload, cluster.replicas, [11, 12, 13]))

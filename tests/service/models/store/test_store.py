@@ -230,3 +230,19 @@ def test_what_other_hosts_made_is_known_after_a_refresh(store, other):
     store.artifacts.refresh()
 
     assert [outcome.plan.blob for outcome in store.artifacts.outcomes(source.key)] == [plan]
+
+
+def test_the_stamp_is_new_after_each_change_and_after_each_repeated_one(store, other):
+    changes = [
+        lambda: store.catalog.add("m", Source(model="a")),
+        lambda: store.catalog.amend("m", lambda _: {"pinned": 1}),
+        lambda: store.catalog.delete("m", 1),
+    ]
+    stamps = [other.catalog.stamp()]
+
+    for change in changes:
+        for _ in range(2):  # The first may have got a 503 after it was stored.
+            change()
+            stamps.append(other.catalog.stamp())
+
+    assert len(set(stamps)) == 7
