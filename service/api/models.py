@@ -117,7 +117,7 @@ async def _read_change(request: Request) -> ModelChange:
 @router.delete("/models/{name}", status_code=204)
 async def delete_model(context: Context, name: str) -> None:
     """Delete every version. Requests in flight finish, and builds are cancelled."""
-    await context.registry.delete(context.registry.versions(name))
+    await context.registry.delete(name)
 
 
 @router.get(_VERSION)
@@ -127,7 +127,7 @@ async def show_version(context: Context, name: str, version: str) -> VersionReco
 
 @router.delete(_VERSION, status_code=204)
 async def delete_version(context: Context, name: str, version: str) -> None:
-    await context.registry.delete([context.registry.version(name, version)])
+    await context.registry.delete(name, version)
 
 
 @router.get(f"{_VERSION}/report", response_model=Report)

@@ -1,7 +1,7 @@
 """The models that this process has, and the changes that users make to them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -103,16 +103,21 @@ class Registry(Inventory):
         await self._tell_workers(name, versions)
         return versions
 
-    async def delete(self, versions: Iterable[Version]) -> None:
-        names = set()
-        for version in versions:
-            self.check_writable(version.name)
-            await asyncio.to_thread(self.store.catalog.delete, version.name, version.number)
-            logs.event("version deleted", model=version.name, version=version.number)
-            names.add(version.name)
-        for name in names:
+    async def delete(self, name: str, number: str | None = None) -> None:
+        """One version, or all that are stored: also another replica's newest, and damaged ones."""
+        if not self.is_mounted(name):
             await self.read_store(name)
-            await self._tell_workers(name)
+        stored = sorted(self._shelf(name).records)
+        if number is not None:
+            stored = [self.version(name, number).number]
+        elif not stored:
+            self.model(name)
+        self.check_writable(name)
+        for each in stored:
+            await asyncio.to_thread(self.store.catalog.delete, name, each)
+            logs.event("version deleted", model=name, version=each)
+        await self.read_store(name)
+        await self._tell_workers(name)
 
     async def intact_file(self, version: Version, digest: str) -> Path:
         """A plan or a report. One that is damaged is made again, while the version serves on."""

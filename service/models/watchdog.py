@@ -122,7 +122,10 @@ class WatchedEngine:
             # Asked only now: the watchdog leaves alone a run that it finds gone.
             late = None if run.stopped_at is None else self._watchdog.why_stopped()
         if late:
-            raise late
+            try:
+                raise late
+            finally:
+                del late  # Its traceback leads back here, and that cycle would keep the inputs.
         return results
 
     def interrupt(self, thread: int) -> None:

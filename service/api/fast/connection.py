@@ -16,6 +16,7 @@ _PREFIX, _SUFFIX = b"/v2/models/", b"/infer"
 _MOST_HEAD_BYTES, _MOST_PIPELINED = 64 << 10, 4096
 # A client that retries at once would otherwise take the time that the queue needs to drain.
 _REST_SECONDS = 0.5
+_LAST_ANSWERS_SECONDS = 2  # For the 503 of a run that is stopped.
 
 
 class Connection(HttpToolsProtocol):
@@ -59,6 +60,12 @@ class Connection(HttpToolsProtocol):
                 self._end(400, f"The request is not valid HTTP/1.1: {_fault(error)}.")
         if self._in_message and self._head_bytes > _MOST_HEAD_BYTES:
             self._end(431, f"The request's headers are larger than {_MOST_HEAD_BYTES >> 10} KiB.")
+
+    def shutdown(self) -> None:
+        """uvicorn ends only its own tasks when the drain is over, and a long queue would go on."""
+        super().shutdown()
+        drain = self.config.timeout_graceful_shutdown or 0
+        self.loop.call_later(drain + _LAST_ANSWERS_SECONDS, self.transport.abort)
 
     def resume_writing(self) -> None:
         super().resume_writing()

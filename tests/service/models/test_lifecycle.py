@@ -2,11 +2,14 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import numpy as np
 import pytest
 
+from service.models.config import ModelConfig
+from service.models.store.store import Store
 from tests.cases.small import contradiction, scaler
 from tests.servers import PATIENCE, Server, eventually
 
@@ -164,3 +167,18 @@ def test_intent_reaches_a_server_that_starts_later_and_one_that_runs(server):
         eventually(lambda: states(other, "held") == ["unloaded"] * 2, "the unload")
         eventually(lambda: states(other, "idle") == ["ready"], "the load")
         assert other.http.get("/api/v1/models/held").json()["pinned_version"] is None
+
+
+@pytest.mark.parametrize(
+    ("name", "route", "left"), [("all", "", set()), ("one", "/versions/2", {1})]
+)
+def test_a_delete_reaches_a_version_that_another_server_has_just_added(server, name, route, left):
+    server.deploy(name, scaler(1))
+    other = Store(server.store)
+    with closing(other.storage):
+        source = other.catalog.get(name, 1).source
+        other.catalog.add(name, source, ModelConfig(max_queue_size=5))
+
+        assert server.http.delete(f"/api/v1/models/{name}{route}").status_code == 204
+
+        assert other.catalog.entries(name).live == left

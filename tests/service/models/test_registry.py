@@ -98,7 +98,7 @@ async def through_an_outage(folder):
         first.store.storage.failing.update(CALLS)
         await first.sync()
         assert await factor(first, "m") == 2
-        for change in first.unload("m"), first.pin("m", 1), first.delete(first.versions("m")):
+        for change in first.unload("m"), first.pin("m", 1), first.delete("m"):
             with pytest.raises(StoreDown):
                 await change
 
@@ -151,7 +151,7 @@ async def mounting(folder):
         await registry.mount("m", [Mounted(3, as_upload(folder, scaler(3)), config)])
         await registry.tried_defaults()
         assert (await factor(registry, "m", "3"), registry.runner("m", "").config) == (3, config)
-        for change in deploy(registry, "m", scaler()), registry.delete(registry.versions("m")):
+        for change in deploy(registry, "m", scaler()), registry.delete("m"):
             with pytest.raises(Conflict, match="read-only"):
                 await change
 
@@ -191,7 +191,7 @@ async def with_a_failing_pin(folder):
 
         with pytest.raises(Unavailable, match='Version 1 of "m" is failed'):
             await factor(registry, "m")
-        await registry.delete([good])
+        await registry.delete("m", "1")
         assert await factor(registry, "m") == 2
 
 

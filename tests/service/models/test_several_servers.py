@@ -41,11 +41,11 @@ def numbers(registry, name):
 @pytest.mark.parametrize("is_pinned", [False, True])
 def test_a_deleted_default_answers_until_its_successor_is_warm_there_too(tmp_path, is_pinned):
     async def scenario(first, second):
-        old = await deploy_to_both(first, second, "m", scaler(1))
+        await deploy_to_both(first, second, "m", scaler(1))
         await first.pin("m", 1 if is_pinned else None)
         await second.sync()
         await deploy(first, "m", scaler(2))
-        await first.delete([old])
+        await first.delete("m", "1")
 
         await second.sync()
 
@@ -62,13 +62,13 @@ def test_a_deleted_default_answers_until_its_successor_is_warm_there_too(tmp_pat
 
 def test_a_deleted_default_does_not_wait_for_a_version_that_is_ready_nowhere(tmp_path):
     async def scenario(first, second):
-        old = await deploy_to_both(first, second, "m", scaler(1))
+        await deploy_to_both(first, second, "m", scaler(1))
         with first.store.storage.scratch() as scratch:
             upload = as_upload(scratch, scaler(2))
             lock = f"outcome {upload.source.key} {first.jobs._host_key}"
             async with first.store.storage.hold(lock):
                 await first.add("m", upload)
-                await first.delete([old])
+                await first.delete("m", "1")
 
                 await second.sync()
 
@@ -80,7 +80,8 @@ def test_a_deleted_default_does_not_wait_for_a_version_that_is_ready_nowhere(tmp
 
 def test_a_version_that_was_deleted_elsewhere_lends_its_files_to_no_new_one(tmp_path):
     async def scenario(first, second):
-        await first.delete([await deploy_to_both(first, second, "m", scaler(1))])
+        await deploy_to_both(first, second, "m", scaler(1))
+        await first.delete("m")
         await asyncio.to_thread(first.store.collect, -1)
 
         with pytest.raises(NotFound):
@@ -119,10 +120,10 @@ def test_only_a_change_made_elsewhere_costs_a_listing_of_every_model(tmp_path, m
             first.store.storage, "listing", lambda p: listed.append(p) or listing(p)
         )
 
-        version = await deploy(first, "m", scaler(1))
+        await deploy(first, "m", scaler(1))
         await first.pin("m", 1)
         await first.unload("m")
-        await first.delete([version])
+        await first.delete("m")
         assert set(listed) == {"models/m"}
 
         await first.sync()
@@ -141,9 +142,9 @@ def test_a_change_that_left_no_stamp_is_found_by_a_later_listing(tmp_path, monke
     monkeypatch.setattr("service.models.snapshot._RELIST_SECONDS", 0)
 
     async def scenario(first, second):
-        version = await deploy_to_both(first, second, "m", scaler(1))
+        await deploy_to_both(first, second, "m", scaler(1))
         monkeypatch.setattr(Catalog, "_restamp", lambda _: None)
-        await first.delete([version])
+        await first.delete("m")
 
         await second.sync()
 
@@ -165,5 +166,17 @@ def test_a_description_is_collected_once_its_file_is_no_longer_mounted(tmp_path)
             kept.append({path.name for path in (tmp_path / "store/descriptions").iterdir()})
 
         assert [len(kept[0]), len(kept[1]), len(kept[0] | kept[1])] == [1, 1, 2]
+
+    run(scenario, tmp_path)
+
+
+def test_deleting_a_model_takes_a_version_that_is_damaged_too(tmp_path):
+    async def scenario(first, _):
+        (tmp_path / "store/models/m").mkdir(parents=True)
+        (tmp_path / "store/models/m/1.json").write_text("{")
+
+        await first.delete("m")
+
+        await asyncio.to_thread(first.store.collect, -1)  # The damage would stop it.
 
     run(scenario, tmp_path)
