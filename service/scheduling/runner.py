@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter, thread_time
@@ -20,6 +21,10 @@ from service.scheduling.admission import Admission
 from service.scheduling.batches import Batcher
 from service.scheduling.job import Job
 from service.scheduling.pace import SMOOTHING, Pace
+
+
+# The loop does quick runs for this long before it answers them and looks at its sockets again.
+_TURN_SECONDS = 0.001
 
 
 class _Run(NamedTuple):
@@ -72,7 +77,11 @@ class Runner:
             job.rows = len(job.inputs[self._counted_input])
         is_free = self._idle_threads and not self._waiting
         if is_free and job.kind is None:
-            return self._start([job])
+            if not self._pace.is_quick(job.size):
+                return self._start_on_thread([job], job.size)
+            if not self._is_due:  # The first of a turn runs now, and any others together after it.
+                self._dispatch_soon()
+                return self._settle(self._compute([job]), job.size)
         self._waiting[job] = None
         self.traffic.waiting += 1
         if not is_free and (timeout := timeout or self.config.timeout_seconds):
@@ -91,27 +100,40 @@ class Runner:
         await asyncio.to_thread(self._engine.close)
 
     def _schedule(self) -> None:
-        """Dispatch once the loop has read every request that has already arrived."""
         if self._waiting and self._idle_threads and not self._is_due:
-            self._is_due = True
-            self._loop.call_soon(self._dispatch)
+            self._dispatch_soon()
+
+    def _dispatch_soon(self) -> None:
+        """Once the loop has read every request that has already arrived."""
+        self._is_due = True
+        self._loop.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
-        self._is_due = False
-        if self._waiting and self._idle_threads:
-            waiting = iter(self._waiting)
-            if self._batcher:
-                batch = self._batcher.gather(waiting, self._pace.most_elements)
-            else:
-                batch = [next(waiting)]
-            now = perf_counter()
-            for job in batch:
-                self._dequeue(job)
-                if now - job.queued > job.timeout:  # A busy loop's timers are late.
-                    self._expire(job)
-            if batch := [job for job in batch if job.caller]:
-                self._start(batch)
+        """Quick runs go back to back: a socket's write between two leaves the caches cold."""
+        self._is_due, until = False, perf_counter() + _TURN_SECONDS
+        done: deque[tuple[_Run, int]] = deque()
+        while self._waiting and self._idle_threads and (now := perf_counter()) < until:
+            if batch := self._take(now):
+                size = batch[0].size if len(batch) == 1 else sum([job.size for job in batch])
+                if self._pace.is_quick(size):
+                    done.append((self._compute(batch), size))
+                else:
+                    self._start_on_thread(batch, size)
+        while done:
+            self._settle(*done.popleft())
         self._schedule()
+
+    def _take(self, now: float) -> list[Job]:
+        waiting, batcher, batch = iter(self._waiting), self._batcher, []
+        for job in (
+            batcher.gather(waiting, self._pace.most_elements) if batcher else [next(waiting)]
+        ):
+            self._dequeue(job)
+            if now - job.queued > job.timeout:  # A busy loop's timers are late.
+                self._expire(job)
+            else:
+                batch.append(job)
+        return batch
 
     def _dequeue(self, job: Job) -> None:
         del self._waiting[job]
@@ -126,13 +148,9 @@ class Runner:
         if caller:
             caller.fail(Unavailable(f"Request timeout expired after {timeout:g} s in the queue."))
 
-    def _start(self, batch: list[Job]) -> None:
-        size = batch[0].size if len(batch) == 1 else sum([job.size for job in batch])
-        if 0 < size <= self._pace.quick_size:
-            self._settle(self._compute(batch), size)
-        else:
-            self._idle_threads -= 1
-            self._threads.submit(self._compute_on_thread, batch, size)
+    def _start_on_thread(self, batch: list[Job], size: int) -> None:
+        self._idle_threads -= 1
+        self._threads.submit(self._compute_on_thread, batch, size)
 
     def _compute_on_thread(self, batch: list[Job], size: int) -> None:
         before = thread_time()

@@ -74,10 +74,11 @@ class Call:
             if self.encoding:
                 self.encoding = check_encoding(self.encoding)
             self._admission = self._find_runner().admission
-            self._admission.check(size)
+            self._admission.expect(size)
         except Exception as error:
             return self.fail(error)
         self._body = Body(self._length, self.json_length)
+        self._admission.arriving += 1
         if self._awaits_continue and not self._has_arrived:
             self._awaits_continue = False
             self._connection.transport.write(responses.CONTINUE)
@@ -155,7 +156,7 @@ class Call:
                 connection.transport.close()
             connection.on_response_complete()
             if self._needs_rest:
-                connection.rest()
+                connection.rest(self._admission)
 
     def _find_runner(self) -> Runner:
         name, versioned, version = self._route.partition("/versions/")
@@ -167,10 +168,10 @@ class Call:
 
     def _release(self) -> None:
         """An idle connection keeps its last call, so that must keep no tensor and no engine."""
-        self._body = None
-        if self._held_bytes:
+        if self._body is not None:
+            self._body = None
+            self._admission.arriving -= 1
             self._admission.leave(self._held_bytes, 0)
-            self._held_bytes = 0
         if self._inference:
             self._inference.close()
             self._inference = None

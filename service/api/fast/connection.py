@@ -11,11 +11,12 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from service.api.fast import responses
 from service.api.fast.call import Call
 from service.api.fast.frontend import Frontend
+from service.scheduling.admission import Admission
 
 _PREFIX, _SUFFIX = b"/v2/models/", b"/infer"
 _MOST_HEAD_BYTES, _MOST_PIPELINED = 64 << 10, 4096
 # A client that retries at once would otherwise take the time that the queue needs to drain.
-_REST_SECONDS = 0.5
+_REST_SECONDS, _MOST_RESTS = 0.5, 8
 _LAST_ANSWERS_SECONDS = 2  # For the 503 of a run that is stopped.
 
 
@@ -124,10 +125,13 @@ class Connection(HttpToolsProtocol):
         if self.flow.read_paused:
             self._read_on()
 
-    def rest(self) -> None:
-        if not self.transport.is_closing():
+    def rest(self, admission: Admission, rests: int = 0) -> None:
+        """Read nothing for a while, and for longer while the queue that was full stays long."""
+        if rests and (rests == _MOST_RESTS or not admission.is_long):
+            self._read_on()
+        elif not self.transport.is_closing():
             self.flow.pause_reading()
-            self.loop.call_later(_REST_SECONDS, self._read_on)
+            self.loop.call_later(_REST_SECONDS, self.rest, admission, rests + 1)
 
     def _read_on(self) -> None:
         if not self.pipeline and not self.transport.is_closing():
