@@ -22,7 +22,6 @@ from service.scheduling.batches import Batcher
 from service.scheduling.job import Job
 from service.scheduling.pace import SMOOTHING, Pace
 
-
 # The loop does quick runs for this long before it answers them and looks at its sockets again.
 _TURN_SECONDS = 0.001
 
