@@ -52,7 +52,7 @@ class ModelFiles:
                 f"External data must be a file beside the model, but a tensor points outside it, "
                 f"to {quote(outside[0])}."
             )
-        paths = {location: _posix(location) for location in sorted(locations)}
+        paths = {location: posix_path(location) for location in sorted(locations)}
         if self.data is None:
             return {location: self._beside(path) for location, path in paths.items()}
         namesakes = Counter(path.name for path in set(paths.values()))
@@ -89,12 +89,13 @@ class SavedGraph:
 
 def is_plain_location(location: str) -> bool:
     """Whether a path stays inside the folder that it starts from."""
-    path = _posix(location)
+    path = posix_path(location)
     escapes = path.is_absolute() or ".." in path.parts or bool(PureWindowsPath(location).drive)
     return bool(path.name) and not escapes and "\0" not in location and len(path.name) < 256
 
 
-def _posix(location: str) -> PurePosixPath:
+def posix_path(location: str) -> PurePosixPath:
+    """A model that was exported on Windows may name its data with backslashes."""
     return PurePosixPath(location.replace("\\", "/"))
 
 
@@ -111,8 +112,8 @@ def _uploaded(relative: PurePosixPath, data: Mapping[str, Path], *, is_ambiguous
         return path
     raise UnreadableModel(
         f"The model keeps weights in {quote(relative)}, but the data files sent were: "
-        f"{quote_all(data)}. Send it as a multipart part named data, as in "
-        f"curl -F model=@model.onnx -F data=@FILE."
+        f"{quote_all(data)}. In the console, drop that file too. Otherwise send it as a multipart "
+        f"part named data, as in curl -F model=@model.onnx -F data=@FILE."
     )
 
 

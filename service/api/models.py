@@ -20,7 +20,7 @@ from service.errors import BadRequest
 from service.models.records import ModelChange, ModelList, ModelRecord, VersionRecord
 from service.models.store.catalog import check_name
 from service.models.version import Version
-from service.models.views import model_record, plan_blob, report_blob, version_record
+from service.models.views import model_list, model_record, plan_blob, report_blob, version_record
 
 router = APIRouter(prefix="/api/v1", tags=["Models"])
 _VERSION = "/models/{name}/versions/{version}"
@@ -81,8 +81,7 @@ def _settled_status(version: Version) -> int:
 
 @router.get("/models")
 async def list_models(context: Context) -> ModelList:
-    registry = context.registry
-    return ModelList(models=[model_record(registry, name) for name in registry.names()])
+    return model_list(context.registry)
 
 
 @router.get("/models/{name}")

@@ -13,8 +13,8 @@ from service.cli.output import counted, one_line, paragraph, section, stacked, t
 
 _Entry = TypeVar("_Entry", Finding, Rewrite)
 _MOST_ROWS = 16
-# Messages that differ only in their names and numbers say the same thing.
-_PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w.])-?\d[\d.,]*(?:e[-+]?\d+)?')
+# Messages that differ only in their names, shapes and numbers say the same thing.
+_PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"|\[[^\]]*\]|(?<![\w.])-?\d[\d.,]*(?:e[-+]?\d+)?')
 
 
 def format_report(file_name: str, report: Report) -> str:
@@ -98,8 +98,11 @@ def _heading(group: Sequence[Finding | Rewrite], op: str | None) -> str:
 
 
 def _message(group: Sequence[Finding | Rewrite]) -> str:
-    all_alike = len({entry.message for entry in group}) == 1
-    return paragraph(group[0].message if all_alike else f"The first: {group[0].message}", 4)
+    return _first_of([entry.message for entry in group])
+
+
+def _first_of(texts: list[str]) -> str:
+    return paragraph(texts[0] if len(set(texts)) == 1 else f"The first: {texts[0]}", 4)
 
 
 def _placement(placement: Placement) -> Iterator[str]:
@@ -108,14 +111,15 @@ def _placement(placement: Placement) -> Iterator[str]:
     on_gpu: dict[str, list[str]] = {}
     for name, node in placement.nodes.items():
         if node.device == "gpu":
-            on_gpu.setdefault(node.reason, []).append(name)
+            on_gpu.setdefault(_PARTICULARS.sub("", node.reason), []).append(name)
     status = "Confirmed" if placement.confirmed else "Predicted"
     yield (
         f"  {status} for {placement.policy}: {placement.dla_work_share:.1%} of the work on the "
         f"DLA, in {counted(placement.dla_subgraphs, 'subgraph')}."
     )
-    for reason, names in list(on_gpu.items())[:_MOST_ROWS]:
-        yield f"  On the GPU: {quote_all(names, most=3)}\n{paragraph(reason, 4)}"
+    for names in sorted(on_gpu.values(), key=len, reverse=True)[:_MOST_ROWS]:
+        reason = _first_of([placement.nodes[name].reason for name in names])
+        yield f"  On the GPU: {quote_all(names, most=3)}\n{reason}"
     if len(on_gpu) > _MOST_ROWS:
         yield f"  --json gives {len(on_gpu) - _MOST_ROWS} more reasons."
 

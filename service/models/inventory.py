@@ -51,6 +51,8 @@ class Inventory:
     def model(self, name: str) -> Model:
         if model := self._models.get(name):
             return model
+        if name in self.refusals:
+            raise NotFound(self._why_refused(name))
         raise NotFound(f"Unknown model {quote(name)}; the models are: {quote_all(self.names())}.")
 
     def all_versions(self) -> list[Version]:
@@ -76,7 +78,7 @@ class Inventory:
         if not number and (model := self._models.get(name)) and (runner := model.default):
             return runner
         if name in self.refusals and name not in self._models:
-            raise Unavailable(f"The model {quote(name)} was refused. {self.refusals[name]}")
+            raise Unavailable(self._why_refused(name))
         version = self.version(name, number) if number else self.model(name).intended
         if version.runner:
             return version.runner
@@ -153,6 +155,9 @@ class Inventory:
             self._loader.drop(version)
         await self._loader.wound_down()
         self.jobs.watchdog.close()
+
+    def _why_refused(self, name: str) -> str:
+        return f"The model {quote(name)} was refused. {self.refusals[name]}"
 
     def _shelf(self, name: str) -> Shelf:
         return self._reader.snapshot.get(name) or Shelf()

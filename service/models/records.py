@@ -20,6 +20,7 @@ State = Literal[
     "failed",
     "quarantined",
 ]
+WORKING = "queued", "checking", "building", "verifying"  # In any other state a version has settled.
 
 
 class EngineRecord(Record):
@@ -80,3 +81,4 @@ class ModelChange(Record):
 
 class ModelList(Record):
     models: list[ModelRecord]
+    refused: dict[str, str] | None = unless_none()  # Why, by name in `--model-repository`.

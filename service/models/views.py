@@ -2,10 +2,21 @@
 
 from engines.text import quote, quote_all
 from service.errors import NotFound
-from service.models.records import EngineRecord, ModelRecord, VersionRecord
+from service.models.records import EngineRecord, ModelList, ModelRecord, VersionRecord
 from service.models.registry import Registry
 from service.models.store.artifacts import Outcome
 from service.models.version import Version
+
+
+def model_list(registry: Registry) -> ModelList:
+    names = registry.names()
+    refused = {
+        name.encode(errors="replace").decode(): reason  # A folder's name need not be UTF-8.
+        for name, reason in sorted(registry.refusals.items())
+        if name not in names
+    }
+    models = [model_record(registry, name) for name in names]
+    return ModelList(models=models, refused=refused or None)
 
 
 def model_record(registry: Registry, name: str) -> ModelRecord:

@@ -6,7 +6,7 @@ import sys
 import click
 
 from service.cli.exits import NO, Failure
-from service.cli.output import counted, print_json, stacked, styled, table
+from service.cli.output import counted, facts, print_json, section, stacked, styled, table
 from service.cli.remote import versions
 from service.cli.remote.client import Client, Refusal, model_path
 from service.cli.reports import details
@@ -20,10 +20,13 @@ def list_all(url: str, as_json: bool) -> None:
     listed = client.get("/api/v1/models", ModelList)
     if as_json:
         print_json(listed)
-    elif rows := [_model_row(model) for model in listed.models if model.versions]:
-        click.echo(_table(("NAME", "VERSION", *_COLUMNS, "NOTES"), rows))
-    else:
-        click.echo(f"{client.url} has no models. Add one with `tensorgate push MODEL.onnx`.")
+        return
+    rows = [_model_row(model) for model in listed.models if model.versions]
+    text = stacked(
+        _table(("NAME", "VERSION", *_COLUMNS, "NOTES"), rows) if rows else "",
+        section("Refused in the model repository", facts((listed.refused or {}).items()), "red"),
+    )
+    click.echo(text or f"{client.url} has no models. Add one with `tensorgate push MODEL.onnx`.")
 
 
 def show(url: str, name: str, number: int | None, as_json: bool) -> None:
