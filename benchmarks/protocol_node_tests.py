@@ -11,8 +11,6 @@ from tests.cases.conformance import fault_through_http, passes_in_process, tenso
 from tests.cases.node_tests import node_tests
 from tests.servers import Server
 
-PER_SERVER = 100  # A delete surveys the whole store, which keeps a trace of each deleted model.
-
 
 def count_misses(tests) -> int:
     misses = 0
@@ -20,10 +18,12 @@ def count_misses(tests) -> int:
         tempfile.TemporaryDirectory() as folder,
         Server(Path(folder), "--backend", "onnxruntime") as server,
     ):
-        for test in tests:
+        for done, test in enumerate(tests, 1):
             if fault := fault_through_http(server, test):
                 misses += 1
                 print(f"{test.name}: {fault}", flush=True)
+            if done % 100 == 0:
+                print(f"{done} done, {misses} missed", flush=True)
     return misses
 
 
@@ -37,10 +37,7 @@ def main() -> int:
         f"{len(passing)} that ONNX Runtime passes in process",
         flush=True,
     )
-    misses = 0
-    for start in range(0, len(passing), PER_SERVER):
-        misses += count_misses(passing[start : start + PER_SERVER])
-        print(f"{min(start + PER_SERVER, len(passing))} done, {misses} missed", flush=True)
+    misses = count_misses(passing)
     print(f"{len(passing) - misses} of {len(passing)} pass through HTTP, in binary and in JSON")
     return 1 if misses else 0
 

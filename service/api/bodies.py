@@ -18,7 +18,7 @@ def too_large(kind: str, most_bytes: int) -> TooLarge:
     )
 
 
-def check_encoding(encoding: str) -> None:
+def check_uncompressed(encoding: str) -> None:
     if encoding.lower() not in ("", "identity"):
         raise Unsupported(f"Expected a body with no Content-Encoding, but got {quote(encoding)}.")
 

@@ -6,10 +6,11 @@ from typing import Any, NoReturn
 
 from fastapi import APIRouter, Request
 
-from service.api.bodies import check_encoding, too_large
+from service.api.bodies import check_uncompressed, too_large
 from service.api.context import Context
 from service.errors import BadRequest, TooLarge
 from service.limits import MIB
+from service.protocol.plans import NO_SHARED_MEMORY
 from service.repository import views
 from service.repository.loading import load_model
 from service.repository.messages import parse_load, wants_only_ready
@@ -18,7 +19,6 @@ from service.settings import Settings
 router = APIRouter(prefix="/v2", tags=["Triton's extensions"])
 
 _SMALL_LOAD_BYTES = 64 << 10
-_NO_SHARED_MEMORY = "Shared memory is not supported; send tensors in the request, as binary data."
 _NO_TRACING = "Tracing is not supported; /metrics and /v2/models/stats have the timings."
 _NO_LOGGING = "Logging cannot be read or set over HTTP; start the server with --log-level."
 
@@ -93,7 +93,7 @@ async def _read_load(request: Request, settings: Settings) -> bytearray:
 
 async def _read_body(request: Request, most: int) -> bytearray | None:
     """None as soon as it is known to be too large."""
-    check_encoding(request.headers.get("content-encoding", ""))
+    check_uncompressed(request.headers.get("content-encoding", ""))
     if int(request.headers.get("content-length", 0)) > most:
         return None
     body = bytearray()
@@ -113,8 +113,8 @@ def _refuse(path: str, reason: str) -> None:
     )
 
 
-_refuse("/systemsharedmemory/{rest:path}", _NO_SHARED_MEMORY)
-_refuse("/cudasharedmemory/{rest:path}", _NO_SHARED_MEMORY)
+_refuse("/systemsharedmemory/{rest:path}", NO_SHARED_MEMORY)
+_refuse("/cudasharedmemory/{rest:path}", NO_SHARED_MEMORY)
 _refuse("/trace/setting", _NO_TRACING)
 _refuse("/models/{name}/trace/setting", _NO_TRACING)
 _refuse("/logging", _NO_LOGGING)

@@ -17,7 +17,7 @@ from starlette.requests import Request
 from engines.graph.files import is_plain_location
 from engines.options import Options
 from engines.text import quote
-from service.api.bodies import check_encoding, too_large
+from service.api.bodies import check_uncompressed, too_large
 from service.api.context import Server
 from service.errors import BadRequest, TooLarge
 from service.models.upload import ReceivedFile, Upload
@@ -37,7 +37,7 @@ async def received(server: Server, request: Request) -> AsyncIterator[Upload]:
 
 async def _receive(request: Request, folder: Path, most_bytes: int) -> Upload:
     options = _query_options(request.query_params)
-    check_encoding(request.headers.get("content-encoding", ""))
+    check_uncompressed(request.headers.get("content-encoding", ""))
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large("upload", most_bytes)
     kind, parameters = parse_options_header(request.headers.get("content-type"))

@@ -149,21 +149,9 @@ machine = _group(
         **_choice("auto", "tensorrt", "onnxruntime"),
     ),
     gpu,
-    _setting(
-        "--contexts",
-        "Runs of one model in flight on the GPU.",
-        default=2,
-        type=_POSITIVE,
-        metavar="N",
-    ),
+    _count("--contexts", "Runs of one model in flight on the GPU.", 2),
     _setting("--cuda-graphs", "Replay repeated shapes as CUDA graphs.", is_flag=True),
-    _setting(
-        "--build-timeout",
-        "The limit for each of checking, building and verifying.",
-        default=3600,
-        type=_SECONDS,
-        metavar="SECONDS",
-    ),
+    _time("--build-timeout", "The limit for each of checking, building and verifying.", 3600),
     _setting(
         "--build-memory",
         "The memory for each such step. By default 3/4 of the machine's or the container's.",

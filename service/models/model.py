@@ -19,9 +19,8 @@ class Mounted(NamedTuple):
 
 class Model:
     def __init__(self) -> None:
-        self.versions: dict[
-            str, Version
-        ] = {}  # Oldest first, by their numbers as routes give them.
+        # Oldest first, by their numbers as routes give them.
+        self.versions: dict[str, Version] = {}
         self.intent = Intent()
         self.default: Runner | None = None
 

@@ -7,7 +7,7 @@ from engines.jobs.steps import Progress
 from service import logs
 from service.metrics.traffic import Traffic
 from service.models.config import ModelConfig
-from service.models.records import State
+from service.models.records import WORKING, State
 from service.models.store.artifacts import Outcome
 from service.models.store.catalog import Crash, StoredVersion
 from service.models.store.storage import StoreDown
@@ -35,7 +35,7 @@ class Version:
 
     @property
     def is_settled(self) -> bool:
-        return self.state not in ("queued", "checking", "building", "verifying")
+        return self.state not in WORKING
 
     @property
     def awaits_store(self) -> bool:

@@ -20,7 +20,7 @@ from service.protocol.responses import Output, ResponseForm
 from service.protocol.sizes import outputs_too_large
 from service.protocol.slots import Slot
 
-_NO_SHARED_MEMORY = "Shared memory is not supported; send and receive tensors in the body."
+NO_SHARED_MEMORY = "Shared memory is not supported; send and receive tensors in the body."
 _NUMPY_MOST_AXES, _NUMPY_MOST_BYTES = 64, 2**63 - 1
 
 
@@ -108,7 +108,7 @@ def _block_size(tensor: InputTensor) -> int | None:
     if tensor.parameters:
         size = tensor.parameters.binary_data_size
         if tensor.parameters.shared_memory_region is not None:
-            raise BadRequest(_NO_SHARED_MEMORY)
+            raise BadRequest(NO_SHARED_MEMORY)
     if (size is None) == (tensor.data is None):
         got = "neither" if size is None else "both"
         raise BadRequest(
@@ -125,7 +125,7 @@ def _make_output(requested: RequestedOutput, binary_by_default: bool, contract: 
             f"Unknown output {quote(name)}; the model gives {quote_all(contract.output_names)}."
         )
     if parameters.shared_memory_region is not None:
-        raise BadRequest(_NO_SHARED_MEMORY)
+        raise BadRequest(NO_SHARED_MEMORY)
     binary = binary_by_default if parameters.binary_data is None else parameters.binary_data
     if classes := parameters.classification:
         if datatype in ("BOOL", "BYTES"):

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from engines.errors import EngineError, UnreadableModel
-from engines.graph.files import ModelFiles, sha256_of
+from engines.graph.files import ModelFiles, posix_path, sha256_of
 from engines.jobs.steps import Describe, Described
 from service import logs
 from service.errors import BadRequest, describe
@@ -77,4 +77,4 @@ def _data_files(model: Path, locations: list[str]) -> dict[str, ReceivedFile]:
     paths = ModelFiles(model).resolve(locations)
     if model.resolve() in paths.values():
         raise UnreadableModel("The model names its own file as its external data.")
-    return {Path(name.replace("\\", "/")).as_posix(): _hashed(path) for name, path in paths.items()}
+    return {str(posix_path(name)): _hashed(path) for name, path in paths.items()}

@@ -12,10 +12,10 @@ from service.cli.output import print_json, size, stacked, styled
 from service.cli.progress import ProgressLine
 from service.cli.remote.client import Client, model_path
 from service.cli.remote.upload import Upload
-from service.cli.remote.versions import WORKING, find_report, format_version
+from service.cli.remote.versions import find_report, format_version
 from service.cli.reports import essentials
 from service.errors import BadRequest
-from service.models.records import ModelRecord, VersionRecord
+from service.models.records import WORKING, ModelRecord, VersionRecord
 
 _RECONNECT_SECONDS = 1
 

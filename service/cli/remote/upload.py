@@ -7,7 +7,7 @@ from pathlib import Path
 
 from urllib3.fields import RequestField
 
-from engines.graph.files import ModelFiles
+from engines.graph.files import ModelFiles, posix_path
 from engines.graph.reading import read_with_data
 from engines.submission import Submission
 from engines.text import quote
@@ -72,4 +72,4 @@ class _File:
 def _data_of(files: ModelFiles) -> dict[str, Path]:
     """Each external file, by its name in the model. None can lie outside the model's folder."""
     _, data = read_with_data(files)
-    return {Path(name.replace("\\", "/")).as_posix(): path for name, path in data.items()}
+    return {str(posix_path(name)): path for name, path in data.items()}

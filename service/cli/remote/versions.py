@@ -11,9 +11,8 @@ from engines.support.targets import TARGETS
 from engines.text import quote
 from service.cli.output import Styled, counted, facts, one_line, size, styled
 from service.cli.remote.client import Client, Refusal, model_path
-from service.models.records import EngineRecord, ModelRecord, VersionRecord
+from service.models.records import WORKING, EngineRecord, ModelRecord, VersionRecord
 
-WORKING = "queued", "checking", "building", "verifying"
 _COLOURS = dict.fromkeys(WORKING, "cyan") | {"ready": "green", "unloaded": "yellow"}
 _BACKENDS = {"tensorrt": "TensorRT, on a GPU", "onnxruntime": "ONNX Runtime, on the CPU"}
 _AGES = (86400, "day"), (3600, "hour"), (60, "minute")
