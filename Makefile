@@ -12,8 +12,9 @@ unexport PYTHONDONTWRITEBYTECODE
 run: $(READY)
 	$(BIN)/tensorgate serve --example $(ARGS)
 
+# More workers than two cores need, since many tests wait. tests/conftest.py orders the files.
 test: $(READY)
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu $(ARGS)

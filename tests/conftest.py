@@ -1,5 +1,7 @@
+import gc
 import importlib.util
 import os
+from collections import Counter
 from pathlib import Path
 
 # Test files run side by side, and OpenBLAS's idle threads spin. It reads this as NumPy loads.
@@ -12,8 +14,20 @@ from hypothesis import settings
 import engines  # noqa: F401  Turns ONNX Runtime's telemetry off before any test imports it.
 from tests.cases.resnet import resnet50
 
+# Or much of the time goes to searching the imported libraries for cycles.
+gc.set_threshold(50_000)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Files with many slow tests start first, so that short ones even out the end."""
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[item.path])
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -35,6 +49,7 @@ def minilm_path():
 
 @pytest.fixture(scope="session")
 def resnet_path(tmp_path_factory):
+    """Every node of ResNet-50, with a quarter of the channels."""
     path = tmp_path_factory.mktemp("resnet") / "resnet50.onnx"
-    onnx.save(resnet50(), path)
+    onnx.save(resnet50(width=16), path)
     return path

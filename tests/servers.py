@@ -22,10 +22,11 @@ PATIENCE = 300  # Seconds. It only keeps a hung test from hanging the run.
 
 def eventually(condition, what="the condition"):
     """Return the first true result of a function that is called again and again."""
-    deadline = time.monotonic() + PATIENCE
+    start = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"{what} never came true"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < PATIENCE, f"{what} never came true"
+        time.sleep(min(0.02 + waited / 20, 0.15))  # Asking takes CPU from what is awaited.
     return result
 
 

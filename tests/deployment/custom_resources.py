@@ -8,7 +8,12 @@ import re
 import sys
 
 import kserve.models
-from cloudcoil.models.prometheus_operator import v1 as prometheus_operator
+import pydantic
+
+# Building the hundreds of models that are not used would take most of the time.
+pydantic.BaseModel.model_config["defer_build"] = True
+
+from cloudcoil.models.prometheus_operator import v1 as prometheus_operator  # noqa: E402
 
 PLAIN = {"str": str, "int": int, "bool": bool}
 

@@ -150,6 +150,7 @@ def test_a_fault_injected_once_strikes_once(rig):
     assert [rig.bind().enqueue().synchronize().host[4] for _ in range(2)] == [0, -1]
 
 
+@pytest.mark.slow
 def test_the_environment_gives_a_tree_of_processes_the_gpu(tmp_path):
     build = """
 import sys, pathlib

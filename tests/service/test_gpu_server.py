@@ -45,13 +45,14 @@ def test_a_plan_is_verified_served_and_freed(datacenter):
     assert server.http.get("/v2/models/m").json()["platform"] == "tensorrt_plan"
     assert server.metric("tensorgate_gpu_memory_total_bytes") == H100.memory_bytes
     assert any((server.store / "timings").iterdir())
-    with pytest.raises(InferenceServerException, match=r"\[400\].*range 1 to 4096"):
-        server.infer("m", {"x": np.ones((100_000, 2), np.float32)})
 
     gpu.inject("out-of-memory", once=True)
     with pytest.raises(InferenceServerException, match=r"\[503\].*memory"):
         server.infer("m", {"x": np.ones((4096, 2), np.float32)})  # Its buffers have to grow.
     assert server.infer("m", X)["y"].tolist() == [[2, 4]]
+
+    many = np.arange(20_000, dtype=np.float32).reshape(-1, 2)  # Past the range, so it is split.
+    np.testing.assert_array_equal(server.infer("m", {"x": many})["y"], 2 * many)
 
     server.http.delete("/api/v1/models/m")
     eventually(lambda: gpu.held(server.process.pid) == before, "the release of the GPU's memory")

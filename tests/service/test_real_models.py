@@ -5,9 +5,11 @@ import os
 import subprocess
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
+from tests.cases.resnet import resnet50
 from tests.servers import Server
 
 pytestmark = [pytest.mark.slow, pytest.mark.rtx]
@@ -39,17 +41,21 @@ def assert_served_from_upload_to_restart(folder, path, inputs):
         assert server.metric("tensorgate_plans_total", result="built") == 0
         assert server.metric("tensorgate_plans_total", result="cached") == 1
         assert_answers_as_onnxruntime(server, path, inputs)
+    return record
 
 
 @pytest.mark.download
-def test_minilm(tmp_path, minilm_path):
+def test_minilm_is_verified_up_to_its_longest_sequence(tmp_path, minilm_path):
     ids = np.random.default_rng(0).integers(0, 30_000, (2, 12))
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
-    assert_served_from_upload_to_restart(tmp_path, minilm_path, inputs)
+    record = assert_served_from_upload_to_restart(tmp_path, minilm_path, inputs)
+
+    assert record["verification"]["cases"][-1]["shapes"]["input_ids"][1] == 512
 
 
-def test_resnet50(tmp_path, resnet_path):
+def test_resnet50(tmp_path):
+    onnx.save(resnet50(), path := tmp_path / "resnet50.onnx")
     pixels = np.random.default_rng(0).standard_normal((2, 3, 224, 224), np.float32)
 
-    assert_served_from_upload_to_restart(tmp_path, resnet_path, {"pixel_values": pixels})
+    assert_served_from_upload_to_restart(tmp_path, path, {"pixel_values": pixels})

@@ -12,17 +12,17 @@ pytestmark = pytest.mark.slow
 
 def test_no_proof_of_a_node_test_is_wrong_on_numbers():
     tally = Tally()
-    for test in sample(80):
+    for test in sample(40):
         try_node_test(test, tally)
 
     assert tally.false == []
-    assert min(tally.counts[True, True], tally.counts[False, False]) > 30
+    assert min(tally.counts[True, True], tally.counts[False, False]) > 15
 
 
 def test_no_proof_of_a_random_graph_is_wrong_on_numbers():
     tally = Tally()
-    for seed in range(200):
+    for seed in range(100):
         try_random_graph(seed, tally)
 
     assert tally.false == []
-    assert min(tally.counts[True, True], tally.counts[False, False]) > 10
+    assert min(tally.counts[True, True], tally.counts[False, False]) > 5

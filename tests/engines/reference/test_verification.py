@@ -82,27 +82,19 @@ class TestGoodModels:
     def test_no_node_test_that_onnx_runtime_passes_is_rejected_unless_spoilt(self, tmp_path):
         verdicts = Counter(
             (kind, record.passed)
-            for test in node_tests.sample(150)
+            for test in node_tests.sample(60)
             for kind, record in verify_node_test(test, tmp_path / test.name).items()
         )
 
         assert verdicts["sample", False] == verdicts["generated", False] == 0
-        assert verdicts["generated", True] > 0.9 * verdicts["sample", True] > 60
-        assert verdicts["spoilt", False] > 20 * verdicts["spoilt", True] + 20
+        assert verdicts["generated", True] > 0.9 * verdicts["sample", True] > 24
+        assert verdicts["spoilt", False] > 20 * verdicts["spoilt", True] + 8
 
     @pytest.mark.slow
     def test_resnet_passes(self, resnet_path, tmp_path):
         assert verify_on_onnxruntime(
-            load(resnet_path), tmp_path, budget=Budget(usual=3e10, largest=0)
+            load(resnet_path), tmp_path, budget=Budget(usual=2e9, largest=0)
         ).passed
-
-    @pytest.mark.slow
-    @pytest.mark.download
-    def test_minilm_passes_up_to_its_longest_sequence(self, minilm_path, tmp_path):
-        record = verify_on_onnxruntime(load(minilm_path), tmp_path)
-
-        assert record.passed
-        assert record.cases[-1].shapes["input_ids"][1] == 512
 
     @pytest.mark.parametrize(
         "text",

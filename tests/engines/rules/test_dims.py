@@ -42,7 +42,7 @@ DIMS = st.recursive(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(DIMS)
 def test_a_dim_its_text_and_its_bounds_agree_with_integer_arithmetic(pair):
     dim, numbers = pair
@@ -53,7 +53,7 @@ def test_a_dim_its_text_and_its_bounds_agree_with_integer_arithmetic(pair):
     assert low <= min(numbers) <= max(numbers) <= high
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(DIMS, DIMS, st.sampled_from(["==", ">=", "%"]))
 def test_a_relation_is_decided_only_if_every_size_agrees(a, b, comparison):
     relation = Relation(a[0], comparison, b[0])

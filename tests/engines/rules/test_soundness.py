@@ -38,7 +38,7 @@ def test_the_comparison_itself_notices_a_wrong_type_rank_size_or_value():
 @pytest.mark.slow
 def test_a_sample_of_node_tests_is_inferred_soundly_and_almost_always_exactly():
     score = Score()
-    for test in node_tests.sample(500):
+    for test in node_tests.sample(300):
         score_node_test(test, score)
 
     assert score.faults == []

@@ -15,7 +15,8 @@ from tests.cases.graphs import proto
 from tests.cases.mistakes import MISTAKES
 from tests.cases.outsized import chain, nested_branches, nested_functions
 from tests.cases.small import contradiction, scaler, with_external_data
-from tests.servers import Server, eventually, tensorgate
+from tests.servers import Server, eventually
+from tests.service.cli.running import invoke
 from tests.service.repository.repositories import as_bytes, write
 from tests.wire import Wire, head
 
@@ -73,15 +74,14 @@ def test_the_same_cause_is_named_by_every_way_in(guarded, name):
     assert guarded.http.get("/api/v1/models/sent").status_code == 404
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("command", "name"), [("check", "inlined"), ("verify", "lfs")])
 def test_the_command_line_names_the_cause_too(guarded, tmp_path, command, name):
     content = REFUSED[name][0]
 
-    result = tensorgate(command, write(tmp_path, {"m.onnx": content}) / "m.onnx", "--max-nodes", 50)
+    result = invoke(command, write(tmp_path, {"m.onnx": content}) / "m.onnx", "--max-nodes", 50)
 
     message = guarded.put("sent", content).json()["error"]
-    assert (result.returncode, result.stderr.splitlines()[-1]) == (2, f"Error: {message}")
+    assert (result.exit_code, result.stderr.splitlines()[-1]) == (2, f"Error: {message}")
 
 
 def test_missing_data_is_named_with_the_way_to_send_it(guarded):
@@ -149,6 +149,7 @@ def test_a_lower_limit_spares_stored_models_but_binds_the_repository(tmp_path):
         assert "--max-nodes" in server.http.get("/v2/models/mounted").json()["error"]
 
 
+@pytest.mark.slow
 def test_an_upload_that_stalls_is_ended_and_gives_up_its_place(tmp_path):
     with Server(tmp_path, *CPU, "--upload-timeout", 1, "--max-uploads", 1) as server:
         for _ in range(2):

@@ -235,9 +235,11 @@ def test_a_bad_upload_gets_400_and_leaves_nothing(server, name, body, message):
     assert stored_files(server) == before
 
 
+@pytest.mark.slow
 def test_limits_hold_whatever_the_length_header_says(tmp_path):
     large = bytes(2**20 + 1)
-    with Server(tmp_path, "--max-upload", 1, env={"TENSORGATE_MAX_REQUEST": "1"}) as server:
+    flags = "--backend", "onnxruntime", "--max-upload", 1
+    with Server(tmp_path, *flags, env={"TENSORGATE_MAX_REQUEST": "1"}) as server:
         server.deploy("m", MODEL)
         for path, flag in (
             ("/api/v1/check", "--max-upload"),

@@ -1,4 +1,4 @@
-"""Ways to run the command. Each needs the URL of the test's own server."""
+"""Ways to run the command. A URL is that of the test's own server."""
 
 import os
 import pty
@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
@@ -18,13 +18,19 @@ from tests.servers import PATIENCE, TENSORGATE, eventually
 _CLEAN = dict.fromkeys(["TENSORGATE_ADMIN_KEY", "TENSORGATE_INFER_KEY", "NO_COLOR"], "")
 
 
-def call(url, *arguments, env=None, stdin=None):
+def invoke(*arguments, env=None, stdin=None):
     """In this process, which spares a start of Python. An error that escapes fails the test."""
-    words = [*map(str, arguments), "--url", url]
-    with mock.patch.object(sys, "argv", ["tensorgate", *words]):
+    words = list(map(str, arguments))
+    with mock.patch.object(sys, "argv", ["tensorgate", *words]), ExitStack() as restoring:
+        for ending in signal.SIGTERM, signal.SIGHUP:  # `build` and `verify` take these over.
+            restoring.callback(signal.signal, ending, signal.getsignal(ending))
         return CliRunner().invoke(
             main, words, stdin, _CLEAN | (env or {}), catch_exceptions=False, prog_name="tensorgate"
         )
+
+
+def call(url, *arguments, **options):
+    return invoke(*arguments, "--url", url, **options)
 
 
 def save(path, model):

@@ -12,10 +12,14 @@ from tests.cases.graphs import proto
 from tests.cases.small import contradiction, dense, determinant, scaler, with_external_data
 from tests.engines.jobs.laborious import laborious
 from tests.servers import PATIENCE, TENSORGATE, Server, eventually, tensorgate, workers_of
+from tests.service.cli.running import invoke
 
 
 @pytest.fixture
-def saved(tmp_path):
+def saved(tmp_path, monkeypatch):
+    """Saves a model as m.onnx, in the folder where commands run."""
+    monkeypatch.chdir(tmp_path)
+
     def save(model):
         (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
         return tmp_path / "m.onnx"
@@ -42,9 +46,9 @@ def test_check_puts_blockers_first_and_groups_repeats(saved):
     model = proto(f"(float[n, 2, 2] x) => (float[n] y) {{ {nodes} y = Sum(d0, d1, d2, d3, d4) }}")
     model.graph.node[0].name = "\x1b[2Jdet\n"
 
-    result = tensorgate("check", saved(model), "--target", "tensorrt-11")
+    result = invoke("check", saved(model), "--target", "tensorrt-11")
 
-    assert result.returncode == 1
+    assert result.exit_code == 1
     assert result.stdout.splitlines()[:4] == [
         "m.onnx: unsupported by TensorRT 11, 5 blockers",
         "",
@@ -56,26 +60,26 @@ def test_check_puts_blockers_first_and_groups_repeats(saved):
 
 
 def test_check_prints_the_report_as_json(saved):
-    result = tensorgate("check", saved(contradiction()), "--json")
+    result = invoke("check", saved(contradiction()), "--json")
 
-    assert (result.returncode, json.loads(result.stdout)["verdict"]) == (1, "invalid")
+    assert (result.exit_code, json.loads(result.stdout)["verdict"]) == (1, "invalid")
 
 
 def test_check_finds_external_data_beside_the_model(saved, tmp_path):
     model, data = with_external_data()
-    missing = tensorgate("check", saved(model))
+    missing = invoke("check", saved(model))
     (tmp_path / "weights.bin").write_bytes(data)
 
-    assert missing.returncode == 2
+    assert missing.exit_code == 2
     assert '"weights.bin", which is not beside it' in missing.stderr
-    assert tensorgate("check", "m.onnx", cwd=tmp_path).returncode == 0
+    assert invoke("check", "m.onnx").exit_code == 0
 
 
 @pytest.mark.parametrize("command", ["check", "verify"])
 def test_a_model_is_held_to_the_limit_on_nodes(saved, command):
-    result = tensorgate(command, saved(laborious(links=3)), "--max-nodes", 2)
+    result = invoke(command, saved(laborious(links=3)), "--max-nodes", 2)
 
-    assert result.returncode == 2
+    assert result.exit_code == 2
     assert "--max-nodes" in result.stderr
 
 
@@ -83,11 +87,12 @@ def test_a_plan_never_overwrites_the_models_data(saved, tmp_path):
     model, data = with_external_data()
     (tmp_path / "weights.bin").write_bytes(data)
 
-    result = tensorgate("build", saved(model), "-o", "weights.bin", cwd=tmp_path)
+    result = invoke("build", saved(model), "-o", "weights.bin")
 
-    assert (result.returncode, (tmp_path / "weights.bin").read_bytes()) == (2, data)
+    assert (result.exit_code, (tmp_path / "weights.bin").read_bytes()) == (2, data)
 
 
+@pytest.mark.slow
 def test_a_command_that_is_ended_leaves_no_temporary_files(saved, tmp_path):
     temporary = tmp_path / "tmp"
     temporary.mkdir()
@@ -112,10 +117,10 @@ def test_each_command_imports_only_what_it_needs(saved):
 
 
 def test_check_writes_a_page_whatever_the_verdict(saved, tmp_path):
-    result = tensorgate("check", saved(determinant()), "--html", "r.html", "--json", cwd=tmp_path)
+    result = invoke("check", saved(determinant()), "--html", "r.html", "--json")
 
     page = (tmp_path / "r.html").read_text()
-    assert (result.returncode, json.loads(result.stdout)["verdict"]) == (1, "unsupported")
+    assert (result.exit_code, json.loads(result.stdout)["verdict"]) == (1, "unsupported")
     assert page.lower().startswith("<!doctype html>")
     assert "m.onnx" in page
     assert json.loads(result.stdout)["findings"][0]["message"] in page
@@ -148,20 +153,39 @@ def test_telemetry_is_off_before_onnxruntime_is_imported():
         (["build", "m.onnx", "-o", "absent/m.plan"], 'no folder "absent"'),
         (["verify", __file__], "Expected an ONNX model"),
         (["verify", "m.onnx", "--target", "orin-11"], "but the target is orin-11"),
-        (["serve", "--port", 0, "--backend", "tensorrt"], "needs a usable GPU"),
-        (["serve", "--port", 0, "--host", "0.0.0.0"], "--allow-anonymous"),
-        (["serve", "--port", 0, "--store", "."], "is not a store"),
-        (["serve", "--port", 0, "--store", "m.onnx"], "Cannot use"),
     ],
 )
 def test_a_wrong_call_exits_2_with_one_sentence(saved, arguments, message):
-    result = tensorgate(*arguments, cwd=saved(scaler()).parent, env={"CUDA_VISIBLE_DEVICES": ""})
+    saved(scaler())
+
+    result = invoke(*arguments)
+
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--backend", "tensorrt"], "needs a usable GPU"),
+        (["--host", "0.0.0.0"], "--allow-anonymous"),
+        (["--store", "."], "is not a store"),
+        (["--store", "m.onnx"], "Cannot use"),
+    ],
+)
+def test_a_server_that_cannot_start_exits_2_with_one_sentence(saved, flags, message):
+    saved(scaler())
+
+    result = tensorgate("serve", "--port", 0, *flags, env={"CUDA_VISIBLE_DEVICES": ""})
 
     assert result.returncode == 2
     assert message in result.stderr
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_port_that_is_taken_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -178,6 +202,7 @@ def test_the_address_that_kubernetes_puts_in_the_ports_variable_is_ignored(monke
 
 
 @pytest.mark.rtx
+@pytest.mark.slow
 def test_build_writes_a_real_plan_and_draws_progress_on_a_terminal(saved, tmp_path):
     screen, terminal = pty.openpty()
     command = [TENSORGATE, "build", saved(dense()[0]), "-o", tmp_path / "m.plan", "--json"]
@@ -198,9 +223,9 @@ def test_build_writes_a_real_plan_and_draws_progress_on_a_terminal(saved, tmp_pa
 def test_a_refused_build_leaves_the_earlier_plan(saved, tmp_path):
     (tmp_path / "m.plan").write_bytes(b"earlier")
 
-    result = tensorgate("build", saved(determinant()), "-o", tmp_path / "m.plan")
+    result = invoke("build", saved(determinant()), "-o", tmp_path / "m.plan")
 
-    assert (result.returncode, result.stderr) == (1, "")
+    assert (result.exit_code, result.stderr) == (1, "")
     assert 'Det "det"' in result.stdout
     assert (tmp_path / "m.plan").read_bytes() == b"earlier"
 
@@ -209,18 +234,17 @@ def test_a_refused_build_leaves_the_earlier_plan(saved, tmp_path):
 def test_verify_traces_each_node_and_exits_with_its_verdict(saved):
     path = saved(dense()[0])
 
-    passed = tensorgate("verify", path, "--trace")
-    failed = tensorgate(
-        "verify", path, "--precision", "fp16", "--rtol", 1e-5, "--atol", 1e-5, "--json"
-    )
+    passed = invoke("verify", path, "--trace")
+    failed = invoke("verify", path, "--precision", "fp16", "--rtol", 1e-5, "--atol", 1e-5, "--json")
 
-    assert passed.returncode == 0
+    assert passed.exit_code == 0
     assert "m.onnx on onnxruntime: passed" in passed.stdout
     assert "MatMul_0  MatMul  FP32[" in passed.stdout
-    assert failed.returncode == 1
+    assert failed.exit_code == 1
     assert json.loads(failed.stdout)["rounding"]["passed"] is False
 
 
+@pytest.mark.slow
 def test_the_example_prints_a_request_that_works_as_pasted(tmp_path):
     with Server(tmp_path, "--example") as server:
         lines = iter(server.process.stdout.readline, "")

@@ -33,14 +33,21 @@ def server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture
-def watch(browser):
+@pytest.fixture(scope="module")
+def context(browser):
+    """Shared, since each one is a new window, which takes longer than most tests."""
     context = browser.new_context(
         viewport={"width": 1400, "height": 900}, permissions=["clipboard-read", "clipboard-write"]
     )
     context.set_default_timeout(_WAIT_MS)
-    yield Watch(context.new_page())
-    context.close()
+    context.new_page()  # Keeps the window open.
+    return context
+
+
+@pytest.fixture
+def watch(context):
+    with context.new_page() as page:
+        yield Watch(page)
 
 
 @pytest.fixture

@@ -270,6 +270,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, server):
     press(page, "Light theme")
     page.reload()
     assert not is_dark()
+    page.evaluate("localStorage.clear()")
 
 
 def test_the_page_of_the_api_works_without_the_network(page, server):

@@ -19,6 +19,8 @@ from tests.cases.graphs import proto
 from tests.cases.small import contradiction, determinant, scaler
 from tests.service.console.browsing import HOSTILE, boxes, press, selected
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def check(tmp_path):
@@ -78,7 +80,6 @@ def assert_tidy(page):
     assert min(drops) > 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

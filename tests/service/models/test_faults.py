@@ -77,10 +77,10 @@ def test_sigterm_lets_a_run_finish_and_neither_it_nor_sigkill_counts(tmp_path):
             with mid_run(server):
                 server.process.kill()
     with Server(tmp_path, *CPU) as server:
-        with mid_run(server, 1_000_000) as answer:
+        with mid_run(server, 500_000) as answer:
             server.process.terminate()
 
-            assert answer.result().json()["outputs"][0]["data"] == [1_000_000]
+            assert answer.result().json()["outputs"][0]["data"] == [500_000]
         server.process.wait(PATIENCE)
     assert [path.name for path in (server.store / "models/counter").iterdir()] == ["1.json"]
     assert list((server.store / "witnesses").iterdir()) == []

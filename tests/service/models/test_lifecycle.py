@@ -48,7 +48,7 @@ def test_twenty_swaps_under_load_fail_no_request(server):
 
     def client():
         with httpx.Client(base_url=server.url, timeout=PATIENCE, trust_env=False) as http:
-            while not done.wait(0.002):
+            while not done.wait(0.01):
                 answer = http.post("/v2/models/swapped/infer", json=ONES).raise_for_status().json()
                 number = int(answer["model_version"])
                 assert answer["outputs"][0]["data"] == [number, number]

@@ -14,6 +14,7 @@ from tests.cases.small import contradiction, counter, dense, scaler
 from tests.engines.jobs.laborious import laborious
 from tests.servers import Server, eventually, is_gone
 
+CPU = "--backend", "onnxruntime"
 X = {"x": np.float32([[1, 2]])}
 
 
@@ -27,6 +28,7 @@ def child_at_work(server, name, state="checking"):
     return eventually(server.children)[0]
 
 
+@pytest.mark.slow
 def test_a_restart_serves_the_same_with_no_work_done_again(tmp_path):
     with Server(tmp_path) as server:
         before = server.deploy("m", scaler())
@@ -44,9 +46,11 @@ def test_a_restart_serves_the_same_with_no_work_done_again(tmp_path):
 @pytest.mark.slow
 @pytest.mark.rtx
 def test_damaged_plans_and_graphs_are_made_again(tmp_path):
+    """A damaged upload cannot be, so it fails until it is sent again."""
     model, weights = dense()
     with Server(tmp_path) as server:
         upload = server.deploy("m", model)["sha256"]
+        server.deploy("lost", scaler(), target="cpu")
     for blob in (server.store / "blobs").iterdir():
         if blob.name != upload:
             blob.write_bytes(blob.read_bytes()[:-1] + b"?")
@@ -56,20 +60,11 @@ def test_damaged_plans_and_graphs_are_made_again(tmp_path):
             ("built", False)
         ]
         y = server.infer("m", {"x": np.eye(64, dtype=np.float32)})["y"]
-    np.testing.assert_array_equal(y, weights)
+        np.testing.assert_array_equal(y, weights)
 
-
-@pytest.mark.slow
-def test_a_damaged_upload_fails_until_it_is_sent_again(tmp_path):
-    with Server(tmp_path) as server:
-        server.deploy("m", scaler())
-    for blob in (server.store / "blobs").iterdir():
-        blob.write_bytes(b"damaged")
-
-    with Server(tmp_path) as server:
-        assert server.record("m")["state"] == "failed"
-        assert "upload them again" in server.record("m")["error"]
-        assert server.deploy("m", scaler())["version"] == 1
+        assert server.record("lost")["state"] == "failed"
+        assert "upload them again" in server.record("lost")["error"]
+        assert server.deploy("lost", scaler(), target="cpu")["version"] == 1
 
 
 @pytest.mark.slow
@@ -92,7 +87,7 @@ def test_a_server_killed_in_a_build_loses_nothing_and_leaves_no_orphan(tmp_path,
 
 @pytest.mark.slow
 def test_a_child_killed_from_outside_is_started_again(server):
-    server.put("killed", laborious(4), wait=False)
+    server.put("killed", laborious(4), wait=False, target="cpu", verify="off")
 
     child_at_work(server, "killed").kill()
 
@@ -117,7 +112,7 @@ def test_builds_past_the_limit_wait_their_turn(server):
         (child,) = eventually(lambda: set(server.children()) - others)  # noqa: B023
         child.suspend()
 
-    server.put("waiting", scaler(13), wait=False)
+    server.put("waiting", scaler(13), wait=False, target="cpu")
 
     assert server.http.post("/api/v1/check", content=scaler().SerializeToString()).is_success
     assert server.record("waiting")["state"] == "queued"
@@ -137,8 +132,8 @@ def test_a_check_ends_when_its_client_leaves(server):
 
 @pytest.mark.slow
 def test_a_shutdown_tells_a_waiting_upload_and_the_next_start_finishes_it(tmp_path):
-    with Server(tmp_path) as server, ThreadPoolExecutor() as pool:
-        upload = pool.submit(server.put, "m", laborious(2))
+    with Server(tmp_path, *CPU) as server, ThreadPoolExecutor() as pool:
+        upload = pool.submit(server.put, "m", laborious(2), verify="off")
         eventually(lambda: server.http.get("/api/v1/models/m").is_success)
         child_at_work(server, "m").suspend()
 
@@ -146,7 +141,7 @@ def test_a_shutdown_tells_a_waiting_upload_and_the_next_start_finishes_it(tmp_pa
 
         assert upload.result().status_code == 503
         assert upload.result().json()["error"] == "The server is shutting down."
-    with Server(tmp_path) as server:
+    with Server(tmp_path, *CPU) as server:
         assert server.record("m")["state"] == "ready"
 
 
@@ -184,14 +179,14 @@ def test_a_long_run_blocks_neither_health_nor_a_delete_and_finishes(server):
     assert server.infer("counter", {"steps": np.int64(3)})["total"] == 3
     with ThreadPoolExecutor() as pool:
         idle = process.cpu_times().user
-        answer = pool.submit(server.infer, "counter", {"steps": np.int64(1_500_000)})
+        answer = pool.submit(server.infer, "counter", {"steps": np.int64(800_000)})
         eventually(lambda: process.cpu_times().user > idle + 0.2, "the run's start")
 
         assert server.http.get("/v2/health/live").is_success
         assert server.http.delete("/api/v1/models/counter").status_code == 204
 
         assert not answer.done()
-        assert answer.result()["total"] == 1_500_000
+        assert answer.result()["total"] == 800_000
 
 
 @pytest.mark.slow

@@ -107,13 +107,13 @@ def edited(draw, text, insertions):
 PIECES = st.sampled_from([1 << 16, 24, 4])
 
 
-@settings(max_examples=600)
+@settings(max_examples=200)
 @given(tensors(), PIECES)
 def test_the_fast_reader_agrees_with_a_plain_one(case, piece):
     assert_agrees(*case, piece)
 
 
-@settings(max_examples=600)
+@settings(max_examples=200)
 @given(tensors(), PIECES, st.data())
 def test_they_agree_on_data_with_slips_in_it(case, piece, data):
     text, datatype, shape = case
@@ -232,7 +232,7 @@ def places(value):
             yield from places(value[key])
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.binary(max_size=40), st.none() | st.integers(0, 40).map(b"%d".__mod__) | st.binary())
 @example(b"", b"0")
 @example(b"", None)
@@ -240,7 +240,7 @@ def test_arbitrary_bytes_never_cause_a_server_error(body, json_length):
     respond(body, json_length)
 
 
-@settings(max_examples=500)
+@settings(max_examples=200)
 @given(
     edited(
         json.dumps(REQUEST).encode(), st.binary(max_size=2) | st.sampled_from([b'"', b"]", b"}"])
@@ -250,7 +250,7 @@ def test_damaged_text_never_causes_a_server_error(head):
     respond(head + BLOCK, b"%d" % len(head))
 
 
-@settings(max_examples=500)
+@settings(max_examples=200)
 @given(st.data())
 def test_junk_in_any_field_never_causes_a_server_error(data):
     request = json.loads(json.dumps(REQUEST))

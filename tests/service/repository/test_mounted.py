@@ -235,6 +235,7 @@ def test_an_override_outlives_a_restart_but_not_an_edit_of_the_config(tmp_path):
         assert rows_in_every_worker(server) == {4}
 
 
+@pytest.mark.slow
 def test_a_model_name_that_no_route_could_hold_stops_the_start(tmp_path):
     flags = "--model-repository", tmp_path, "--model-name", "a/b", "--store", tmp_path / "store"
 

@@ -31,6 +31,7 @@ def test_the_gpu_benchmark_measures_both_paths(tmp_path):
     assert double.breaches() == []
 
 
+@pytest.mark.slow
 def test_without_a_gpu_the_benchmark_gives_advice_and_no_figure(tmp_path):
     result = bench(Double.create(tmp_path, replace(H100, gpus=0)))
 

@@ -265,6 +265,7 @@ def test_a_server_that_ignores_a_condition_is_refused(opened, monkeypatch, tmp_p
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_without_the_extra_the_command_says_what_to_install(monkeypatch):
     point_at(monkeypatch, f"http://127.0.0.1:{free_ports(1)[0]}")
     code = "import sys; sys.modules['boto3'] = None; from service.cli.main import main; main()"

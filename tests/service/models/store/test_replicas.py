@@ -50,7 +50,7 @@ class Replica(Server):
         return self.metric("tensorgate_plans_total", result="built") or 0
 
     def _ask(self, name):
-        while not self._done.wait(0.02):
+        while not self._done.wait(0.05):
             try:
                 response = self.http.post(f"/v2/models/{name}/infer", json=ONES)
                 answer = response.raise_for_status().json()

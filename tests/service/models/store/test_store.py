@@ -15,7 +15,7 @@ from tests.servers import eventually
 from tests.service.models.store.blobs import LATER, NOW, add, digest_of
 
 
-@pytest.fixture(params=["folder", "bucket"])
+@pytest.fixture(params=["folder", pytest.param("bucket", marks=pytest.mark.slow)])
 def connect(request, opened, tmp_path):
     """Each call opens the same store, as another process would."""
     if request.param == "bucket":
