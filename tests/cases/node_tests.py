@@ -5,6 +5,7 @@ import pickle
 import random
 import warnings
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import onnx
@@ -41,6 +42,12 @@ def node_tests():
 
 def sample(count, seed=0):
     return random.Random(seed).sample(node_tests(), count)
+
+
+def small_sample(count):
+    """Leaves out the functions that expand to many nodes, which would take most of the time."""
+    tests = sample(len(node_tests()))
+    return list(islice((test for test in tests if len(test.model().graph.node) <= 12), count))
 
 
 def _generate():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cases.node_tests import sample
+from tests.cases.node_tests import small_sample
 from tests.engines.batching.node_variants import try_node_test
 from tests.engines.batching.random_graphs import try_random_graph
 from tests.engines.batching.trying import Tally
@@ -12,11 +12,11 @@ pytestmark = pytest.mark.slow
 
 def test_no_proof_of_a_node_test_is_wrong_on_numbers():
     tally = Tally()
-    for test in sample(40):
+    for test in small_sample(80):
         try_node_test(test, tally)
 
     assert tally.false == []
-    assert min(tally.counts[True, True], tally.counts[False, False]) > 15
+    assert min(tally.counts[True, True], tally.counts[False, False]) > 30
 
 
 def test_no_proof_of_a_random_graph_is_wrong_on_numbers():

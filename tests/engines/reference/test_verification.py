@@ -82,13 +82,13 @@ class TestGoodModels:
     def test_no_node_test_that_onnx_runtime_passes_is_rejected_unless_spoilt(self, tmp_path):
         verdicts = Counter(
             (kind, record.passed)
-            for test in node_tests.sample(60)
+            for test in node_tests.small_sample(100)
             for kind, record in verify_node_test(test, tmp_path / test.name).items()
         )
 
         assert verdicts["sample", False] == verdicts["generated", False] == 0
-        assert verdicts["generated", True] > 0.9 * verdicts["sample", True] > 24
-        assert verdicts["spoilt", False] > 20 * verdicts["spoilt", True] + 8
+        assert verdicts["generated", True] > 0.9 * verdicts["sample", True] > 40
+        assert verdicts["spoilt", False] > 20 * verdicts["spoilt", True] + 10
 
     @pytest.mark.slow
     def test_resnet_passes(self, resnet_path, tmp_path):

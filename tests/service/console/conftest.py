@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -22,7 +24,8 @@ expect.set_options(timeout=_WAIT_MS)
 @pytest.fixture(scope="module")
 def browser():
     """Not for the session: Playwright keeps an event loop running, which breaks `asyncio.run`."""
-    chromium = programs.require("chromium")
+    # The shell is the same engine without the rest of the browser, and much quicker.
+    chromium = shutil.which("chromium-headless-shell") or programs.require("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
 

@@ -88,7 +88,7 @@ def test_a_dropped_folder_keeps_the_paths_of_its_data(page, server, tmp_path):
 
 
 def test_a_version_shows_its_steps_until_it_is_ready(page, server):
-    server.put("slow", laborious(2), wait=False)
+    server.put("slow", laborious(2), wait=False, verify="off")
     eventually(lambda: server.record("slow")["state"] == "checking")
     [child] = eventually(server.children)
     child.suspend()

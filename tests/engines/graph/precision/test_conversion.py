@@ -303,10 +303,12 @@ def test_the_result_is_valid_and_right_with_the_same_ports_and_names(make, preci
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", LOW)
 def test_node_tests_convert_with_no_new_blocker_and_verify(precision):
-    outcomes = {test.name: convert_node_test(test, precision) for test in node_tests.sample(40)}
+    outcomes = {
+        test.name: convert_node_test(test, precision) for test in node_tests.small_sample(80)
+    }
 
     assert {name: fault for name, (_, fault) in outcomes.items() if fault} == {}
-    assert list(outcomes.values()).count(("passed", None)) > 15
+    assert list(outcomes.values()).count(("passed", None)) > 30
 
 
 @pytest.mark.rtx
