@@ -1,11 +1,11 @@
 // The list of models.
 import { h, table } from "../dom.js";
 import { stateBadge, TRAFFIC, trafficCells, watch } from "./listing.js";
-import { refill } from "./widgets.js";
+import { problem, refill } from "./widgets.js";
 
 export function modelsPage(signal) {
   const [problems, list] = [h("div"), h("div")];
-  watch("api/v1/models", problems, signal, ({ models }, statistics) => {
+  watch("api/v1/models", problems, signal, ({ models, refused = {} }, statistics) => {
     const headings = ["Model", "Default", "Backend", "Newest", ...TRAFFIC];
     const empty = h(
       "p.empty",
@@ -23,6 +23,9 @@ export function modelsPage(signal) {
               models.map((model) => row(model, statistics)),
             )
           : empty,
+      ),
+      ...Object.entries(refused).map(([name, why]) =>
+        problem(`${name}, in the model repository, was refused. ${why}`),
       ),
     );
   });
