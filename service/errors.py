@@ -30,6 +30,12 @@ class TooSlow(ServiceError):
     status, headers = 408, {"connection": "close"}
 
 
+class Conflict(ServiceError):
+    """The change does not fit the model's present state."""
+
+    status = 409
+
+
 class TooLarge(ServiceError):
     status = 413
 
@@ -48,6 +54,10 @@ class Unavailable(ServiceError):
 
 class QueueFull(Unavailable):
     headers = {"retry-after": "1"}
+
+
+class RunTimeout(ServiceError):
+    status = 504
 
 
 class CannotStart(Exception):

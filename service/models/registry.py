@@ -9,9 +9,8 @@ from engines.errors import DeviceLost
 from engines.options import Options
 from engines.text import quote
 from service import logs
-from service.errors import NotFound, Unavailable
+from service.errors import Conflict, NotFound, Unavailable
 from service.models.config import ModelConfig
-from service.models.errors import Conflict
 from service.models.inventory import Inventory
 from service.models.jobs import Jobs
 from service.models.store.catalog import Intent, Source

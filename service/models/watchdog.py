@@ -11,8 +11,7 @@ from engines.backends.base import Engine, Interruptible
 from engines.datatypes import Array
 from engines.errors import DeviceLost
 from service import logs
-from service.errors import ServiceError, Unavailable
-from service.models.errors import RunTimeout
+from service.errors import RunTimeout, ServiceError, Unavailable
 from service.models.witness import Witness
 
 _EXIT_STUCK = 70

@@ -5,8 +5,7 @@ from typing import Any
 
 from engines.jobs.steps import Describe
 from engines.text import quote
-from service.errors import BadRequest, Unavailable
-from service.models.errors import Conflict
+from service.errors import BadRequest, Conflict, Unavailable
 from service.models.model import Mounted
 from service.models.registry import Registry
 from service.models.store.catalog import check_name

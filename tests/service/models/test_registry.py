@@ -11,10 +11,9 @@ import pytest
 from engines.graph.files import sha256_of
 from engines.options import Options
 from service.cli.main import serve
-from service.errors import BadRequest, Unavailable
+from service.errors import BadRequest, Conflict, Unavailable
 from service.metrics.builds import BuildMetrics
 from service.models.config import ModelConfig
-from service.models.errors import Conflict
 from service.models.jobs import Jobs
 from service.models.model import Mounted
 from service.models.registry import Registry

@@ -12,8 +12,7 @@ import pytest
 from engines.backends.onnxruntime import OnnxRuntimeEngine
 from engines.report import InputRange, Port
 from engines.signature import Signature
-from service.errors import Unavailable
-from service.models.errors import RunTimeout
+from service.errors import RunTimeout, Unavailable
 from service.models.warming import warm_up
 from service.models.watchdog import Watchdog, WatchedEngine
 from service.models.witness import Witness
