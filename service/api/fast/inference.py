@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 # From about a millisecond of work on, a codec runs on a thread. There it also waits its turn where
 # it can still be dropped, should the client leave.
 _HEAVY_BYTES, _HEAVY_ELEMENTS = 256 << 10, 32 << 10
-_LEAST_TO_COMPRESS = 1024
+# Triton's aio client accepts gzip unasked, but refuses what inflates to more than 32 MiB.
+_LEAST_TO_COMPRESS, _MOST_TO_COMPRESS = 1024, 32 << 20
 _NO_BODY = Body(None, None)
 
 
@@ -98,7 +99,7 @@ class Inference:
             runner.name, runner.version, self._request, results, runner.contract
         )
         size, encoding = sum(map(len, parts)), None
-        if call.accepted and size >= _LEAST_TO_COMPRESS:
+        if call.accepted and _LEAST_TO_COMPRESS <= size < _MOST_TO_COMPRESS:
             encoding = call.accepted
             parts = [compress(parts, encoding)]
             size = len(parts[0])

@@ -1,8 +1,10 @@
+import asyncio
 import json
 
 import numpy as np
 import pytest
 import tritonclient.http as triton
+import tritonclient.http.aio as triton_aio
 from tritonclient.utils import InferenceServerException
 
 from engines.datatypes import NUMPY_TYPES
@@ -154,6 +156,17 @@ def test_a_body_that_arrives_in_pieces_is_put_together(doubler):
     x = np.arange(400_000, dtype=np.float32).reshape(-1, 2)
 
     np.testing.assert_array_equal(doubler.infer("double", {"x": x})["y"], 2 * x)
+
+
+def test_tritons_aio_client_gets_an_answer_larger_than_it_would_inflate(doubler):
+    x = np.ones((5 << 20, 2), np.float32)
+
+    async def ask():
+        async with triton_aio.InferenceServerClient(doubler.url.removeprefix("http://")) as client:
+            tensor = triton.InferInput("x", x.shape, "FP32").set_data_from_numpy(x)
+            return await client.infer("double", [tensor])
+
+    assert np.array_equal(asyncio.run(ask()).as_numpy("y"), 2 * x)
 
 
 def test_a_range_that_the_user_gave_binds_the_cpu_too(server):
