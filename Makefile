@@ -7,7 +7,7 @@ READY := $(VENV)/.installed-$(EXTRAS)
 # Each upload starts Python afresh, which would otherwise compile our sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-gpu lint format docs bench-gpu install pins
+.PHONY: run test test-images test-gpu lint format docs bench-gpu install pins
 
 run: $(READY)
 	$(BIN)/tensorgate serve --example $(ARGS)
@@ -15,6 +15,9 @@ run: $(READY)
 # More workers than two cores need, since many tests wait. tests/conftest.py orders the files.
 test: $(READY)
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-images: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile -m image $(ARGS)
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu $(ARGS)

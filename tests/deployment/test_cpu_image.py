@@ -13,7 +13,7 @@ from tests.deployment.images import Builder, Config, reachable_folder, unpinned
 from tests.deployment.manifests import KEYS, Launch
 from tests.servers import eventually
 
-pytestmark = [pytest.mark.download, pytest.mark.slow]
+pytestmark = [pytest.mark.image, pytest.mark.download, pytest.mark.slow]
 ADMIN_KEY, INFER_KEY = KEYS["tensorgate-keys"].values()
 
 

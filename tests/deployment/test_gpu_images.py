@@ -24,7 +24,7 @@ from tests.deployment.images import (
 from tests.deployment.manifests import KEYS
 from tests.doubles.control import H100, ORIN, VARIABLE, Double
 
-pytestmark = [pytest.mark.download, pytest.mark.slow, pytest.mark.rtx]
+pytestmark = [pytest.mark.image, pytest.mark.download, pytest.mark.slow, pytest.mark.rtx]
 ADMIN_KEY = KEYS["tensorgate-keys"]["admin"]
 HARDWARE = {"gpu": (H100, "tensorrt-11"), "jetson": (ORIN, "orin-10")}
 
