@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.support_builder import Outcome, build
 from benchmarks.support_variants import FAMILIES, cases
 from engines import pipeline
-from engines.backends.onnxruntime import OnnxRuntimeEngine
+from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.errors import EngineError
 from engines.graph.files import ModelFiles
 from engines.graph.repairs import adapt_for_onnxruntime

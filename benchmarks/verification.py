@@ -22,7 +22,7 @@ class Recorder:
     """An engine that remembers what it was asked."""
 
     def __init__(self, engine):
-        self.engine, self.backend, self.calls = engine, engine.backend, []
+        self.engine, self.traits, self.calls = engine, engine.traits, []
 
     def run(self, inputs, outputs):
         self.calls.append((inputs, outputs))

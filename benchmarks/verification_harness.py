@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from engines.backends.onnxruntime import OnnxRuntimeEngine
+from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.backends.tensorrt.machine import probe
 from engines.backends.tensorrt.plans import BuildRequest
 from engines.graph import intake, saving

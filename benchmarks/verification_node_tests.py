@@ -28,7 +28,7 @@ class Spoilt:
     """An engine whose every result is wrong."""
 
     def __init__(self, engine):
-        self.engine, self.backend = engine, engine.backend
+        self.engine, self.traits = engine, engine.traits
 
     def run(self, inputs, outputs):
         return [np.asarray(_spoil(x), x.dtype) for x in self.engine.run(inputs, outputs)]

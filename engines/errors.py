@@ -26,6 +26,10 @@ class BadInput(EngineError):
     """These inputs cannot be run. The engine stays usable."""
 
 
+class OutOfRange(BadInput):
+    """These inputs lie outside the ranges that a plan was built for."""
+
+
 class MachineFault(EngineError):
     """The machine is at fault, not the model, so a retry may help."""
 

@@ -28,7 +28,7 @@ class Loadable(Record):
 
 def open_engine(loadable: Loadable) -> Engine:
     if loadable.backend == "onnxruntime":
-        from engines.backends.onnxruntime import OnnxRuntimeEngine
+        from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 
         return OnnxRuntimeEngine(loadable.path, loadable.host.threads)
 

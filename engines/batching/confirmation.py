@@ -41,11 +41,12 @@ def confirm(
     sample: Mapping[str, Array] | None = None,
 ) -> Batching:
     """What was `proved` of the signature's batched inputs: confirmed, refuted, or neither."""
+    backend = engine.traits.backend
     batched, facts = signature.batched_inputs, infer(model)
     profile = max(signature.profiles, key=lambda each: _rows_allowed(each, batched)[1])
     alone, most = _rows_allowed(profile, batched)
     # Only a plan is bound to its profile. On a CPU, even a range of one size can be tried.
-    together = min(most, alone + 2) if engine.backend == "tensorrt" else alone + 2
+    together = min(most, alone + 2) if engine.traits.bound_to_ranges else alone + 2
     if together < alone:
         return unconfirmed(proved, "The inputs' ranges have no batch size in common.")
     if together == 1:
@@ -55,9 +56,9 @@ def confirm(
     for inputs, others in _Draws(model, facts, signature, profile, together).pairs(sample):
         try:
             if trial.run(inputs, others, alone):
-                return _confirmed(proved, f"A run of {together} rows on {engine.backend} agrees.")
+                return _confirmed(proved, f"A run of {together} rows on {backend} agrees.")
         except _Refuted as error:
-            reason = f"The graph keeps rows apart, but on {engine.backend} {error}."
+            reason = f"The graph keeps rows apart, but on {backend} {error}."
             return Batching(safe=False, reason=reason)
         except (BadInput, OutOfMemory) as error:
             obstacle = str(error)

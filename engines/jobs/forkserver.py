@@ -25,7 +25,7 @@ _PRELOADED = (
     "engines.jobs.describe",
     "engines.jobs.prepare",
     "engines.jobs.verify",
-    "engines.backends.onnxruntime",
+    "engines.backends.onnxruntime.engine",
 )
 
 

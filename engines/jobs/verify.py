@@ -29,7 +29,7 @@ def run(step: Verify, _: OnProgress) -> Verified:
     with closing(open_engine(step.loadable)) as engine:
         if options.verify == "off":
             reason = "Verification is turned off."
-            skipped = Verification(passed=None, backend=engine.backend, reason=reason)
+            skipped = Verification(passed=None, backend=engine.traits.backend, reason=reason)
             return Verified(verification=skipped, batching=_batching(step, engine, skipped))
         original = with_inputs(intake.load(step.submission.files), signature.defaults)
         sample = pipeline.load_sample(step.submission, original)
@@ -43,7 +43,7 @@ def run(step: Verify, _: OnProgress) -> Verified:
                 original, candidate, engine, reopen, profiles, options, sample, trace=tracer
             )
 
-        on_cpu = engine.backend == "onnxruntime"
+        on_cpu = engine.traits.device == "cpu"
         served = _load(step.folder, prepared.for_cpu if on_cpu else prepared.for_target)
         verification = compare(served, engine, lambda variant: _reopen(variant, step))
         batching = _batching(step, engine, verification, original, sample)

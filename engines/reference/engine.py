@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from engines.backends.base import Traits
 from engines.datatypes import Array
 from engines.errors import BadInput
 from engines.graph.topology import name_of
@@ -13,7 +14,7 @@ from engines.reference.kernels.registry import Kernel
 
 
 class RoundingEngine:
-    backend = "rounding-evaluator"
+    traits = Traits("rounding-evaluator", "cpu")
     concurrency = 1
 
     def __init__(

@@ -79,7 +79,7 @@ class SecondOpinion:
 
 def run_on_onnxruntime(model: ir.Model, inputs: Mapping[str, Array]) -> Sequence[Array] | None:
     """Every output, or None if ONNX Runtime refuses the model or the inputs."""
-    from engines.backends.onnxruntime import OnnxRuntimeEngine
+    from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 
     with tempfile.TemporaryDirectory() as folder:
         try:

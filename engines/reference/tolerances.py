@@ -34,8 +34,8 @@ QUANTISERS = frozenset({
 })  # fmt: skip
 
 
-def precision_of(model: ir.Model, backend: str = "") -> str:
-    """The coarsest floating-point format that the backend uses for this graph."""
+def precision_of(model: ir.Model, least: str | None = None) -> str:
+    """The coarsest floating-point format in this graph, or `least` if that is coarser."""
     types: set[int | None] = set()
     for graph in model.graphs():
         types.update(value.dtype for value in graph.inputs)
@@ -48,9 +48,8 @@ def precision_of(model: ir.Model, backend: str = "") -> str:
                 types.add(attribute.value)
     used = {name for dtype, name in _NAMES.items() if dtype in types}
     used.add("FP64" if ir.DataType.DOUBLE in types else "FP32")
-    # It runs FP64 as FP32, and picks kernels for speed, so it gets the margin of TF32 products.
-    if backend == "tensorrt":
-        used.add("TF32")
+    if least:
+        used.add(least)
     return max(used, key=list(_PRECISIONS).index)
 
 

@@ -86,9 +86,9 @@ class _Verifier:
             self._evaluator, self._facts, self._wanted, budget, self._omissions.append
         )
         quantised = any(node.op_type in QUANTISERS for node in original.graph.all_nodes())
-        precision = precision_of(candidate, engine.backend)
+        precision = precision_of(candidate, engine.traits.least_precision)
         self._tolerances = choose_tolerances(precision, options, quantised=quantised)
-        own_precision = precision_of(original, engine.backend)
+        own_precision = precision_of(original, engine.traits.least_precision)
         self._examiner = Examiner(self._evaluator, self._exposure, self._tolerances, own_precision)
         self._errors: dict[str, list[OutputError]] = defaultdict(list)
         self._compared: list[ComparedCase] = []
@@ -115,7 +115,7 @@ class _Verifier:
             results = self._engine.run(case.inputs, names) if names else []
             # What will serve has to run once, at least. The evaluator lacks the same kernels as
             # the reference, and serves nothing.
-            if not names and not self._compared and self._engine.backend != RoundingEngine.backend:
+            if not names and not self._compared and self._engine.traits != RoundingEngine.traits:
                 self._engine.run(case.inputs, list(map(name_of, self._original.graph.outputs)))
         except (BadInput, OutOfMemory) as error:
             if isinstance(error, BadInput):
@@ -152,7 +152,7 @@ class _Verifier:
         from_sample = any(case.name == SAMPLE for case in self._compared)
         return Verification(
             passed=passed,
-            backend=self._engine.backend,
+            backend=self._engine.traits.backend,
             outputs=outputs,
             first_divergence=self._divergence,
             reason=failure or (None if outputs else self._why_nothing(len(inner))),

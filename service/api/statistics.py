@@ -23,7 +23,7 @@ class Statistics(Record):
 async def metrics(context: Context) -> Response:
     gpus = []
     if context.host.machine.gpus:
-        from engines.backends.tensorrt.monitoring import read_gpus
+        from engines.backends.gpu.monitoring import read_gpus
 
         gpus = await asyncio.to_thread(read_gpus)
     census = await context.metrics.census()

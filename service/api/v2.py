@@ -72,7 +72,7 @@ async def version_metadata(context: Context, name: str, version: str) -> ModelMe
     return ModelMetadata(
         name=name,
         versions=[str(each.number) for each in versions if each.runner],
-        platform=PLATFORMS[runner.backend],
+        platform=PLATFORMS[runner.traits.backend],
         inputs=_tensor_metadata(served_inputs(runner)),
         outputs=_tensor_metadata(served_outputs(runner)),
     )

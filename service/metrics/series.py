@@ -13,7 +13,7 @@ from service.metrics.levels import GAUGES, MODEL
 from service.version import VERSION
 
 if TYPE_CHECKING:
-    from engines.backends.tensorrt.monitoring import Reading
+    from engines.backends.gpu.monitoring import Reading
 
 _HISTOGRAMS = {
     "duration": ("request_duration_seconds", "From a request's headers to its answer."),

@@ -11,7 +11,7 @@ from service.metrics.census import Census
 from service.metrics.traffic import Traffic
 
 if TYPE_CHECKING:
-    from engines.backends.tensorrt.monitoring import Reading
+    from engines.backends.gpu.monitoring import Reading
 
 _REASONS = {500: "BACKEND", 503: "REJECTED", 504: "BACKEND"}
 _PHASES = {

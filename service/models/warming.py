@@ -18,8 +18,8 @@ _MOST_ELEMENTS = 1 << 24
 
 def warm_up(engine: Engine, signature: Signature) -> None:
     """A good model may refuse these inputs or loop on them, so nothing that comes of it counts."""
-    if not isinstance(engine, Interruptible):
-        return  # A plan has warmed up each of its contexts as it loaded.
+    if engine.traits.warms_itself or not isinstance(engine, Interruptible):
+        return
     ranges = signature.profiles[0] if signature.profiles else {}
     given = [port for port in signature.inputs if port.name not in signature.defaults]
     shapes = {port.name: _smallest(port, ranges.get(port.name)) for port in given}

@@ -97,7 +97,7 @@ class WatchedEngine:
     def __init__(
         self, engine: Engine, watchdog: Watchdog, label: bytes, where: dict[str, object]
     ) -> None:
-        self.backend, self.concurrency = engine.backend, engine.concurrency
+        self.traits, self.concurrency = engine.traits, engine.concurrency
         self.label, self.where = label, where
         self._engine, self._watchdog = engine, watchdog
         self._runs, self._witness = watchdog.runs, watchdog.witness

@@ -84,8 +84,8 @@ def model_config(runner: Runner) -> dict[str, Any]:
         | given
         | {
             "name": runner.name,
-            "platform": PLATFORMS[runner.backend],
-            "backend": runner.backend,
+            "platform": PLATFORMS[runner.traits.backend],
+            "backend": runner.traits.backend,
             "max_batch_size": most_rows,
             "input": tensors("input", served_inputs(runner)),
             "output": tensors("output", served_outputs(runner)),

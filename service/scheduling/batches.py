@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from engines.backends.base import Engine
+from engines.backends.base import Engine, Traits
 from engines.datatypes import Array
 from engines.errors import BadInput
 from engines.report import InputRange, Profile
@@ -17,13 +17,13 @@ _MOST_TO_COMPARE = 1024  # Elements of an input that has no batch axis.
 
 
 class Batcher:
-    def __init__(self, signature: Signature, backend: str, most_rows: int) -> None:
+    def __init__(self, signature: Signature, traits: Traits, most_rows: int) -> None:
         self._batched, self._most_rows = signature.batched_inputs, most_rows
         self._shared = [port.name for port in signature.inputs if port.name not in self._batched]
         self._profiles = signature.profiles
-        # A range that the user gave binds every backend, and a default one only TensorRT.
+        # A range that the user gave binds every backend, and a default one only a plan.
         self._bound: dict[str, Sequence[int]] = dict(signature.bounded_axes)
-        if backend == "tensorrt" and self._profiles:
+        if traits.bound_to_ranges and self._profiles:
             self._bound = {name: range(len(r.min)) for name, r in self._profiles[0].items()}
         self._bounds_rows = any(0 in self._bound.get(name, ()) for name in self._batched)
 

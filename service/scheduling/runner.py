@@ -48,7 +48,7 @@ class Runner:
         config: ModelConfig,
         limits: RequestLimits,
     ) -> None:
-        self.name, self.version, self.backend = name, str(version), engine.backend
+        self.name, self.version, self.traits = name, str(version), engine.traits
         self.signature, self.config = signature, config
         self.contract = Contract(signature, config, limits)
         self.admission = Admission(name, limits, config.max_queue_size)
@@ -56,11 +56,10 @@ class Runner:
         self._engine, self._loop = engine, asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(engine.concurrency, f"{name}-{version}")
         self._idle_threads = engine.concurrency
-        # A GPU's runs overlap on threads, and can wait behind another model's at any time.
-        self._pace = Pace(may_run_inline=signature.predictable and self.backend == "onnxruntime")
+        self._pace = Pace(may_run_inline=signature.predictable and self.traits.may_run_inline)
         most_rows = limits.batch_rows if config.max_batch_size is None else config.max_batch_size
         self._batcher = (
-            Batcher(signature, self.backend, most_rows) if signature.batched_inputs else None
+            Batcher(signature, self.traits, most_rows) if signature.batched_inputs else None
         )
         self._counted_input = next(
             (p.name for p in signature.inputs if p.shape and not isinstance(p.shape[0], int)), None

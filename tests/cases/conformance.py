@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from engines.backends.onnxruntime import OnnxRuntimeEngine
+from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.datatypes import NUMPY_TYPES
 from engines.errors import EngineError
 

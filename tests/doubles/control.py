@@ -31,7 +31,10 @@ class Breach(AssertionError):
 
 @dataclass(frozen=True)
 class Hardware:
-    """`version` is that of a mainline TensorRT to imitate. Without it, the library is RTX."""
+    """`version` is that of a mainline TensorRT to imitate. Without it, the library is RTX.
+
+    With `cuda_provider`, ONNX Runtime has a CUDA provider too.
+    """
 
     name: str = "NVIDIA GeForce RTX 4090"
     capability: tuple = (8, 9)
@@ -40,10 +43,12 @@ class Hardware:
     version: str | None = None
     dla_cores: int = 0
     dla_refuses: list = field(default_factory=list)
+    cuda_provider: bool = False
 
 
 RTX_4090 = Hardware()
 H100 = Hardware("NVIDIA H100", (9, 0), version="11.4.0.106")
+H200 = Hardware("NVIDIA H200", (9, 0), cuda_provider=True)  # RTX refuses it.
 ORIN = Hardware("Orin", (8, 7), version="10.3.0", dla_cores=2)
 
 

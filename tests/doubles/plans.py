@@ -97,7 +97,7 @@ class Plan:
 
     @cached_property
     def _evaluate(self):
-        from engines.backends.onnxruntime import OnnxRuntimeEngine
+        from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 
         try:
             return OnnxRuntimeEngine(self.path).run

@@ -137,7 +137,7 @@ class _Build:
 
 def _create_builder(machine: Machine) -> "trt.Builder":
     if machine.gpu and not machine.release.plans_are_portable:
-        from engines.backends.tensorrt.cuda import checked, cudart
+        from engines.backends.gpu.runtime import checked, cudart
 
         checked(cudart.cudaSetDevice(machine.gpu.index), "choosing the GPU")
     return start(trt.Builder)

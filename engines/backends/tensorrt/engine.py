@@ -5,12 +5,13 @@ import traceback
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
+from engines.backends.gpu.runtime import checked, cudart
 from engines.backends.tensorrt import cores, variants
-from engines.backends.tensorrt.cuda import checked, cudart
 from engines.backends.tensorrt.interface import Interface
 from engines.backends.tensorrt.lane import Lane, setup_of
 from engines.backends.tensorrt.library import LOGGER, Log, start, trt
 from engines.backends.tensorrt.machine import Machine
+from engines.backends.tensorrt.plans import TRAITS
 from engines.datatypes import Array
 from engines.errors import BadInput, EngineError, MachineFault, OutOfMemory, StalePlan
 from engines.report import Port, Profile
@@ -41,7 +42,7 @@ class TensorRTEngine:
         DeviceLost: The process must end.
     """
 
-    backend = "tensorrt"
+    traits = TRAITS
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from engines.backends.tensorrt.cuda import checked, cudart
+from engines.backends.gpu.runtime import checked, cudart
 from engines.backends.tensorrt.library import LOGGER
 from engines.errors import DeviceLost, MachineFault
 

@@ -9,7 +9,7 @@ import numpy as np
 from engines.backends.tensorrt.library import trt
 from engines.backends.tensorrt.plans import file_name
 from engines.datatypes import NUMPY_TYPES, Array, datatype_name
-from engines.errors import BadInput, ModelRefused, StalePlan
+from engines.errors import ModelRefused, OutOfRange, StalePlan
 from engines.report import InputRange, Port, Profile, Range
 from engines.text import format_shape, quote, quote_all
 
@@ -70,9 +70,9 @@ class Interface:
                 return index, arrays
             misfits.append(misfit)
         if len(misfits) == 1:
-            raise BadInput(f"Input {misfits[0]}.")
+            raise OutOfRange(f"Input {misfits[0]}.")
         listed = " ".join(f"In profile {i}, input {text}." for i, text in enumerate(misfits))
-        raise BadInput(f"The inputs fit none of the {len(misfits)} profiles. {listed}")
+        raise OutOfRange(f"The inputs fit none of the {len(misfits)} profiles. {listed}")
 
     def examples(self) -> list[tuple[int, list[Array]]]:
         """The same for a request of zeros in each profile's usual shapes."""
@@ -122,7 +122,7 @@ def _as_planned(tensor: Tensor, array: Array) -> Array:
         return array
     expected = tensor.shape if tensor.file_shape is None else tensor.file_shape
     if array.shape != expected:
-        raise BadInput(
+        raise OutOfRange(
             f"Input {quote(tensor.file_name)} has the shape {format_shape(array.shape)}, "
             f"but the engine was built for {format_shape(expected)} only."
         )

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from engines.backends.tensorrt.buffers import DeviceBuffer, PinnedBuffer
-from engines.backends.tensorrt.cuda import checked, cudart
+from engines.backends.gpu.buffers import DeviceBuffer, PinnedBuffer
+from engines.backends.gpu.runtime import checked, cudart
 from engines.backends.tensorrt.graphs import Replay
 from engines.backends.tensorrt.interface import Interface, Shape, Tensor
 from engines.backends.tensorrt.library import LOGGER, Log, trt

@@ -132,7 +132,7 @@ def _describe(
 def _find_gpus() -> tuple[list[Gpu], str | None]:
     """The GPUs, or a sentence on why there are none."""
     try:
-        from engines.backends.tensorrt.cuda import checked, cudart
+        from engines.backends.gpu.runtime import checked, cudart
 
         count = checked(cudart.cudaGetDeviceCount(), "looking for GPUs")
         found = [checked(cudart.cudaGetDeviceProperties(i), "reading a GPU") for i in range(count)]

@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
+from engines.backends.base import Traits
 from engines.errors import ModelRefused
 from engines.report import Finding, Placement, Profile, Record
 from engines.text import quote
+
+# TensorRT picks kernels for speed, so it gets the margin of TF32 products.
+TRAITS = Traits("tensorrt", "gpu", bound_to_ranges=True, warms_itself=True, least_precision="TF32")
 
 # Called with a phase's name, its steps that are done and its steps in all.
 OnProgress = Callable[[str, int, int], None]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.verification_harness import default_profiles, onnxruntime_opener
+from engines.backends.tensorrt.plans import TRAITS
 from engines.batching.confirmation import confirm
 from engines.describing import describe_ports
 from engines.options import Options
@@ -18,8 +19,8 @@ CONSTANTS = {"first": np.int64([0]), "zero": np.float32(0), "table": np.float32(
 
 
 class Watched:
-    def __init__(self, engine, backend):
-        self._engine, self.backend, self.seen = engine, backend, []
+    def __init__(self, engine, traits):
+        self._engine, self.traits, self.seen = engine, traits or engine.traits, []
 
     def run(self, inputs, outputs):
         self.seen.append(inputs["x"])
@@ -28,7 +29,7 @@ class Watched:
 
 @pytest.fixture
 def tried(tmp_path):
-    def run(body, served=None, backend="onnxruntime", sample=None, x="float[n, 4]", **options):
+    def run(body, served=None, traits=None, sample=None, x="float[n, 4]", **options):
         model, candidate = (
             graph(f"({x} x) => (float[n, ?] y) {{ {text} }}", **CONSTANTS)
             for text in (body, served or body)
@@ -40,7 +41,7 @@ def tried(tmp_path):
             profiles=default_profiles(model, Options(**options)),
             batched_inputs=["x"],
         )
-        engine = Watched(onnxruntime_opener(tmp_path)(candidate), backend)
+        engine = Watched(onnxruntime_opener(tmp_path)(candidate), traits)
         tolerances = default_tolerances("FP32")
         return confirm(PROVED, model, signature, engine, tolerances, sample), engine.seen
 
@@ -75,7 +76,7 @@ def test_an_engine_that_mixes_rows_overrules_the_proof(tried, served, when):
     ("dim", "rows"), [("n:1:1:2", [1, 1, 2, 2]), ("n:4:4:8", [4, 4, 6, 6]), ("n:1", [])]
 )
 def test_a_plan_is_run_only_within_its_profile(tried, dim, rows):
-    batching, seen = tried("y = Neg(x)", backend="tensorrt", dim=dim)
+    batching, seen = tried("y = Neg(x)", traits=TRAITS, dim=dim)
 
     assert batching.confirmed
     assert [len(x) for x in seen] == rows

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from engines.backends.onnxruntime import OnnxRuntimeEngine
+from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.errors import BadInput
 from engines.graph.division import guard_divisions
 from engines.graph.saving import save

@@ -70,15 +70,15 @@ def test_the_cosine_forgives_noise_but_neither_a_turn_nor_a_scale():
 
 
 @pytest.mark.parametrize(
-    ("text", "backend", "expected"),
+    ("text", "least", "expected"),
     [
-        ("(float[1] x) => (y) { y = Neg(x) }", "onnxruntime", "FP32"),
-        ("(float[1] x) => (y) { y = Neg(x) }", "tensorrt", "TF32"),
-        ("(double[1] x) => (y) { y = Neg(x) }", "onnxruntime", "FP64"),
-        ("(double[1] x) => (y) { y = Neg(x) }", "tensorrt", "TF32"),
-        ("(float[1] x) => (y) { h = Cast<to=10>(x)  y = Cast<to=1>(h) }", "tensorrt", "FP16"),
-        ("(bfloat16[1] x) => (y) { y = Neg(x) }", "onnxruntime", "BF16"),
+        ("(float[1] x) => (y) { y = Neg(x) }", None, "FP32"),
+        ("(float[1] x) => (y) { y = Neg(x) }", "TF32", "TF32"),
+        ("(double[1] x) => (y) { y = Neg(x) }", None, "FP64"),
+        ("(double[1] x) => (y) { y = Neg(x) }", "TF32", "TF32"),
+        ("(float[1] x) => (y) { h = Cast<to=10>(x)  y = Cast<to=1>(h) }", "TF32", "FP16"),
+        ("(bfloat16[1] x) => (y) { y = Neg(x) }", None, "BF16"),
     ],
 )
-def test_the_precision_is_the_coarsest_that_the_backend_computes_in(text, backend, expected):
-    assert precision_of(graph(text), backend) == expected
+def test_the_precision_is_the_coarsest_that_the_backend_computes_in(text, least, expected):
+    assert precision_of(graph(text), least) == expected

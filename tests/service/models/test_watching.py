@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from engines.backends.onnxruntime import OnnxRuntimeEngine
+from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.report import InputRange, Port
 from engines.signature import Signature
 from service.errors import RunTimeout, Unavailable

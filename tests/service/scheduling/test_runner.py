@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from engines.backends.onnxruntime import OnnxRuntimeEngine
+from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.errors import BadInput
 from engines.report import InputRange, Port
 from engines.signature import Signature

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pynvml
 import pytest
 
-from engines.backends.tensorrt import monitoring
-from engines.backends.tensorrt.monitoring import Reading, read_gpus
+from engines.backends.gpu import monitoring
+from engines.backends.gpu.monitoring import Reading, read_gpus
 from tests.doubles.control import H100
 
 RAILS = "bus/i2c/drivers/ina3221/1-0040/hwmon/hwmon3"

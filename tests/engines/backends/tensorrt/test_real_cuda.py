@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from engines.backends.gpu.monitoring import read_gpus
 from engines.backends.tensorrt.machine import probe
-from engines.backends.tensorrt.monitoring import read_gpus
 from engines.errors import OutOfMemory
 
 pytestmark = pytest.mark.gpu
 pytest.importorskip("cuda.bindings")
 
-from engines.backends.tensorrt.buffers import DeviceBuffer, PinnedBuffer  # noqa: E402
-from engines.backends.tensorrt.cuda import checked, cudart  # noqa: E402
+from engines.backends.gpu.buffers import DeviceBuffer, PinnedBuffer  # noqa: E402
+from engines.backends.gpu.runtime import checked, cudart  # noqa: E402
 
 
 class Copier:

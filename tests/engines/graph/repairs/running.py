@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engines.backends.onnxruntime import OnnxRuntimeEngine
+from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.backends.tensorrt.machine import probe
 from engines.backends.tensorrt.plans import BuildRequest
 from engines.graph import saving

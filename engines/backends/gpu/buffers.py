@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from engines.backends.tensorrt.cuda import checked, cudart
+from engines.backends.gpu.runtime import checked, cudart
 from engines.datatypes import Array
 from engines.errors import OutOfMemory
 

@@ -9,6 +9,7 @@ from threading import get_ident
 import numpy as np
 import onnxruntime as ort
 
+from engines.backends.base import Traits
 from engines.datatypes import NUMPY_TYPES, Array
 from engines.errors import BadInput, EngineError, ModelRefused, OutOfMemory
 from engines.resources import usable_cores
@@ -26,7 +27,7 @@ _NOISE = re.compile(
 
 
 class OnnxRuntimeEngine:
-    backend = "onnxruntime"
+    traits = Traits("onnxruntime", "cpu", may_run_inline=True)
     concurrency = 1  # One run already uses every core.
 
     def __init__(self, path: Path, threads: int = 0) -> None:

@@ -1,0 +1,1 @@
+"""What every backend on a GPU needs: the CUDA runtime, memory and sensors."""
