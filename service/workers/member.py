@@ -8,6 +8,8 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
+import psutil
+
 from engines import startup
 from engines.errors import EngineError
 from service import logs
@@ -49,6 +51,10 @@ class Member:
         self.totals: Totals = {}  # The last that it reported.
         self.refusal: str | None = None  # Why it could not start.
         self.announced = False
+        # asyncio's own send_signal() reaps a child that has ended, and its watcher then finds none.
+        self._addressee: psutil.Process | None = None
+        with suppress(psutil.NoSuchProcess):
+            self._addressee = psutil.Process(process.pid)  # It cannot name a successor.
 
     @classmethod
     async def start(
@@ -84,8 +90,9 @@ class Member:
         return snapshot
 
     def signal(self, number: int) -> None:
-        with suppress(ProcessLookupError):
-            self._process.send_signal(number)
+        with suppress(psutil.NoSuchProcess):
+            if self._addressee:
+                self._addressee.send_signal(number)
 
     async def wait(self) -> int:
         return await self._process.wait()
