@@ -1,6 +1,10 @@
 """What a model can be judged and built for."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+
+# The release in a title. TensorRT-RTX and ONNX Runtime have none there.
+_TITLED_RELEASE = re.compile(r"(?<=^TensorRT )[\d.]+")
 
 
 @dataclass(frozen=True)
@@ -11,6 +15,18 @@ class Target:
     has_dla: bool = False
     # A weakly typed builder chooses precisions by flags; a strongly typed one follows the graph.
     strongly_typed: bool = True
+    # The installed TensorRT. Without one, the title's release counts, or the newest of its line.
+    release: tuple[int, ...] | None = None
+
+    def at(self, version: str) -> "Target":
+        """This target as one installed TensorRT, such as "10.9.0.34", builds for it."""
+        if not _TITLED_RELEASE.search(self.title):
+            return self
+        if not (number := re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", version)):
+            raise ValueError(f"{version!r} is not a version of TensorRT.")
+        release = tuple(map(int, number.groups("0")))
+        shown = ".".join(map(str, release)).removesuffix(".0")
+        return replace(self, title=_TITLED_RELEASE.sub(shown, self.title), release=release)
 
 
 TARGETS = {
