@@ -154,13 +154,13 @@ class DtypeJudge:
             if not self._warned_of_doubles:
                 self._warned_of_doubles = True
                 message = f"{quote(value.name)} is FP64; {self._target} runs all FP64 as FP32."
-                fix = "Export the model in FP32, or serve it on a CPU if it needs the precision."
+                fix = "Export the model in FP32, if that is precise enough for it."
                 yield finding("warning", "fp64-as-fp32", node, message, fix)
         elif dtype is not None and dtype not in self._table.dtypes:
             self._settled.add(value)
             fix = f"Export the model with {_NEAREST.get(dtype, 'FP32')} in its place."
             if dtype == "BYTES":
-                fix = "Turn text into numbers before the model, or serve it with fallback=cpu."
+                fix = "Turn text into numbers before the model."
             message = f"{quote(value.name)} is {dtype}, a type that {self._target} does not have."
             yield _refusal(node, message, fix)
 

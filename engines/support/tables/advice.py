@@ -60,4 +60,4 @@ def instead_of(domain: str, op: str) -> str:
         advice = "Export the model with standard ONNX operators only"
     else:
         advice = _BY_OP.get(op, "Export the model with this step written in simpler operators")
-    return f"{advice}; or serve the model with fallback=cpu."
+    return f"{advice}."
