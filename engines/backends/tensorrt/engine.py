@@ -2,9 +2,11 @@
 
 import threading
 import traceback
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from typing import cast
 
+from engines.backends.base import DeviceArray
 from engines.backends.gpu.runtime import checked, cudart
 from engines.backends.tensorrt import cores, variants
 from engines.backends.tensorrt.interface import Interface
@@ -87,7 +89,27 @@ class TensorRTEngine:
         profile, arrays = self._interface.feed(inputs)
         self._choose_gpu()
         with self._borrow(setup_of(self._interface, profile, arrays)) as lane:
-            return lane.run(profile, arrays, outputs)
+            return cast("list[Array]", lane.run(profile, arrays, outputs))  # Nothing is kept.
+
+    def run_on_device(
+        self,
+        inputs: Mapping[str, Array | DeviceArray],
+        outputs: Sequence[str],
+        keep: Container[str],
+        borrowed: ExitStack,
+    ) -> Sequence[Array | DeviceArray]:
+        """An output comes to the host all the same if it is empty, or is cast or computed there."""
+        self._choose_gpu()
+        if needed := self._interface.needed_on_host(inputs):
+            with self._borrow(None) as lane:
+                inputs = {**inputs, **{name: lane.fetch(array) for name, array in needed.items()}}
+        profile, arrays = self._interface.feed(inputs)
+        with ExitStack() as held:
+            lane = held.enter_context(self._borrow(setup_of(self._interface, profile, arrays)))
+            results = lane.run(profile, arrays, outputs, keep)
+            if any(isinstance(result, DeviceArray) for result in results):
+                borrowed.callback(held.pop_all().close)
+        return results
 
     def close(self) -> None:
         with self._cleanup:

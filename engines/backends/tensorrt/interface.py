@@ -1,11 +1,12 @@
 """Maps the ONNX file's inputs and outputs onto those of a plan."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from engines.backends.base import DeviceArray
 from engines.backends.tensorrt.library import trt
 from engines.backends.tensorrt.plans import file_name
 from engines.datatypes import NUMPY_TYPES, Array, datatype_name
@@ -30,6 +31,10 @@ class Tensor:
     file_dtype: np.dtype[Any]
     # Set where a reshape at the graph's edge was cut off and is left to us.
     file_shape: Shape | None
+
+    def lies_on_device_as(self, dtype: np.dtype[Any]) -> bool:
+        """Whether only the GPU touches it, and in this datatype, so that the host has no part."""
+        return not (self.on_host or self.decides_shapes) and dtype == self.dtype
 
 
 class Interface:
@@ -60,8 +65,23 @@ class Interface:
             raise StalePlan("The plan was built with other profiles than the model's.")
         self._profiles = profiles if variable else [{}]
 
-    def feed(self, inputs: Mapping[str, Array]) -> tuple[int, list[Array]]:
-        """The first profile that fits a request, and the plan's inputs in its order and shapes."""
+    def needed_on_host(self, inputs: Mapping[str, Array | DeviceArray]) -> dict[str, DeviceArray]:
+        """The inputs on the device that the plan cannot read where they are."""
+        return {
+            tensor.file_name: array
+            for tensor in self.inputs
+            if isinstance(array := inputs[tensor.file_name], DeviceArray)
+            # An empty one may have a null address, which TensorRT refuses.
+            if 0 in array.shape or not tensor.lies_on_device_as(array.dtype)
+        }
+
+    def feed(
+        self, inputs: Mapping[str, Array | DeviceArray]
+    ) -> tuple[int, list[Array | DeviceArray]]:
+        """The first profile that fits a request, and the plan's inputs in its order and shapes.
+
+        None of them may be `needed_on_host`.
+        """
         arrays = [_as_planned(tensor, inputs[tensor.file_name]) for tensor in self.inputs]
         misfits = []
         for index, profile in enumerate(self._profiles):
@@ -81,15 +101,21 @@ class Interface:
             for index, profile in enumerate(self._profiles)
         ]
 
-    def _misfit(self, profile: Profile, arrays: list[Array]) -> str | None:
+    def _misfit(self, profile: Profile, arrays: list[Array | DeviceArray]) -> str | None:
         for tensor, array in zip(self.inputs, arrays, strict=True):
             if -1 in tensor.shape and not _within(array.shape, profile[tensor.file_name]):
                 return _outside(tensor, "shape", array.shape, profile[tensor.file_name])
             if tensor.decides_shapes and (allowed := profile[tensor.file_name].values):
-                values = array.ravel().tolist()
+                values = shape_values(array)
                 if not _within(values, allowed):
                     return _outside(tensor, "values", values, allowed)
         return None
+
+
+def shape_values(array: Array | DeviceArray) -> list[int]:
+    """The values of a tensor that decides shapes."""
+    assert not isinstance(array, DeviceArray)
+    return array.ravel().tolist()
 
 
 def _describe(
@@ -117,7 +143,7 @@ def _describe(
     )
 
 
-def _as_planned(tensor: Tensor, array: Array) -> Array:
+def _as_planned(tensor: Tensor, array: Array | DeviceArray) -> Array | DeviceArray:
     if -1 in tensor.shape:
         return array
     expected = tensor.shape if tensor.file_shape is None else tensor.file_shape
@@ -126,6 +152,8 @@ def _as_planned(tensor: Tensor, array: Array) -> Array:
             f"Input {quote(tensor.file_name)} has the shape {format_shape(array.shape)}, "
             f"but the engine was built for {format_shape(expected)} only."
         )
+    if isinstance(array, DeviceArray):
+        return replace(array, shape=tensor.shape)
     return array.reshape(tensor.shape)
 
 

@@ -1,25 +1,30 @@
 """One execution context with its stream and its buffers. It serves one request at a time."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from contextlib import ExitStack
 
 import numpy as np
 
+from engines.backends.base import DeviceArray
 from engines.backends.gpu.buffers import DeviceBuffer, PinnedBuffer
 from engines.backends.gpu.runtime import checked, cudart
 from engines.backends.tensorrt.graphs import Replay
-from engines.backends.tensorrt.interface import Interface, Shape, Tensor
+from engines.backends.tensorrt.interface import Interface, Shape, Tensor, shape_values
 from engines.backends.tensorrt.library import LOGGER, Log, trt
 from engines.datatypes import Array
 from engines.errors import BadInput, EngineError, MachineFault, OutOfMemory
 from engines.text import quote
 
 
-def setup_of(interface: Interface, profile: int, arrays: Sequence[Array]) -> Hashable:
+def setup_of(interface: Interface, profile: int, arrays: Sequence[Array | DeviceArray]) -> Hashable:
     """Requests that agree in this need the same shapes and addresses."""
     return profile, *(
-        (array.shape, array.tobytes() if tensor.decides_shapes else None)
+        (
+            array.shape,
+            array.address if isinstance(array, DeviceArray) else None,
+            tuple(shape_values(array)) if tensor.decides_shapes else None,
+        )
         for tensor, array in zip(interface.inputs, arrays, strict=True)
     )
 
@@ -55,6 +60,7 @@ class Lane:
         tensors = [*interface.inputs, *interface.outputs.values()]
         self._host = {tensor.name: PinnedBuffer() for tensor in tensors}
         self._device = {tensor.name: DeviceBuffer() for tensor in tensors}
+        self._fetched = PinnedBuffer()
         self._allocators: dict[str, _Allocator] = {}
         self._shapes: dict[str, Shape] = {}
         self._profile = 0
@@ -62,11 +68,18 @@ class Lane:
         self._stream = checked(cudart.cudaStreamCreateWithFlags(flags), "creating a stream")
         self._replay = Replay(self._stream) if capture else None
 
-    def run(self, profile: int, arrays: Sequence[Array], outputs: Sequence[str]) -> list[Array]:
+    def run(
+        self,
+        profile: int,
+        arrays: Sequence[Array | DeviceArray],
+        outputs: Sequence[str],
+        keep: Container[str] = (),
+    ) -> list[Array | DeviceArray]:
+        """An output in `keep` may stay on the device, where the next run overwrites it."""
         with LOGGER.listening() as log:
             try:
                 self._enqueue(profile, arrays, log)
-                staged = {name: self._download(name) for name in dict.fromkeys(outputs)}
+                staged = {name: self._take(name, name in keep) for name in dict.fromkeys(outputs)}
             except BaseException:
                 self.setup = None
                 # The next request must find the stream idle. A sticky error surfaces here too.
@@ -75,21 +88,30 @@ class Lane:
             self._synchronize()
         return [_as_filed(self._interface.outputs[name], staged[name]) for name in outputs]
 
+    def fetch(self, array: DeviceArray) -> Array:
+        """A copy on the host. The lane stays set up as it was."""
+        staged = self._fetched.view(array.shape, array.dtype)
+        kind = cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
+        self._copy(self._fetched.address, array.address, staged.nbytes, kind)
+        self._synchronize()
+        return staged.copy()
+
     def close(self) -> None:
         """Free everything, even if some of it fails."""
         with ExitStack() as stack:
             stack.callback(lambda: checked(cudart.cudaStreamDestroy(self._stream), "unloading"))
-            for buffer in (*self._host.values(), *self._device.values()):
+            for buffer in (*self._host.values(), *self._device.values(), self._fetched):
                 stack.callback(buffer.free)
             stack.callback(delattr, self, "_context")
             if self._replay:
                 self._replay.forget()
 
-    def _enqueue(self, profile: int, arrays: Sequence[Array], log: Log) -> None:
+    def _enqueue(self, profile: int, arrays: Sequence[Array | DeviceArray], log: Log) -> None:
         setup = setup_of(self._interface, profile, arrays)
         repeated = setup == self.setup
         for tensor, array in zip(self._interface.inputs, arrays, strict=True):
-            self._upload(tensor, array)
+            if not isinstance(array, DeviceArray):
+                self._upload(tensor, array)
         if not repeated:
             if self._replay:
                 self._replay.forget()
@@ -114,7 +136,7 @@ class Lane:
             kind = cudart.cudaMemcpyKind.cudaMemcpyHostToDevice
             self._copy(address, host.address, staged.nbytes, kind)
 
-    def _bind_inputs(self, profile: int, arrays: Sequence[Array], log: Log) -> None:
+    def _bind_inputs(self, profile: int, arrays: Sequence[Array | DeviceArray], log: Log) -> None:
         if profile != self._profile:
             if not self._context.set_optimization_profile_async(profile, int(self._stream)):
                 raise _failure(log, MachineFault, f"TensorRT cannot select profile {profile}")
@@ -122,7 +144,8 @@ class Lane:
         for tensor, array in zip(self._interface.inputs, arrays, strict=True):
             if -1 in tensor.shape and not self._context.set_input_shape(tensor.name, array.shape):
                 raise _failure(log)
-            self._bind(tensor, array.size * tensor.dtype.itemsize, log)
+            lent = isinstance(array, DeviceArray) and array.address
+            self._bind(tensor, lent or self._reserve(tensor, array.shape), log)
 
     def _bind_outputs(self, log: Log) -> None:
         try:
@@ -134,16 +157,19 @@ class Lane:
         for name, tensor in self._interface.outputs.items():
             self._shapes[name] = shape = tuple(self._context.get_tensor_shape(name))
             if -1 not in shape and name not in self._allocators:
-                self._bind(tensor, math.prod(shape) * tensor.dtype.itemsize, log)
+                self._bind(tensor, self._reserve(tensor, shape), log)
             elif name not in self._allocators:
                 allocator = _Allocator(self._device[name])
                 if not self._context.set_output_allocator(name, allocator):
                     raise _failure(log, MachineFault, f"TensorRT cannot size {quote(name)}")
                 self._allocators[name] = allocator
 
-    def _bind(self, tensor: Tensor, size: int, log: Log) -> None:
+    def _reserve(self, tensor: Tensor, shape: Shape) -> int:
         buffer = (self._host if tensor.on_host else self._device)[tensor.name]
-        if not self._context.set_tensor_address(tensor.name, buffer.reserve(size)):
+        return buffer.reserve(math.prod(shape) * tensor.dtype.itemsize)
+
+    def _bind(self, tensor: Tensor, address: int, log: Log) -> None:
+        if not self._context.set_tensor_address(tensor.name, address):
             raise _failure(log, MachineFault, f"TensorRT refuses memory for {quote(tensor.name)}")
 
     def _execute(self) -> bool:
@@ -151,12 +177,15 @@ class Lane:
             allocator.shape = allocator.error = None
         return bool(self._context.execute_async_v3(int(self._stream)))
 
-    def _download(self, name: str) -> Array:
-        """Queue the copy of an output. The array that is returned fills at the synchronize."""
+    def _take(self, name: str, keep: bool) -> Array | DeviceArray:
+        """An output where it lies, or else its queued copy. Either fills at the synchronize."""
         tensor, host = self._interface.outputs[name], self._host[name]
         shape = self._allocators[name].shape if name in self._allocators else self._shapes[name]
         if shape is None:
             raise MachineFault(f"TensorRT did not tell the shape of {quote(name)}.")
+        if keep and 0 not in shape and tensor.lies_on_device_as(tensor.file_dtype):
+            filed = shape if tensor.file_shape is None else tensor.file_shape
+            return DeviceArray(self._device[name].address, filed, tensor.dtype)
         staged = host.view(shape, tensor.dtype)
         if not tensor.on_host:
             kind = cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
@@ -171,8 +200,10 @@ class Lane:
         checked(cudart.cudaStreamSynchronize(self._stream), "running the model")
 
 
-def _as_filed(tensor: Tensor, staged: Array) -> Array:
+def _as_filed(tensor: Tensor, staged: Array | DeviceArray) -> Array | DeviceArray:
     """A copy that the caller owns, in the datatype and shape that the ONNX file promises."""
+    if isinstance(staged, DeviceArray):
+        return staged
     array = staged.astype(tensor.file_dtype)
     return array if tensor.file_shape is None else array.reshape(tensor.file_shape)
 

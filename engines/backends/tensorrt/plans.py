@@ -7,7 +7,7 @@ from pydantic import Field
 
 from engines.backends.base import Traits
 from engines.errors import ModelRefused
-from engines.report import Finding, Placement, Profile, Record
+from engines.report import Finding, Placement, Profile, Record, TensorFact
 from engines.text import quote
 
 # TensorRT picks kernels for speed, so it gets the margin of TF32 products.
@@ -30,6 +30,8 @@ class BuildRequest(Record):
     work: dict[str, float] = Field({})
     # For each node that a rewrite made or changed, the uploaded node's name and operator.
     origins: dict[str, tuple[str, str]] = Field({})
+    # What the rules infer of each tensor, in the graph's order. The parser has to agree.
+    expected: dict[str, TensorFact] = Field({})
 
     def as_uploaded(self, findings: list[Finding]) -> list[Finding]:
         """The same findings, on the nodes of the uploaded file."""
