@@ -18,8 +18,9 @@ from tensorrt_rtx_bindings import OnnxParser as RealParser
 from tests.doubles import plans
 from tests.doubles.runtime import binding
 
-WEAK_FLAGS = ("FP16", "INT8", "PREFER_PRECISION_CONSTRAINTS")
+WEAK_FLAGS = ("FP16", "BF16", "INT8", "PREFER_PRECISION_CONSTRAINTS")
 _Severity = trt.ILogger.Severity
+_QUANTIZING = trt.LayerType.QUANTIZE, trt.LayerType.DEQUANTIZE
 
 
 class Wrapper:
@@ -40,17 +41,38 @@ class Parser(Wrapper):
 
     def parse_from_file(self, path):
         self._network.path = Path(path)
-        if self._network.is_mainline and b"NonZero" in Path(path).read_bytes():
-            self._network.has_nonzero = True
-            return self.real.parse(_without_nonzero(path), path)
-        return self.real.parse_from_file(path)
+        content = Path(path).read_bytes() if self._network.is_mainline else b""
+        if b"NonZero" not in content and b"ScatterElements" not in content:
+            return self.real.parse_from_file(path)
+        import onnx
+
+        model = onnx.load(path, load_external_data=False)
+        self._network.has_nonzero = b"NonZero" in content
+        _replace_nonzero(model)
+        if self._network.double.has_plugins:
+            self._network.has_plugins = _drop_reductions(model)
+        return self.real.parse(model.SerializeToString(), path)
 
 
-def _without_nonzero(path):
+def _drop_reductions(model):
+    """Mainline has a plugin for ScatterElements with a reduction. RTX gets the plain operator."""
+    found = [
+        attribute
+        for node in model.graph.node
+        for attribute in node.attribute
+        if (node.op_type, attribute.name) == ("ScatterElements", "reduction")
+        and attribute.s != b"none"
+    ]
+    for attribute in found:
+        attribute.s = b"none"
+    return bool(found)
+
+
+def _replace_nonzero(model):
     """RTX builds no data-dependent size, so it gets a tensor of NonZero's largest shape."""
     import onnx
 
-    model, nodes = onnx.load(path, load_external_data=False), []
+    nodes = []
     for node in model.graph.node:
         if node.op_type != "NonZero":
             nodes.append(node)
@@ -66,13 +88,12 @@ def _without_nonzero(path):
         ]
     model.graph.ClearField("node")
     model.graph.node.extend(nodes)
-    return model.SerializeToString()
 
 
 class Network(Wrapper):
     def __init__(self, real, double, is_weak):
         super().__init__(real)
-        self.is_weak, self._double = is_weak, double
+        self.is_weak, self.double, self.has_plugins = is_weak, double, False
         self.is_mainline, self.has_nonzero = bool(double.hardware.version), False
         self.ranges, self.precisions, self.parser_flags = {}, {}, set()
 
@@ -83,7 +104,7 @@ class Network(Wrapper):
         return Layer(self.real.get_layer(index), self)
 
     def require_weak(self):
-        self._double.require(self.is_weak, "A precision was set on a strongly typed network")
+        self.double.require(self.is_weak, "A precision was set on a strongly typed network")
 
 
 class Tensor(Wrapper):
@@ -161,6 +182,11 @@ class Builder(Wrapper):
             time.sleep(0.02)
         if self._double.strikes("build-out-of-memory"):
             return self._logger.log(_Severity.ERROR, "Error Code 2: OutOfMemory (no details)")
+        if self._double.strikes("tactics-out-of-memory"):
+            return self._skip_all_tactics(network.get_layer(0).name)
+        if network.is_weak and (unflagged := _flags_needed(network.real) - config.flags):
+            words = f"{min(unflagged).lower()} is not configured in the builder"
+            return self._logger.log(_Severity.ERROR, f"Error Code 4: Internal Error ({words})")
         config.real.progress_monitor = config.progress_monitor
         real_plan = self.real.build_serialized_network(network.real, config.real)
         if real_plan is None:
@@ -182,6 +208,18 @@ class Builder(Wrapper):
         )
         return plan
 
+    def _skip_all_tactics(self, layer):
+        """In the words of a Jetson's log."""
+        for warning in (
+            "Tactic Device request: 600MB Available: 302MB. "
+            "Device memory is insufficient to use tactic.",
+            "UNSUPPORTED_STATE: Skipping tactic 0 due to insufficient memory on requested size "
+            "of 629145600 detected for tactic 0x0000000000000000.",
+        ):
+            self._logger.log(_Severity.WARNING, warning)
+        words = f"Could not find any implementation for node {layer}."
+        self._logger.log(_Severity.ERROR, f"Error Code 10: Internal Error ({words})")
+
     def _describe(self, network, config):
         inputs = [network.get_input(index) for index in range(network.num_inputs)]
         outputs = [network.get_output(index) for index in range(network.num_outputs)]
@@ -191,6 +229,7 @@ class Builder(Wrapper):
             "outputs": {tensor.name: _describe_tensor(tensor) for tensor in outputs},
             "profiles": [_describe_profile(profile, inputs) for profile in config.profiles],
             "has_nonzero": network.has_nonzero,
+            "has_plugins": network.has_plugins,
             "layers": self._place(network, config),
             "detailed": config.profiling_verbosity == trt.ProfilingVerbosity.DETAILED,
         }
@@ -220,6 +259,13 @@ class Builder(Wrapper):
                 lead = "[DlaLayer]" if layer["LayerType"] == "DLA" else "[GpuLayer] FUSED:"
                 self._logger.log(_Severity.VERBOSE, f"{lead} {layer['Name']}")
         return layers
+
+
+def _flags_needed(network):
+    """A weakly typed builder takes no datatype that its flags do not name."""
+    flags = {"INT8" for layer in network if layer.type in _QUANTIZING}
+    outputs = [layer.get_output(i) for layer in network for i in range(layer.num_outputs)]
+    return flags | {"BF16" for tensor in outputs if tensor.dtype == trt.DataType.BF16}
 
 
 def _describe_tensor(tensor):

@@ -31,8 +31,18 @@ def exclusive(method):
     return checked
 
 
+class _InvalidDims:
+    """What TensorRT gives for a shape that it cannot compute."""
+
+    def __len__(self):
+        return -1
+
+    def __getitem__(self, index):
+        raise IndexError("Out of bounds")
+
+
 class Context:
-    def __init__(self, engine):
+    def __init__(self, engine, kernels, needs_memory):
         self._engine, self._plan, self._fail = engine, engine.plan, engine.runtime.fail
         self._double, self._cuda = engine.runtime.double, engine.runtime.cuda
         self._require = self._double.require
@@ -40,14 +50,33 @@ class Context:
         self._profile, self._shapes, self._addresses, self._allocators = 0, {}, {}, {}
         self._inferred = None, {}
         self._last_run = None
+        self._kernels, self._needs_memory, self._memory = kernels, needs_memory, None
+
+    def _raise(self, message):
+        """Up to 10.12 the bindings do this without the GIL, which takes the process down."""
+        version = self._double.hardware.version
+        is_safe = not version or tuple(map(int, version.split(".")[:2])) >= (10, 13)
+        self._require(is_safe, "A Python error was set without the GIL")
+        raise RuntimeError(message)
+
+    @exclusive
+    def set_device_memory(self, address, size):
+        self._require(size >= self._engine.device_memory_size_v2, "The activations have no room")
+        self._memory = address, size
 
     @exclusive
     def set_optimization_profile_async(self, index, stream):
         self._cuda.stream(stream)
         if not 0 <= index < len(self._plan.profiles):
-            return self._fail(f"There is no profile {index}", False)
-        self._profile, self._shapes = index, {}
-        return True
+            self._fail(f"There is no profile {index}")
+        elif self._cuda.ruined:
+            self._fail("Error Code 1: Cuda Runtime (an illegal memory access)")
+        elif self._double.strikes("profile-change-fails"):
+            self._fail("Error Code 2: OutOfMemory (no further details)")
+        else:
+            self._profile, self._shapes = index, {}
+            return True
+        return self._raise("Error in set optimization profile async.")
 
     @exclusive
     def set_input_shape(self, name, shape):
@@ -78,15 +107,21 @@ class Context:
 
     @exclusive
     def infer_shapes(self):
-        if not (unset := self._unset()):
-            self._output_shapes()
+        try:
+            if not (unset := self._unset()):
+                self._output_shapes()
+        except RuntimeError:
+            self._raise("infer_shapes error code: -1")
         return unset
 
     @exclusive
     def get_tensor_shape(self, name):
         if name in self._plan.inputs or self._unset():
             return trt.Dims(self._shape(name))
-        return trt.Dims(self._output_shapes()[name])
+        try:
+            return trt.Dims(self._output_shapes()[name])
+        except RuntimeError:
+            return _InvalidDims()
 
     @exclusive
     def execute_async_v3(self, handle):
@@ -130,7 +165,14 @@ class Context:
         while self._double.strikes("run-stalls"):
             (self._double.folder / "stalled").touch()
             time.sleep(0.02)
+        if self._needs_memory:
+            self._require(self._memory, "A context has no memory for its activations")
+            self._cuda.access(*self._memory, "device buffer", stream)
         inputs = {name: self._read(name, stream) for name in self._plan.inputs}
+        kernel = str([array.shape for array in inputs.values()])
+        if not self._double.hardware.version and kernel not in self._kernels:
+            self._kernels.add(kernel)
+            self._double.compilations += 1
         try:
             shapes, results = self._output_shapes(), self._plan.compute(inputs)
         except Exception as error:

@@ -19,6 +19,8 @@ FAULTS = {
     "wrong-numbers": "an execution adds 1 to each output",
     "capture-fails": "an execution refuses to be captured in a CUDA graph",
     "build-out-of-memory": "a build finds no memory",
+    "tactics-out-of-memory": "a build skips each tactic for lack of memory, and has none left",
+    "profile-change-fails": "a context finds no memory for another profile",
     "build-stalls": "a build waits, once the model is parsed, until the fault is cleared",
     "silent-log": "a build for the DLA does not log where its layers run",
     "no-inspector": "an engine has no inspector",
@@ -58,6 +60,8 @@ class Double:
         self.hardware = Hardware(**json.loads((self.folder / "hardware.json").read_text()))
         self.cuda = None
         self.builds = []
+        self.has_plugins = False
+        self.compilations = 0
 
     @classmethod
     def create(cls, folder, hardware=RTX_4090):

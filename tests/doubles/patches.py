@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pynvml
 import tensorrt_rtx as trt
 from cuda.bindings import runtime as cudart
+from tensorrt_rtx_bindings import init_libnvinfer_plugins
 
 from tests.doubles import building
 from tests.doubles.cuda import Cuda
@@ -23,12 +24,18 @@ def install(double, set_attribute, set_item):
     set_attribute(trt, "Runtime", partial(Runtime, double))
     set_attribute(trt, "Builder", partial(building.Builder, double))
     set_attribute(trt, "OnnxParser", building.Parser)
+    set_attribute(trt, "init_libnvinfer_plugins", partial(_init_plugins, double))
     if version := double.hardware.version:
         set_item(sys.modules, "tensorrt", trt)
         set_attribute(trt, "__version__", version)
         if version.startswith("10."):
             flags = {name: name for name in building.WEAK_FLAGS} | trt.BuilderFlag.__members__
             set_attribute(trt, "BuilderFlag", SimpleNamespace(**flags))
+
+
+def _init_plugins(double, logger, namespace):
+    double.has_plugins = not namespace  # The parser looks in no other.
+    return init_libnvinfer_plugins(logger, namespace)
 
 
 def _nvml(double):

@@ -49,6 +49,8 @@ class Runtime:
         bound_to = plan.description["bound_to"]
         if bound_to != binding(hardware) or self.double.strikes("stale-plan"):
             return self.fail(f"Error Code 6: The engine plan file was built for {bound_to}")
+        if plan.description["has_plugins"] and not self.double.has_plugins:
+            return self.fail("Error Code 1: Serialization (Cannot find the plugin's creator)")
         engine = Engine(self, plan)
         if engine.loadables:
             exists = 0 <= self.DLA_core < hardware.dla_cores
@@ -60,11 +62,43 @@ def binding(hardware):
     return f"TensorRT {hardware.version} on {hardware.name}" if hardware.version else "RTX"
 
 
+class RuntimeCache:
+    """The name of a GPU, and a kernel for each set of input shapes that has run on it."""
+
+    def __init__(self, double):
+        self._double, self.kernels = double, set()
+
+    def serialize(self):
+        return json.dumps([self._double.hardware.name, sorted(self.kernels), "end"]).encode()
+
+    def deserialize(self, content):
+        self._double.require(content.endswith(b'"end"]'), "Damaged kernels were loaded")
+        gpu, kernels, _ = json.loads(content)
+        if gpu == self._double.hardware.name:
+            self.kernels.update(kernels)
+        return gpu == self._double.hardware.name
+
+
 class RuntimeConfig:
+    """It does not own its cache."""
+
     cuda_graph_strategy = trt.CudaGraphStrategy.DISABLED
+
+    def __init__(self, double):
+        self._double, self.cache = double, None
+
+    def create_runtime_cache(self):
+        self._double.require(not self._double.hardware.version, "Only RTX has a runtime cache")
+        return RuntimeCache(self._double)
+
+    def set_runtime_cache(self, cache):
+        self.cache = weakref.ref(cache)
+        return True
 
 
 class Engine:
+    device_memory_size_v2 = _ACTIVATION_BYTES
+
     def __init__(self, runtime, plan):
         self.runtime, self.plan, self.core = runtime, plan, runtime.DLA_core
         self.num_io_tensors = len(plan.tensors)
@@ -94,19 +128,22 @@ class Engine:
         return trt.TensorLocation.HOST if on_host else trt.TensorLocation.DEVICE
 
     def create_runtime_config(self):
-        return RuntimeConfig()
+        return RuntimeConfig(self.runtime.double)
 
     def create_execution_context(self, config=None):
         cuda = self.runtime.cuda
         cuda.find(self.handle, "engine")
+        lent = config is trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        config = config if isinstance(config, RuntimeConfig) else None
         if config and config.cuda_graph_strategy == trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE:
             cuda.calls["contexts that capture by themselves"] += 1
-        context = self.runtime.allocate(Context(self), "context", _ACTIVATION_BYTES)
-        if context and config:  # A context can hand its config back, and does not own it.
-            watch = weakref.ref(context)
-            weakref.finalize(
-                config, lambda: cuda.require(not watch(), "A config was freed before its context")
-            ).atexit = False
+        cache = config and config.cache and config.cache()
+        context = Context(self, cache.kernels if cache else set(), needs_memory=lent)
+        context = self.runtime.allocate(context, "context", 0 if lent else _ACTIVATION_BYTES)
+        if context:  # A context uses its config and its cache, and owns neither.
+            watch, breach = weakref.ref(context), "A config or a cache was freed before its context"
+            for part in filter(None, (config, cache)):
+                weakref.finalize(part, lambda: cuda.require(not watch(), breach)).atexit = False
         if context and self.loadables:
             cuda.resources[context.handle].work = [self.core] * self.loadables
             loaded = sum(r.work.count(self.core) for r in cuda.resources.values())

@@ -4,12 +4,14 @@ import threading
 import traceback
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import cast
 
 from engines.backends.base import DeviceArray
 from engines.backends.gpu.runtime import checked, cudart
 from engines.backends.tensorrt import cores, variants
 from engines.backends.tensorrt.interface import Interface
+from engines.backends.tensorrt.kernels import KernelCache
 from engines.backends.tensorrt.lane import Lane, setup_of
 from engines.backends.tensorrt.library import LOGGER, Log, start, trt
 from engines.backends.tensorrt.machine import Machine
@@ -37,6 +39,7 @@ class TensorRTEngine:
         dla_core: By default the less loaded one.
         contexts: How many requests can be in flight. Each has its own activations and buffers.
         cuda_graphs: Whether to replay a CUDA graph while a context's shapes stay the same.
+        kernel_cache: A file for the kernels of a TensorRT that compiles them at load.
 
     Raises:
         StalePlan: Build it again.
@@ -59,6 +62,7 @@ class TensorRTEngine:
         dla_core: int | None = None,
         contexts: int = 2,
         cuda_graphs: bool = False,
+        kernel_cache: Path | None = None,
     ) -> None:
         if machine.gpu is None:
             raise MachineFault(machine.advice)
@@ -68,6 +72,7 @@ class TensorRTEngine:
         self.dla_core: int | None = None
         self._idle: list[Lane] = []
         self._returned = threading.Condition()
+        self._kernels: KernelCache | None = None
         self._cleanup = ExitStack()
         try:
             self._choose_gpu()
@@ -76,9 +81,13 @@ class TensorRTEngine:
                 self._cleanup.callback(cores.release, dla_loadables, self.dla_core)
             self._load(plan)
             self._interface = Interface(self._engine, inputs, outputs, profiles, edges or {})
+            if self._release.compiles_at_load:
+                self._kernels = KernelCache(self._engine, kernel_cache)
+                self._cleanup.callback(self._kernels.close)
             for _ in range(self.concurrency):
                 self._add_lane(cuda_graphs and not dla_loadables)
             self._warm_up()
+            self._save_kernels()
         except BaseException as error:
             # TensorRT frees an object with its last reference, and the traceback holds some.
             traceback.clear_frames(error.__traceback__)
@@ -114,6 +123,11 @@ class TensorRTEngine:
     def close(self) -> None:
         with self._cleanup:
             self._choose_gpu()
+            self._save_kernels()  # New shapes have brought new ones.
+
+    def _save_kernels(self) -> None:
+        if self._kernels:
+            self._kernels.save()
 
     def _choose_gpu(self) -> None:
         """CUDA keeps the choice for each thread, and any thread may call us."""
@@ -138,18 +152,31 @@ class TensorRTEngine:
 
     def _add_lane(self, cuda_graphs: bool) -> None:
         built_in = cuda_graphs and self._release.captures_graphs_itself
+        # Where a failed change of profile would crash the process, no request may cause one.
+        count = self._engine.num_optimization_profiles if self._release.crashes_on_refusals else 1
+        contexts = [self._create_context(built_in, shares_memory=count > 1) for _ in range(count)]
+        lane = Lane(contexts, self._interface, capture=cuda_graphs and not built_in)
+        self._cleanup.callback(lane.close)
+        if count > 1:
+            lane.assign_profiles(self._engine.device_memory_size_v2)
+        self._idle.append(lane)
+
+    def _create_context(self, captures: bool, *, shares_memory: bool) -> "trt.IExecutionContext":
         with LOGGER.listening() as log:
-            if built_in:
+            if self._kernels:
                 kept: list[object] = []
                 self._cleanup.callback(kept.clear)
-                context = variants.create_capturing_context(self._engine, kept)
+                context = variants.create_compiling_context(
+                    self._engine, self._kernels.native, captures, kept
+                )
+            elif shares_memory:
+                strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+                context = self._engine.create_execution_context(strategy)
             else:
                 context = self._engine.create_execution_context()
         if context is None:
             raise _load_failure(log, MachineFault, "TensorRT cannot create an execution context")
-        lane = Lane(context, self._interface, capture=cuda_graphs and not built_in)
-        self._cleanup.callback(lane.close)
-        self._idle.append(lane)
+        return context
 
     def _warm_up(self) -> None:
         """Load the kernels and allocate the usual buffers before the first request needs them."""

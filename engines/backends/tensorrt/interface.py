@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from engines.backends.base import DeviceArray
-from engines.backends.tensorrt.library import trt
+from engines.backends.tensorrt.library import datatype_of, trt
 from engines.backends.tensorrt.plans import file_name
-from engines.datatypes import NUMPY_TYPES, Array, datatype_name
+from engines.datatypes import NUMPY_TYPES, Array
 from engines.errors import ModelRefused, OutOfRange, StalePlan
 from engines.report import InputRange, Port, Profile, Range
 from engines.text import format_shape, quote, quote_all
 
 Shape = tuple[int, ...]
-_DATATYPES = {"HALF": "FP16"}
 
 
 @dataclass(frozen=True)
@@ -123,8 +122,8 @@ def _describe(
 ) -> Tensor:
     if port is None:
         raise StalePlan(f"The plan has a tensor {quote(name)} that the model does not.")
-    kind = engine.get_tensor_dtype(name).name
-    dtype = NUMPY_TYPES.get(_DATATYPES.get(kind) or datatype_name(kind))
+    kind = datatype_of(engine.get_tensor_dtype(name))
+    dtype = NUMPY_TYPES.get(kind)
     if dtype is None:
         raise ModelRefused(f"Tensor {quote(port.name)} is {kind}, which no request can carry.")
     # Other formats are padded, so that a buffer sized by the shape would be overrun.

@@ -52,21 +52,32 @@ class _Allocator(trt.IOutputAllocator):  # type: ignore[misc]
 
 
 class Lane:
+    """It has one context that changes its profile, or one for each: see `assign_profiles`."""
+
     def __init__(
-        self, context: "trt.IExecutionContext", interface: Interface, *, capture: bool
+        self, contexts: "list[trt.IExecutionContext]", interface: Interface, *, capture: bool
     ) -> None:
         self.setup: Hashable = None
-        self._context, self._interface = context, interface
+        self._contexts, self._interface = contexts, interface
         tensors = [*interface.inputs, *interface.outputs.values()]
         self._host = {tensor.name: PinnedBuffer() for tensor in tensors}
         self._device = {tensor.name: DeviceBuffer() for tensor in tensors}
-        self._fetched = PinnedBuffer()
+        self._fetched, self._activations = PinnedBuffer(), DeviceBuffer()
         self._allocators: dict[str, _Allocator] = {}
         self._shapes: dict[str, Shape] = {}
-        self._profile = 0
+        self._profile: int | None = 0
         flags = cudart.cudaStreamNonBlocking
         self._stream = checked(cudart.cudaStreamCreateWithFlags(flags), "creating a stream")
         self._replay = Replay(self._stream) if capture else None
+
+    def assign_profiles(self, activation_bytes: int) -> None:
+        """Give each context its profile for good. They take turns, so they share their memory."""
+        with LOGGER.listening() as log:
+            for profile, context in enumerate(self._contexts[1:], 1):
+                self._select(context, profile, log)
+        address = self._activations.reserve(activation_bytes)
+        for context in self._contexts:
+            context.set_device_memory(address, activation_bytes)
 
     def run(
         self,
@@ -102,9 +113,23 @@ class Lane:
             stack.callback(lambda: checked(cudart.cudaStreamDestroy(self._stream), "unloading"))
             for buffer in (*self._host.values(), *self._device.values(), self._fetched):
                 stack.callback(buffer.free)
-            stack.callback(delattr, self, "_context")
+            stack.callback(self._activations.free)
+            stack.callback(self._contexts.clear)
             if self._replay:
                 self._replay.forget()
+
+    @property
+    def _context(self) -> "trt.IExecutionContext":
+        return self._contexts[self._profile or 0] if len(self._contexts) > 1 else self._contexts[0]
+
+    def _select(self, context: "trt.IExecutionContext", profile: int, log: Log) -> None:
+        self._synchronize()  # A fault of CUDA's surfaces here, where raising is safe.
+        try:
+            context.set_optimization_profile_async(profile, int(self._stream))
+        except RuntimeError:
+            raise _failure(log, MachineFault, f"TensorRT cannot select profile {profile}") from None
+        finally:
+            self._synchronize()
 
     def _enqueue(self, profile: int, arrays: Sequence[Array | DeviceArray], log: Log) -> None:
         setup = setup_of(self._interface, profile, arrays)
@@ -137,10 +162,10 @@ class Lane:
             self._copy(address, host.address, staged.nbytes, kind)
 
     def _bind_inputs(self, profile: int, arrays: Sequence[Array | DeviceArray], log: Log) -> None:
-        if profile != self._profile:
-            if not self._context.set_optimization_profile_async(profile, int(self._stream)):
-                raise _failure(log, MachineFault, f"TensorRT cannot select profile {profile}")
-            self._profile = profile
+        if profile != self._profile and len(self._contexts) == 1:
+            self._profile = None  # A change that fails may leave the context with neither.
+            self._select(self._context, profile, log)
+        self._profile = profile
         for tensor, array in zip(self._interface.inputs, arrays, strict=True):
             if -1 in tensor.shape and not self._context.set_input_shape(tensor.name, array.shape):
                 raise _failure(log)
@@ -148,21 +173,25 @@ class Lane:
             self._bind(tensor, lent or self._reserve(tensor, array.shape), log)
 
     def _bind_outputs(self, log: Log) -> None:
-        try:
-            unset = self._context.infer_shapes()
-        except RuntimeError:
-            raise _failure(log) from None
-        if unset:
-            raise MachineFault(f"TensorRT cannot tell the shapes without {quote(unset[0])}.")
         for name, tensor in self._interface.outputs.items():
-            self._shapes[name] = shape = tuple(self._context.get_tensor_shape(name))
+            self._shapes[name] = shape = self._output_shape(tensor, log)
             if -1 not in shape and name not in self._allocators:
                 self._bind(tensor, self._reserve(tensor, shape), log)
-            elif name not in self._allocators:
-                allocator = _Allocator(self._device[name])
+            else:
+                allocator = self._allocators.get(name) or _Allocator(self._device[name])
                 if not self._context.set_output_allocator(name, allocator):
                     raise _failure(log, MachineFault, f"TensorRT cannot size {quote(name)}")
                 self._allocators[name] = allocator
+
+    def _output_shape(self, tensor: Tensor, log: Log) -> Shape:
+        """`infer_shapes` would tell of impossible shapes too, but some releases crash in it."""
+        try:
+            shape = tuple(self._context.get_tensor_shape(tensor.name))
+        except ValueError:  # The rank is -1.
+            raise _failure(log) from None
+        if log.errors or len(shape) != len(tensor.shape):
+            raise _failure(log)
+        return shape
 
     def _reserve(self, tensor: Tensor, shape: Shape) -> int:
         buffer = (self._host if tensor.on_host else self._device)[tensor.name]

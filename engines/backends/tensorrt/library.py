@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 from engines.backends.tensorrt.releases import MAINLINE, installed_module
+from engines.datatypes import datatype_name
 from engines.errors import MachineFault, OutOfMemory
 from engines.text import printable
 
@@ -18,21 +19,29 @@ if TYPE_CHECKING:
 else:
     trt = importlib.import_module(installed_module() or MAINLINE)
 
-__all__ = ["LOGGER", "Log", "start", "tidy", "trt"]
+__all__ = ["LOGGER", "Log", "datatype_of", "start", "tidy", "trt"]
 
 _Root = TypeVar("_Root")
+_ONNX_TYPES = {"HALF": "FLOAT16", "FP8": "FLOAT8E4M3FN", "FP4": "FLOAT4E2M1", "E8M0": "FLOAT8E8M0"}
 _LONGEST_MESSAGE = 600
 _PLACEMENT = re.compile(r"\[(?:Dla|Gpu)Layer\]")
-_NO_MEMORY = re.compile(r"out ?of ?memory|bad_alloc|could not be allocated|cudaError 2\b", re.I)
+_NO_MEMORY = re.compile(
+    r"out ?of ?memory|bad_alloc|could not be allocated|cuda ?Error 2\b"
+    r"|insuff?icient (?:memory|workspace)|memory is insufficient|out of scratch memory",
+    re.IGNORECASE,
+)
 _CUDA_FAILED = re.compile(r"Cuda (?:Runtime|Driver) \(|CUDA initialization failure")
 # Without a driver, this follows every unrelated error.
 _NO_DRIVER = re.compile(r"cudaError (?:35|100)\b|driver version is insufficient")
 _INTERNALS = re.compile(
     r"^\d+: |^I\w+::\w+: |\[[\w.]+\.(?:cpp|h):[^\]]*\] |\w+\.cpp:\d+: "
-    r"|Error Code \d+: |\s*In \w+ at \S+:\d+|MyelinCheckException: |CHECK\(.*?\) failed\. "
+    r"|Error Code \d+: |\s*In [\w()]+ at \S+:\d+|MyelinCheckException: "
     r"|\s*\(See https?://.*",
     re.DOTALL,
 )
+_CHECK = re.compile(r"CHECK\(.*?\) failed\.\s*", re.DOTALL)
+_WORD = re.compile(r"\w")
+_NO_REASON = "it gives no reason"
 _WRAPPER = re.compile(r"(?:API Usage Error|Internal Error|Myelin) \((.*?)\)?", re.DOTALL)
 
 
@@ -46,7 +55,14 @@ class Log:
 
     @property
     def out_of_memory(self) -> bool:
-        return any(_NO_MEMORY.search(message) for message in self.errors)
+        # A tactic that finds no memory is skipped with a warning. The error says only that none
+        # is left.
+        warnings = self.warnings if self.no_tactic_is_left else []
+        return any(map(_NO_MEMORY.search, self.errors + warnings))
+
+    @property
+    def no_tactic_is_left(self) -> bool:
+        return any("Could not find any implementation" in message for message in self.errors)
 
     @property
     def cuda_failed(self) -> bool:
@@ -54,7 +70,7 @@ class Log:
 
     @property
     def cause(self) -> str:
-        return tidy(self.errors[0]) if self.errors else "it gives no reason"
+        return tidy(self.errors[0]) if self.errors else _NO_REASON
 
 
 class _Logger(trt.ILogger):  # type: ignore[misc]
@@ -94,7 +110,11 @@ LOGGER = _Logger()
 
 
 def start(kind: "Callable[[trt.ILogger], _Root]") -> _Root:
-    """Create a `trt.Builder` or a `trt.Runtime`."""
+    """Create a `trt.Builder` or a `trt.Runtime`, with NVIDIA's plugins at hand."""
+    with LOGGER.listening() as log:
+        # Some operators are plugins, which a plan names but does not hold. Repeating this is free.
+        if not trt.init_libnvinfer_plugins(LOGGER, ""):
+            raise MachineFault(f"TensorRT cannot load its plugins: {log.cause}.")
     with LOGGER.listening() as log:
         try:
             return kind(LOGGER)
@@ -103,10 +123,21 @@ def start(kind: "Callable[[trt.ILogger], _Root]") -> _Root:
             raise error(f"TensorRT does not start: {log.cause}.") from None
 
 
+def datatype_of(dtype: "trt.DataType") -> str:
+    """A datatype's name in reports."""
+    return datatype_name(_ONNX_TYPES.get(dtype.name, dtype.name))
+
+
 def tidy(message: str) -> str:
-    """Strip a message of its error codes and of TensorRT's source lines."""
+    """Strip a message of its error codes and of TensorRT's source lines, but never of all."""
     text = _INTERNALS.sub("", message).strip()
     if wrapped := _WRAPPER.fullmatch(text):
         text = wrapped[1]
+    # A failed condition is noise beside an explanation, and the only clue without one.
+    explained, checked = (
+        _CHECK.sub("", text),
+        f"its internal {text}" if _CHECK.match(text) else text,
+    )
+    text = next(filter(_WORD.search, (explained, checked, message)), _NO_REASON)
     text = printable(" ".join(text.split())).rstrip(".!")
     return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + " [...]"

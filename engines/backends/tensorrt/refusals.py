@@ -15,7 +15,7 @@ _NO_MEMORY = "TensorRT ran out of memory while building. Smaller profiles need l
 _CONDITION = re.compile(r'^.*&& "(?=.*"$)|^Assertion failed: .*?(?<!:): ', re.DOTALL)
 _NO_PLUGIN = re.compile(r"plugin.* not found", re.IGNORECASE)
 _PROFILE = re.compile(r"profile|kOPT|kMIN|kMAX", re.IGNORECASE)
-_REWRITE = "Export this step with other operators or datatypes, or serve with fallback=cpu."
+_REWRITE = "Export this step with other operators or datatypes."
 _REPROFILE = "Give ranges that the graph can take, with dim, the *_shapes options or profiles."
 
 
@@ -40,6 +40,9 @@ def build_failure(log: Log, layers: list[Layer], operators: Mapping[str, str]) -
         # Later errors that name no node only echo the first.
         if node or not causes:
             causes.setdefault(node, message)
+    skipped = [warning for warning in log.warnings if "Skipping tactic" in warning]
+    if skipped and log.no_tactic_is_left:  # Only the warning says why.
+        causes[next(iter(causes))] += f". {tidy(skipped[-1])}"
     return BuildRefused(
         [
             _finding("builder-refused", "builder", cause, node, operators.get(node or ""))
@@ -58,7 +61,7 @@ def _parser_finding(error: "trt.ParserError", log: Log, operators: Mapping[str, 
     text = error.desc()
     if text.startswith(heading := f"Invalid Node - {node}\n"):
         text = text.removeprefix(heading).partition("\n")[0]
-    cause = tidy(_CONDITION.sub("", text).removesuffix('"').replace('" "', ""))
+    cause = tidy(_CONDITION.sub("", text).removesuffix('"').replace('" "', "").strip() or text)
     # A layer that TensorRT rejected makes the parser stumble later, with a misleading message.
     if rejected := [m for m in log.errors if node and f"Usage Error ({node}: " in m]:
         cause = tidy(rejected[0]).removeprefix(f"{node}: ")

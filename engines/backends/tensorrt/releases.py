@@ -66,6 +66,16 @@ class Release:
     def captures_graphs_itself(self) -> bool:
         return self.is_rtx
 
+    @property
+    def compiles_at_load(self) -> bool:
+        """Whether kernels are compiled on the GPU that runs a plan, and can be kept in a cache."""
+        return self.is_rtx
+
+    @property
+    def crashes_on_refusals(self) -> bool:
+        """Whether `infer_shapes` and `set_optimization_profile_async` raise without the GIL."""
+        return not self.is_rtx and self._number < (10, 13)
+
     def supports(self, capability: Capability) -> bool:
         if self.is_rtx:
             return capability in _RTX_GPUS

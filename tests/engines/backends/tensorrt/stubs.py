@@ -95,6 +95,9 @@ def describe_tensorrt(module):
     yield "__version__: str"
     for name, kind in classes.items():
         yield from describe_class(name, kind, known)
+    for name, function in vars(module).items():
+        if inspect.isbuiltin(function):
+            yield from member(name, function, known)
 
 
 def describe_cuda(module):

@@ -160,6 +160,52 @@ def test_a_failure_becomes_a_plain_finding_on_its_node(model, source, weights, n
     assert not [noise for noise in ("cuda", ".cpp", "Error Code") if noise in finding.message]
 
 
+MYELIN = (
+    "IBuilder::buildSerializedNetwork: Error Code 1: Myelin ([myelin_graph.h:1295: attach] "
+    "MyelinCheckException: bb.cpp:43: CHECK(a->parent() == this) failed. {} In compileGraph "
+    "at /_src/optimizer/myelin/codeGenerator.cpp:2012)"
+)
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (MYELIN.format(""), "its internal CHECK(a->parent() == this) failed"),
+        (MYELIN.format("The loop is empty."), "The loop is empty"),
+        ("[graph.cpp::run::7] Error Code 2: Internal Error ()", None),
+        ("Error Code 9: (See https://example.com/help)", None),
+        (" ", "it gives no reason"),
+    ],
+)
+def test_tidying_a_message_never_leaves_nothing(message, cause):
+    from engines.backends.tensorrt.library import tidy
+
+    assert tidy(message) == (cause or message)
+
+
+SKIPPED = "Skipping tactic 0x1 due to exception No kernel for this stride"
+SHORT = "Tactic Device request: 9MB Available: 1MB. Device memory is insufficient to use tactic."
+NO_TACTIC = "Error Code 10: Internal Error (Could not find any implementation for node n{}.)"
+
+
+@pytest.mark.parametrize(
+    ("warnings", "error", "kind", "words"),
+    [
+        ([SKIPPED], NO_TACTIC.format(""), BuildRefused, f"for node n. {SKIPPED}."),
+        ([SHORT], "Error Code 4: API Usage Error (A bad axis)", BuildRefused, ": A bad axis."),
+        ([SHORT, SKIPPED], NO_TACTIC.format(""), OutOfMemory, "ran out of memory"),
+        ([], NO_TACTIC.format(" due to insufficient workspace"), OutOfMemory, "ran out of memory"),
+    ],
+)
+def test_skipped_tactics_explain_only_a_lack_of_implementations(warnings, error, kind, words):
+    from engines.backends.tensorrt.library import Log
+    from engines.backends.tensorrt.refusals import build_failure
+
+    failure = build_failure(Log([error], warnings), [], {})
+
+    assert (type(failure), words in str(failure)) == (kind, True)
+
+
 def test_a_profile_that_the_graph_cannot_take_is_blamed_on_the_node_that_fails(model):
     text = "(float[n,2] x) => (float[3,2] y) { [tensor] t = Abs(x) [fold] y = Reshape(t, s) }"
 
@@ -187,8 +233,9 @@ def test_a_missing_or_impossible_range_is_refused_by_its_input(model, profile, c
     assert (finding.code, cause in finding.message) == ("profile-refused", True)
 
 
-def test_out_of_memory_is_not_blamed_on_the_model(plug, model):
-    plug().inject("build-out-of-memory")
+@pytest.mark.parametrize("fault", ["build-out-of-memory", "tactics-out-of-memory"])
+def test_out_of_memory_is_not_blamed_on_the_model(plug, model, fault):
+    plug().inject(fault)
 
     with pytest.raises(OutOfMemory):
         model(ABS).build()

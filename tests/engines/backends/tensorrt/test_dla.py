@@ -162,6 +162,26 @@ def test_on_10_3_dynamic_ranges_turn_int8_on(plug, chain):
     assert build.flags == {"FP16", "INT8", "GPU_FALLBACK"}
 
 
+@pytest.mark.parametrize(
+    ("nodes", "flag"),
+    [
+        ("q = QuantizeLinear(b, scale, zero) y = DequantizeLinear(q, scale, zero)", "INT8"),
+        ("h = Cast<to=16>(b) e = Exp(h) y = Cast<to=1>(e)", "BF16"),
+    ],
+)
+def test_on_10_3_each_datatype_that_the_graph_keeps_gets_its_flag(plug, model, nodes, flag):
+    double = plug(ORIN)
+    text = f"""(float16[1,2,2,2] x) => (float[1,2,2,2] y) {{
+        [first] a = Relu(x) [middle] b = Cast<to=1>(a) {nodes}
+    }}"""
+    mixed = model(text, scale=np.float32(0.5), zero=np.int8(0))
+
+    mixed.build(placement=planned(**dict.fromkeys(mixed.operators.keys() - {"first"}, "gpu")))
+
+    (build,) = double.builds
+    assert build.flags == {"FP16", flag, "GPU_FALLBACK", "PREFER_PRECISION_CONSTRAINTS"}
+
+
 def test_on_11_the_dla_gets_a_strongly_typed_network(plug, chain):
     double = plug(replace(ORIN, version="11.4.1.5"))
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from engines.backends.tensorrt.machine import probe
 from engines.errors import BadInput, DeviceLost, MachineFault, ModelRefused, OutOfMemory, StalePlan
 from engines.report import Port
-from tests.doubles.control import H100, RTX_4090
+from tests.doubles.control import H100, ORIN, RTX_4090
 from tests.engines.backends.loading import sizes
 
 pytestmark = pytest.mark.rtx
@@ -88,6 +88,44 @@ def test_a_request_takes_the_first_profile_that_fits(plug, load, model):
     assert all(negates(engine, count) for count in (1, 16, 8, 4))
     with pytest.raises(BadInput, match=r"none of the 2.* \[6\].*\[1\] to \[4\].*\[8\] to \[16\]"):
         negates(engine, 6)
+
+
+@pytest.mark.parametrize("version", ["10.3.0", "10.12.0.36", "10.13.0.35", None])
+def test_a_shape_in_range_that_the_graph_cannot_run_is_bad_input(plug, load, model, version):
+    plug(replace(RTX_4090, version=version))
+    text = "(float[n] x) => (float[2,k] y) { y = Reshape(x, s) }"
+    engine = load(model(text, {"x": sizes([2], [4], [8])}, s=[2, -1]), contexts=1)
+
+    with pytest.raises(BadInput, match=r"cannot run these inputs: .*[Rr]eshape"):
+        engine.run({"x": np.zeros(3, np.float32)}, ["y"])
+    assert engine.run({"x": np.zeros(6, np.float32)}, ["y"])[0].shape == (2, 3)
+
+
+TWO_PROFILES = {"x": sizes([1], [2], [4])}, {"x": sizes([8], [8], [16])}
+
+
+@pytest.mark.parametrize("version", ["10.3.0", "10.12.0.36"])
+def test_where_a_failed_change_of_profile_crashes_no_request_makes_one(plug, load, model, version):
+    double = plug(replace(ORIN, version=version))
+    text = "(float[n] x) => (int64[1,k] y) { y = NonZero(x) }"
+    engine = load(model(text, *TWO_PROFILES), contexts=1)
+    double.inject("profile-change-fails")
+
+    for count in (16, 3, 8, 8, 1):
+        assert_array_equal(engine.run({"x": np.ones(count, np.float32)}, ["y"])[0], [range(count)])
+    activations = [r for r in double.cuda.resources.values() if r.size == 1 << 16]
+    assert (double.held()["context"], len(activations)) == (2, 1)
+
+
+@pytest.mark.parametrize("version", ["10.13.0.35", None])
+def test_elsewhere_a_failed_change_of_profile_fails_that_request_only(plug, load, model, version):
+    double = plug(replace(RTX_4090, version=version))
+    engine = load(model("(float[n] x) => (float[n] y) { y = Neg(x) }", *TWO_PROFILES), contexts=1)
+    double.inject("profile-change-fails", once=True)
+
+    with pytest.raises(OutOfMemory):
+        negates(engine, 8)
+    assert all(negates(engine, count) for count in (2, 8))
 
 
 def test_a_request_beyond_the_profile_is_told_the_range(plug, load, negate):
@@ -305,7 +343,7 @@ def test_a_padded_tensor_format_is_refused(plug, negate, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "method", ["set_input_shape", "set_tensor_address", "execute_async_v3", "infer_shapes"]
+    "method", ["set_input_shape", "set_tensor_address", "execute_async_v3", "get_tensor_shape"]
 )
 def test_a_refusal_by_the_context_fails_the_request(plug, load, negate, monkeypatch, method):
     from tests.doubles.context import Context
@@ -314,7 +352,7 @@ def test_a_refusal_by_the_context_fails_the_request(plug, load, negate, monkeypa
     engine = load(negate, contexts=1)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Context, method, lambda *_: ["x"] if method == "infer_shapes" else False)
+        patch.setattr(Context, method, lambda *_: () if method == "get_tensor_shape" else False)
         with pytest.raises((BadInput, MachineFault)):
             negates(engine, 7)
     assert negates(engine, 7)

@@ -36,9 +36,6 @@ class Copier:
         self.addresses[name] = address
         return True
 
-    def infer_shapes(self):
-        return []
-
     def execute_async_v3(self, stream):
         self.executions += 1
         if self._waits and cudart.cudaStreamSynchronize(stream)[0]:  # As a loop does.
@@ -54,7 +51,7 @@ def open_lane(context, capture):
 
     fp32 = np.dtype(np.float32)
     x, y = (Tensor(name, fp32, (-1,), False, False, name, fp32, None) for name in "xy")
-    return closing(Lane(context, SimpleNamespace(inputs=[x], outputs={"y": y}), capture=capture))
+    return closing(Lane([context], SimpleNamespace(inputs=[x], outputs={"y": y}), capture=capture))
 
 
 def copy_through(lane, sizes, seed=0):
