@@ -304,6 +304,9 @@
     parser-refused:
       kind: error
       meaning: The parser refuses a node or an input
+    parser-misread:
+      kind: error
+      meaning: The parser gives a node's output another shape or datatype than ONNX defines
     builder-refused:
       kind: error
       meaning: The builder failed. The finding is on the node that its log names, if it names one

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from engines.backends.tensorrt import dla, refusals, variants
+from engines.backends.tensorrt.agreement import misreadings
 from engines.backends.tensorrt.layers import list_layers
 from engines.backends.tensorrt.library import LOGGER, Log, start, tidy, trt
 from engines.backends.tensorrt.machine import Machine
@@ -84,8 +85,16 @@ class _Build:
             variants.adjust_for_dla(self._parser)
         if not self._parser.parse_from_file(str(model_path)):
             raise refusals.parse_failure(self._parser, self._log, self._request.operators)
-        self._log.errors.clear()  # The parser got past them, so they explain no later failure.
         self._layers = list_layers(self._network)
+        if findings := misreadings(
+            self._network,
+            self._parser,
+            self._layers,
+            self._request,
+            weakly_typed=self._weakly_typed,
+        ):
+            raise BuildRefused(findings)
+        self._log.errors.clear()  # The parser got past them, so they explain no later failure.
 
     def _configure(self) -> None:
         # TF32 would round the products of an FP32 model to 10 bits, unasked.

@@ -3,8 +3,10 @@
 from engines.backends.tensorrt.machine import probe
 from engines.backends.tensorrt.plans import BuildRequest
 from engines.datatypes import datatype_name
+from engines.describing import describe_tensors
 from engines.graph import intake, saving
 from engines.report import InputRange, Port, Range
+from engines.rules import infer
 from tests.cases.graphs import proto
 
 
@@ -19,6 +21,7 @@ class Model:
         model = intake.from_proto(source).model
         self.path, self.profiles = saving.save(model, folder), list(profiles)
         self.operators = {node.name: node.op_type for node in model.graph.all_nodes()}
+        self.expected = describe_tensors(model, infer(model))
         self.inputs, self.outputs = (
             [Port(name=v.name, datatype=datatype_name(v.dtype.name), shape=None) for v in values]
             for values in (model.graph.inputs, model.graph.outputs)
@@ -27,6 +30,7 @@ class Model:
     def build(self, *, machine=None, on_progress=lambda *step: None, timing_cache=None, **request):
         from engines.backends.tensorrt.builder import build_plan
 
+        request.setdefault("expected", self.expected)
         request = BuildRequest(profiles=self.profiles, operators=self.operators, **request)
         return build_plan(self.path, request, machine or probe(), on_progress, timing_cache)
 
