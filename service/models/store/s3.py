@@ -1,5 +1,8 @@
 """The objects below one prefix of a bucket. Only this file knows boto3."""
 
+import base64
+import hashlib
+import io
 import os
 import threading
 import time
@@ -23,6 +26,7 @@ _TRANSFER = TransferConfig(PART_BYTES, 4, PART_BYTES, num_download_attempts=2)
 _MISSING = "NoSuchKey", "404"
 _CONFLICT_ATTEMPTS = 5
 _REST_SECONDS = 1
+_DIRECTORY_BUCKET = "--x-s3"  # Amazon's buckets of this kind have no Content-MD5.
 
 
 class Stored(NamedTuple):
@@ -42,6 +46,10 @@ class Objects:
             self._client = session.client("s3", config=_config(seconds=4, attempts=2))
             # For large files, whose parts share a line and may take a while to be stored.
             self._patient = session.client("s3", config=_config(seconds=15, attempts=3))
+        if not bucket.endswith(_DIRECTORY_BUCKET):
+            for client in self._client, self._patient:
+                for operation in "PutObject", "UploadPart":
+                    client.meta.events.register(f"provide-client-params.s3.{operation}", _add_md5)
 
     def get(self, key: str) -> Stored | None:
         with self._health.attempt(), _ignoring(*_MISSING):
@@ -161,6 +169,16 @@ def _config(seconds: float, attempts: int) -> Any:
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
+
+
+def _add_md5(params: dict[str, Any], **_: Any) -> None:
+    """A bucket with Object Lock refuses a write with no checksum. Every server knows this one."""
+    body = io.BytesIO(params["Body"]) if isinstance(params["Body"], bytes) else params["Body"]
+    digest, start = hashlib.md5(usedforsecurity=False), body.tell()
+    while chunk := body.read(1 << 20):
+        digest.update(chunk)
+    body.seek(start)
+    params["ContentMD5"] = base64.b64encode(digest.digest()).decode()
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """What only a bucket needs: a cache, leases, and a way through outages and wrong settings."""
 
 import asyncio
+import base64
+import hashlib
 import random
 import subprocess
 import sys
@@ -48,6 +50,32 @@ def test_a_large_file_goes_in_parts_and_is_fetched_once_for_a_shared_cache(repli
     assert sent.count("UploadPart") == 3
     assert sorted(made.count("GetObject") for made in fetched) == [0, 0, 3]
     assert workers[0].storage.blob(digest).read_bytes() == content
+
+
+def test_every_write_has_the_checksum_that_object_lock_demands_and_no_newer_one(replica):
+    store, writes = replica(), []
+
+    def note(request, event_name, **_):
+        if request.method == "PUT":
+            body = request.body.read() if request.body else b""
+            request.reset_stream()
+            expected = base64.b64encode(hashlib.md5(body).digest())
+            checksums = {
+                name.lower(): value
+                for name, value in request.headers.items()
+                if "checksum" in name.lower() or "md5" in name.lower()
+            }
+            writes.append((event_name.split(".")[-1], checksums == {"content-md5": expected}))
+
+    objects = store.storage._objects
+    for client in objects._client, objects._patient:
+        client.meta.events.register("before-send.s3", note)
+    objects.put("empty", b"")
+    objects.swap("swapped", b"1", None)
+    add(store, b"small")
+    add(store, random.Random(0).randbytes(s3.PART_BYTES + 1))
+
+    assert set(writes) == {("PutObject", True), ("UploadPart", True)}
 
 
 def test_a_damaged_copy_is_fetched_again_and_a_damaged_download_is_not_kept(replica):
