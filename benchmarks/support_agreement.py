@@ -36,7 +36,9 @@ class Comparison:
 
     @property
     def agrees(self):
-        return (self.report.verdict == "supported") == self.outcome.built
+        # Such a blocker says that the graph builds, and gives other results.
+        builds = all(blocker.code == "ignored-attribute" for blocker in self.report.blockers)
+        return (builds and self.report.verdict != "invalid") == self.outcome.built
 
     def __str__(self):
         said = self.report.blockers[0].message if self.report.blockers else "supported"

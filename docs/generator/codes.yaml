@@ -124,9 +124,10 @@
       kind: warning
       meaning: TensorRT runs FP64 as FP32
     ignored-attribute:
-      kind: warning
+      kind: error or warning
       meaning: >-
-        The engine builds but ignores it: a random seed, Attention's window sizes
+        The parser would ignore or misread it, and the engine would give other results. Only a
+        random seed is a warning
     unchecked-op:
       kind: warning
       meaning: A plugin or parser extension that the target has, with limits that the table lacks
@@ -167,7 +168,8 @@
       kind: rewrite
       meaning: >-
         An unread optional output is dropped; a vector for Softmax, LogSoftmax, Hardmax, ArgMax or
-        ArgMin becomes one row; Slice gets its axes; Relu on integers becomes Max
+        ArgMin becomes one row; Slice gets its axes; Relu on integers becomes Max; or one of the
+        [other spellings](repairs.md#other-spellings) is used
     expanded-function:
       kind: rewrite
       meaning: >-
@@ -191,6 +193,10 @@
       kind: rewrite
       meaning: >-
         The IR version is lowered to the runtime's
+    respelled:
+      kind: rewrite
+      meaning: >-
+        A GRU, LSTM or RNN with `layout=1` gets `layout=0`, between transposes
     cast-for-cpu:
       kind: rewrite
       meaning: >-

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from docs.generator.markdown import page, table
-from engines.support.tables import TABLES
+from engines.support.tables import TABLES, releases
 from engines.support.tables.table import FP4, FP8, OLDEST_OPSET, Table
 
 _ORDER = "FP32", "FP16", "BF16", "INT32", "INT64", "INT8", "UINT8", "BOOL", "INT4", FP8, FP4
@@ -12,6 +12,11 @@ _INTRODUCTION = """
 What each TensorRT [target](support.md#targets) takes. Only `tensorrt-rtx` has been measured against
 its builder; the others are predictions. `cpu` takes what the installed ONNX Runtime has kernels
 for, and the DLA has [limits of its own](dla.md).
+"""
+_RELEASES = """
+A server judges by its [installed release](support.md#releases). Without one, `tensorrt-10` and
+`tensorrt-11` stand for the newest of their lines, and `orin-10` for 10.3. The `TRT_` operators are
+NVIDIA's own, whose limits are not checked.
 """
 _LEGEND = """
 A cell gives the operator's datatypes, and "same" repeats the cell to its left. A type in *italics*
@@ -31,10 +36,29 @@ def render() -> str:
         "engines/support/tables/",
         _INTRODUCTION,
         table(["", *targets], [["Documented opsets", *opsets], ["Operators", *counts]]),
+        "## Releases",
+        _RELEASES,
+        table(
+            ["Release", "Opsets up to", "New operators", "Fewer limits on", "Dropped"], _changes()
+        ),
         "## Operators",
         _LEGEND,
         table(["Operator", *targets], map(_row, names)),
     )
+
+
+def _changes() -> list[list[str]]:
+    came = [*releases.OPERATORS_CAME_IN.items(), *releases.EXTENSIONS_CAME_IN.items()]
+    lifted = [(op, row.release) for row in releases.LIFTED for op in row.limit.ops.split()]
+    columns = came, lifted, list(releases.PLUGINS_WENT_IN.items())
+    return [
+        [
+            releases.spelled(release),
+            str(releases.NEWEST_OPSETS.get(release, "")),
+            *(", ".join(sorted({op for op, at in column if at == release})) for column in columns),
+        ]
+        for release in sorted({at for column in columns for _, at in column})
+    ]
 
 
 def _row(op: str) -> list[str]:

@@ -9,7 +9,7 @@ from engines.rules import Facts
 from engines.support import cpu, nodes
 from engines.support.shape_tensors import deciding_inputs, is_boundable
 from engines.support.survey import Survey
-from engines.support.tables import TABLES
+from engines.support.tables import table_for
 from engines.support.targets import Target
 
 
@@ -20,7 +20,7 @@ def check_support(
     survey = Survey(model, facts, profiles)
     if not target.is_tensorrt:
         return list(cpu.judge(survey))
-    return nodes.judge(survey, TABLES[target.name], target.title)
+    return nodes.judge(survey, table_for(target), target.title)
 
 
 def shape_tensor_inputs(model: ir.Model, facts: Facts) -> dict[str, ir.Node]:

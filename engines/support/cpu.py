@@ -1,7 +1,7 @@
 """Judges a model for ONNX Runtime on a CPU.
 
-The graph that the CPU backend loads has had its opset converted, function bodies expanded, and
-types without a kernel widened, so none of these is a blocker.
+The graph that the CPU backend loads has had its opset converted, function bodies expanded, time
+put first in recurrent layers, and types without a kernel widened, so none of these is a blocker.
 """
 
 from collections.abc import Iterator

@@ -64,7 +64,6 @@ class Ignored(Attribute):
 
     _: KW_ONLY
     code: str = "ignored-attribute"
-    severity: Severity = "warning"
 
     def _but(self, target: str) -> str:
         return f"which {target} ignores, so the engine builds but gives other results"

@@ -60,6 +60,10 @@ def _operator(site: Site, table: Table) -> Finding | None:
             f"as QuantizeLinear and DequantizeLinear around floating-point operators."
         )
         return finding("error", "unsupported-quantization", node, message, QUANTIZE_SYMMETRICALLY)
+    if op in table.missing_extensions:
+        message = f"{target} {table.missing_extensions[op]}."
+        fix = "Export the model with standard ONNX operators only."
+        return finding("error", "unsupported-op", node, message, fix)
     if node.domain:
         message = f"It is from the domain {quote(node.domain)}, which {target} does not have."
         if op in table.operators:

@@ -5,8 +5,11 @@ import functools
 import onnx
 import onnx_ir as ir
 
+from engines.graph.editing import origin
+from engines.graph.names import Names
 from engines.graph.repairs.kernels import cast_around_missing_kernels, versions_without_kernel
 from engines.graph.repairs.opsets import LOWEST_OPSET, lower_opset, raise_opset
+from engines.graph.repairs.recurrent import has_batch_first, put_time_first
 from engines.report import Rewrite
 from engines.rules import infer
 from engines.support.kernels import OLDEST_OPSET
@@ -19,8 +22,20 @@ def adapt_for_onnxruntime(model: ir.Model) -> tuple[ir.Model, list[Rewrite]]:
     """Return an adapted copy, or the model itself where it needs nothing. No weight is read."""
     adapted = model.clone()
     rewrites = _convert_versions(adapted)
+    rewrites += _put_time_first(adapted)
     rewrites += cast_around_missing_kernels(adapted, infer(adapted))
     return (adapted if rewrites else model), rewrites
+
+
+def _put_time_first(model: ir.Model) -> list[Rewrite]:
+    nodes = [node for node in model.graph.all_nodes() if has_batch_first(node)]
+    if not nodes:
+        return []
+    names = Names.of(model)
+    return [
+        Rewrite(code="respelled", node=origin(node), message=put_time_first(node, names))
+        for node in nodes
+    ]
 
 
 def _convert_versions(model: ir.Model) -> list[Rewrite]:

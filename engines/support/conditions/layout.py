@@ -16,6 +16,10 @@ def dynamic_kernel(site: Site) -> str | None:
     return _dynamic(site, 1, slice(None), "the sizes of the weights")
 
 
+def dynamic_scale(site: Site) -> str | None:
+    return _dynamic(site, 1, slice(None), "the sizes of the scale")
+
+
 def dynamic_index_depth(site: Site) -> str | None:
     return _dynamic(site, 1, slice(-1, None), "the last axis of the indices")
 
@@ -60,6 +64,19 @@ def more_indices_than_data(site: Site) -> str | None:
         f"Its indices are {format_shape(indices)}, but {site.target} takes none longer than the "
         f"data, {format_shape(data)}, on any axis."
     )
+
+
+def stated_reduction(site: Site) -> str | None:
+    if site.attribute("reduction") != "none":
+        return None  # Every release refuses the others.
+    return f'It has a reduction attribute, which {site.target} refuses even when it is "none".'
+
+
+def unstated_kernel_shape(site: Site) -> str | None:
+    computed = [v for v in site.node.inputs[1:] if v is not None and not site.survey.stored(v)]
+    if not computed or site.attribute("kernel_shape"):
+        return None
+    return f"It has no kernel_shape, which {site.target} needs unless its weights are initializers."
 
 
 def slice_without_axes(site: Site) -> str | None:

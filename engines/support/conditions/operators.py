@@ -4,8 +4,9 @@ import math
 import re
 
 from engines.support.survey import Site
-from engines.text import format_shape, quote_all
+from engines.text import format_shape, quote, quote_all
 
+_INTEGERS = ("INT32", "INT64")
 _LARGEST_WINDOW = {1: 100_000, 2: 100_000, 3: 100_000_000}
 
 
@@ -75,6 +76,67 @@ def einsum_letters(site: Site) -> str | None:
     if not letters:
         return None
     return f"Its equation uses {quote_all(letters)}, but {site.target} takes lower case only."
+
+
+def einsum_diagonal(site: Site) -> str | None:
+    for term in _einsum_terms(site):
+        letters = term.replace(".", "")
+        if len(set(letters)) < len(letters):
+            return f"Its term {quote(term)} takes a diagonal, which {site.target} does not."
+    return None
+
+
+def einsum_broadcast(site: Site) -> str | None:
+    sizes: dict[str | int, set[int]] = {}
+    for index, term in enumerate(_einsum_terms(site)):
+        shape, (head, _, tail) = site.shape(index) or (), term.partition("...")
+        # The axes of an ellipsis line up from its end.
+        labels: list[str | int] = [*head, *range(len(head + tail) - len(shape), 0), *tail]
+        for label, dim in zip(labels, shape, strict=False):
+            if isinstance(dim, int):
+                sizes.setdefault(label, set()).add(dim)
+    if all(len(found) == 1 for found in sizes.values()):
+        return None
+    return f"It broadcasts an axis of size 1, which {site.target} does not do in Einsum."
+
+
+def _einsum_terms(site: Site) -> list[str]:
+    return str(site.attribute("equation", "")).replace(" ", "").partition("->")[0].split(",")
+
+
+def integer_base(site: Site) -> str | None:
+    if site.dtype(0) not in _INTEGERS:
+        return None
+    return f"Its base, {site.name(0)}, is {site.dtype(0)}, but {site.target} needs a float."
+
+
+def integer_exponent(site: Site) -> str | None:
+    if site.dtype(1) not in _INTEGERS or integer_base(site):
+        return None
+    return f"Its exponent, {site.name(1)}, is {site.dtype(1)}, but {site.target} needs a float."
+
+
+def mixed_statistics(site: Site) -> str | None:
+    dtypes = sorted({"FP32" if t == "FP64" else t for t in map(site.dtype, range(5)) if t})
+    if len(dtypes) < 2:
+        return None
+    return f"Its inputs mix {' and '.join(dtypes)}, but {site.target} needs them in one type."
+
+
+def scales_by_channel(site: Site) -> str | None:
+    if site.survey.opset < 21 or site.shape(1) == (site.attribute("num_groups"),):
+        return None
+    return (
+        f"It has a scale for each channel, as from opset 21, but {site.target} takes only one for "
+        f"each group."
+    )
+
+
+def stored_pattern(site: Site) -> str | None:
+    value = site.input(0)
+    if value is None or not site.survey.stored(value):
+        return None
+    return f"It takes its shape from the constant {site.name(0)}, which {site.target} refuses."
 
 
 def unequal_directions(site: Site) -> str | None:

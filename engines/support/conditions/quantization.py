@@ -69,6 +69,14 @@ def odd_count_of_nibbles(site: Site) -> str | None:
     return f"{site.name(0)} has {count} elements, but {site.target} packs {dtype} in pairs."
 
 
+def odd_row_of_nibbles(site: Site) -> str | None:
+    sizes = [dim for dim in site.shape(0) or () if isinstance(dim, int)]
+    is_odd = sizes and len(sizes) == site.rank(0) and sizes[-1] % 2
+    if _quantized_dtype(site) != "INT4" or not is_odd or odd_count_of_nibbles(site):
+        return None
+    return f"The last axis of {site.name(0)} is {sizes[-1]}, but {site.target} packs INT4 in pairs."
+
+
 def _quantized_dtype(site: Site) -> str | None:
     quantizes = site.node.op_type == "QuantizeLinear"
     return site.survey.dtype(site.node.outputs[0]) if quantizes else site.dtype(0)

@@ -1,12 +1,24 @@
 """What each TensorRT target takes, as data."""
 
-from engines.support.tables.mainline import ORIN_10, ORIN_11, TENSORRT_10, TENSORRT_11
+from engines.support.tables.mainline import mainline
 from engines.support.tables.rtx import RTX
+from engines.support.tables.table import Table
+from engines.support.targets import TARGETS, Target
 
-TABLES = {
-    "tensorrt-10": TENSORRT_10,
-    "tensorrt-11": TENSORRT_11,
-    "tensorrt-rtx": RTX,
-    "orin-10": ORIN_10,
-    "orin-11": ORIN_11,
+# What a target stands for where no TensorRT is installed for it.
+_RELEASES = {
+    "tensorrt-10": (10, 16),
+    "tensorrt-11": (11, 5),
+    "orin-10": (10, 3),
+    "orin-11": (11, 4, 1),
 }
+
+
+def table_for(target: Target) -> Table:
+    if target.name == "tensorrt-rtx":
+        return RTX
+    release = target.release or _RELEASES[target.name]
+    return mainline(release, on_orin=target.has_dla)
+
+
+TABLES = {name: table_for(target) for name, target in TARGETS.items() if target.is_tensorrt}

@@ -6,8 +6,6 @@ _OBSERVED = "observed with ONNX Runtime 1.32"
 
 # fmt: off
 CPU_LIMITS: list[Limit] = [
-    Attribute("GRU LSTM RNN", "layout", (0,), source=_OBSERVED,
-              fix="Transpose the input to [time, batch, features], and set layout=0."),
     Attribute("ScatterElements ScatterND", "reduction", ("none", "add", "mul", "max", "min"),
               source=_OBSERVED, fix="Scatter with add, and divide by the counts."),
 ]

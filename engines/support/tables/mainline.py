@@ -3,13 +3,15 @@
 The RTX builder shares their parser. Where it and the documents disagree, a finding is a warning.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 from engines.support.conditions import control_flow, operators
-from engines.support.limits import Absent, Attribute, Condition, Limit, Rank, Stored, words
-from engines.support.tables.advice import EXPAND, QUANTIZE_SYMMETRICALLY
+from engines.support.limits import Attribute, Condition, Limit, Rank, Stored, words
+from engines.support.tables import releases
+from engines.support.tables.advice import QUANTIZE_SYMMETRICALLY
 from engines.support.tables.parser import PARSER_LIMITS, QDQ, REDUCTIONS
+from engines.support.tables.releases import Release, spelled
 from engines.support.tables.rtx import RTX, UNDOCUMENTED_LIMITS
 from engines.support.tables.sources import (
     PARSER_CHANGELOG,
@@ -92,8 +94,6 @@ _LIMITS: list[Limit] = [
     Condition("DeformConv", operators.asymmetric_pads, code="unsupported-attribute",
               source=PARSER_TABLE, fix="Pad in a node of its own."),
     Rank("GridSample", 4, 4, source=PARSER_TABLE, fix="Sample each slice of the volume apart."),
-    Attribute("LSTM", "layout", (0,), source=PARSER_TABLE,
-              fix="Transpose the input to [time, batch, features], and set layout=0."),
     Attribute("TopK", "sorted", (1,), source=PARSER_TABLE, fix="Set sorted=1.")
         .doubted(_BUILDS_ON_RTX),
     Attribute("Resize", "mode", ("nearest", "linear"), source=PARSER_TABLE, fix="Use linear mode.")
@@ -101,18 +101,6 @@ _LIMITS: list[Limit] = [
     Condition("Loop", control_flow.scan_of_dynamic_length, code="needs-constant",
               source=PARSER_TABLE, fix="Export the model with a fixed trip count.")
         .doubted(_BUILDS_ON_RTX),
-]
-
-# The table for 10.15 has these. RTX 1.7, whose parser is newer, does not.
-_LIMITS_OF_10: list[Limit] = [
-    Rank("Attention", 4, 4, source=PARSER_TABLE, fix=EXPAND),
-    Absent("Attention", 6, "nonpad_kv_seqlen", source=PARSER_TABLE, fix=EXPAND),
-]
-
-_LIMITS_OF_10_3: list[Limit] = [
-    Stored("Pad", 3, "axes", source=PARSER_CHANGELOG),
-    Stored("Squeeze Unsqueeze", 1, "axes", source=PARSER_CHANGELOG),
-    Stored("CumSum", 1, "axis", source=PARSER_IMPORTERS),
 ]
 # fmt: on
 
@@ -148,57 +136,53 @@ def _with_rtx_doubts(op: str, operator: Operator) -> Operator:
     return replace(operator, doubts=doubts)
 
 
-def _without(table: Mapping[str, Operator], ops: Mapping[str, str]) -> dict[str, Operator]:
-    return {op: operator for op, operator in table.items() if op not in ops}
-
-
 _OPERATORS = {
     **{op: _with_unary_doubts(operator) for op, operator in by_name(_UNARY).items()},
     **{op: _with_rtx_doubts(op, operator) for op, operator in by_name(_OTHERS).items()},
-}
-_PLUGINS = words("""
-    BatchedNMS_TRT BatchedNMSDynamic_TRT EfficientNMS_TRT MultiscaleDeformableAttnPlugin_TRT
-    ROIAlign_TRT
-""")
-_QUANTIZERS = words("""
-    TRT_FP8QuantizeLinear TRT_FP8DequantizeLinear TRT_INT4QuantizeLinear TRT_INT4DequantizeLinear
-""")
-# From the parser's changelog, and from its table for 10.0.
-_AFTER_10_3 = {
-    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), "lacks it; it came in 10.4"),
-    "STFT": "lacks it; it came in 10.5",
-    **dict.fromkeys(
-        ("Attention", "RMSNormalization", "RotaryEmbedding", "TensorScatter", "Swish"),
-        "lacks it; a later release has it",
-    ),
+    **by_name([Takes(FLOATS, "Swish", PARSER_CHANGELOG)]),
 }
 # NVIDIA's support matrix gives FP8 and FP4 to GPUs newer than Orin's, which is an Ampere.
-_ORIN_DTYPES = ALL_DTYPES - {FP8, FP4}
+_NOT_ON_ORIN = frozenset({FP8, FP4})
 
-TENSORRT_10 = Table(
-    newest_opset=24,
-    operators=_OPERATORS,
-    limits=[*_LIMITS, *_LIMITS_OF_10],
-    missing={"Swish": "lacks it; it came in 11.0"},
-    extensions={
-        **{("*", op): "as a plugin that NVIDIA ships" for op in _PLUGINS},
-        **{("*", op): "built into the parser" for op in _QUANTIZERS},
-    },
-    largest_shape_tensor=64,  # From NvInferRuntime.h. The RTX builder takes more.
-)
-TENSORRT_11 = replace(
-    TENSORRT_10,
-    newest_opset=25,
-    operators={**_OPERATORS, **by_name([Takes(FLOATS, "Swish", PARSER_CHANGELOG)])},
-    limits=[*_LIMITS, *(limit.doubted(_BUILDS_ON_RTX) for limit in _LIMITS_OF_10)],
-    missing={},
-)
-ORIN_10 = replace(
-    TENSORRT_10,
-    newest_opset=20,
-    operators=_without(_OPERATORS, _AFTER_10_3),
-    limits=[*_LIMITS, *_LIMITS_OF_10_3],
-    dtypes=_ORIN_DTYPES,
-    missing=_AFTER_10_3,
-)
-ORIN_11 = replace(TENSORRT_11, dtypes=_ORIN_DTYPES)
+
+@cache
+def mainline(release: Release, *, on_orin: bool) -> Table:
+    release = max(release, releases.OLDEST)
+    missing = _yet_to_come(releases.OPERATORS_CAME_IN, release)
+    absent = _yet_to_come(releases.EXTENSIONS_CAME_IN, release) | {
+        op: f"no longer ships this plugin; it went in {spelled(went)}"
+        for op, went in releases.PLUGINS_WENT_IN.items()
+        if release >= went
+    }
+    extensions = {
+        **dict.fromkeys(releases.EXTENSIONS_CAME_IN, "built into the parser"),
+        **dict.fromkeys(
+            (*releases.PLUGINS, *releases.PLUGINS_WENT_IN), "as a plugin that NVIDIA ships"
+        ),
+    }
+    dtypes = ALL_DTYPES if release >= releases.FP4_CAME_IN else ALL_DTYPES - {FP4}
+    return Table(
+        newest_opset=max(n for since, n in releases.NEWEST_OPSETS.items() if release >= since),
+        operators={op: operator for op, operator in _OPERATORS.items() if op not in missing},
+        limits=[*_LIMITS, *_limits_of(release)],
+        dtypes=dtypes - _NOT_ON_ORIN if on_orin else dtypes,
+        missing=missing,
+        extensions={("*", op): source for op, source in extensions.items() if op not in absent},
+        missing_extensions=absent,
+        largest_shape_tensor=64,  # From NvInferRuntime.h. The RTX builder takes more.
+    )
+
+
+def _yet_to_come(came_in: dict[str, Release], release: Release) -> dict[str, str]:
+    return {
+        op: f"lacks it; it came in {spelled(came)}"
+        for op, came in came_in.items()
+        if release < came
+    }
+
+
+def _limits_of(release: Release) -> list[Limit]:
+    limits = releases.LIFTED_BY_RTX
+    if release >= releases.DOUBTED_FROM:
+        limits = [limit.doubted(_BUILDS_ON_RTX) for limit in limits]
+    return limits + [row.with_release() for row in releases.LIFTED if release < row.release]

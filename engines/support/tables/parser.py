@@ -1,6 +1,15 @@
 """The limits of NVIDIA's ONNX parser, which all the targets share."""
 
-from engines.support.conditions import attention, control_flow, layout, operators, quantization
+import numpy as np
+
+from engines.support.conditions import (
+    attention,
+    control_flow,
+    layout,
+    misreadings,
+    operators,
+    quantization,
+)
 from engines.support.limits import (
     Absent,
     AtMost,
@@ -42,7 +51,8 @@ _ARITHMETIC = [
     Attribute("RandomNormal RandomNormalLike RandomUniform RandomUniformLike", "dtype", (1, 10),
               source=PARSER_CHECKS, fix="Draw in FP32 (dtype 1), and cast the result."),
     Ignored("RandomNormal RandomNormalLike RandomUniform RandomUniformLike", "seed", (),
-            source=PARSER_TABLE, fix="Pass the noise as an input if it must be repeatable."),
+            severity="warning", source=PARSER_TABLE,
+            fix="Pass the noise as an input if it must be repeatable."),
     Stored("STFT", 1, "frame_step", source=PARSER_TABLE),
     Stored("STFT", 2, "window", source=PARSER_TABLE),
     Stored("STFT", 3, "frame_length", source=OBSERVED),
@@ -81,8 +91,6 @@ _ATTENTION = [
     Absent("Attention", 4, "past_key", source=PARSER_TABLE, fix=EXPAND),
     Attribute("Attention", "softcap", (0,), source=PARSER_TABLE, fix=EXPAND),
     Attribute("Attention", "softmax_precision", (), source=OBSERVED, fix=EXPAND),
-    Ignored("Attention", "left_window_size", (-1,), source=OBSERVED, fix="Use a mask instead."),
-    Ignored("Attention", "right_window_size", (-1,), source=OBSERVED, fix="Use a mask instead."),
     Rank("TensorScatter", 4, 4, source=PARSER_TABLE, fix="Use ScatterND."),
     Attribute("TensorScatter", "axis", (-2, 2), source=PARSER_TABLE, fix="Use ScatterND."),
     Attribute("TensorScatter", "mode", ("linear",), source=OBSERVED, fix="Use ScatterND."),
@@ -139,6 +147,25 @@ _QUANTIZATION = [
     Condition(QDQ, quantization.odd_count_of_nibbles, code="unsupported-size", source=OBSERVED,
               fix="Pad the tensor to an even number of elements."),
 ]
+
+# The parser takes these without a word. The numbers are ONNX's defaults, as a file holds them.
+_MISREAD = [
+    Ignored("GRU LSTM RNN", "layout", (0,), source=OBSERVED,
+            fix="Transpose the input to [time, batch, features], and set layout=0."),
+    Ignored("Attention", "left_window_size", (-1,), source=OBSERVED, fix=EXPAND),
+    Ignored("Attention", "right_window_size", (-1,), source=OBSERVED, fix=EXPAND),
+    Ignored("SpaceToDepth", "mode", ("DCR",), source=OBSERVED, fix=EXPAND),
+    Ignored("MeanVarianceNormalization", "epsilon", (float(np.float32(1e-9)),), source=OBSERVED,
+            fix=EXPAND),
+    Ignored("HammingWindow", "alpha", (float(np.float32(0.54)),), source=OBSERVED, fix=EXPAND),
+    Ignored("HammingWindow", "beta", (float(np.float32(0.46)),), source=OBSERVED, fix=EXPAND),
+    Ignored("Scan", "directions", (0,), source=OBSERVED,
+            fix="Export the model at opset 9 or later."),
+    Condition(QDQ, misreadings.shorter_last_block, code="ignored-attribute", source=OBSERVED,
+              fix="Quantize again with a block size that divides the axis."),
+    Condition("QuantizeLinear", misreadings.unsaturated, code="ignored-attribute", source=OBSERVED,
+              fix="Set saturate=1, unless a value that is too large must become NaN."),
+]
 # fmt: on
 
 PARSER_LIMITS: list[Limit] = [
@@ -148,4 +175,5 @@ PARSER_LIMITS: list[Limit] = [
     *_LAYOUT,
     *_CONTROL_FLOW,
     *_QUANTIZATION,
+    *_MISREAD,
 ]

@@ -11,6 +11,7 @@ from engines.support.tables.parser import (
     QDQ,
     REDUCTIONS,
 )
+from engines.support.tables.releases import EXTENSIONS_CAME_IN
 from engines.support.tables.sources import OBSERVED
 from engines.support.tables.table import FLOATS, FP8, NUMBERS, PACKED, VALUES, Table, Takes
 from engines.support.tables.table import operators as by_name
@@ -131,6 +132,7 @@ RTX = Table(
             ("com.microsoft", "MultiHeadAttention"),
             ("*", "SimplifiedLayerNormalization"),
             ("*", "SkipSimplifiedLayerNormalization"),
+            *(("*", op) for op in EXTENSIONS_CAME_IN),
         ],
         "built into the parser",
     ),

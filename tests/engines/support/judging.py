@@ -35,6 +35,11 @@ def profile_of(model, largest=8):
     return profile
 
 
+def target_of(name):
+    """A target's name, or a version of the TensorRT for a GPU that is not a Jetson's."""
+    return TARGETS.get(name) or TARGETS[f"tensorrt-{name[:2]}"].at(name)
+
+
 def findings(text, target="tensorrt-rtx", opset=24, largest=8, **weights):
     """Nodes are named after their first output."""
     given = typed(text, opset, **weights)
@@ -42,7 +47,7 @@ def findings(text, target="tensorrt-rtx", opset=24, largest=8, **weights):
     for node in model.graph.all_nodes():
         node.name = node.outputs[0].name
     profile = {name: InputRange(**r) for name, r in profile_of(given, largest).items()}
-    return check_support(model, infer(model), TARGETS[target], [profile])
+    return check_support(model, infer(model), target_of(target), [profile])
 
 
 def blockers(*arguments, **keywords):

@@ -212,7 +212,7 @@ class TestCpu:
         assert "FP32" in found.fix
 
     def test_a_limit_of_a_kernel_is_a_blocker(self):
-        text = "(float[1,1,2] x, float[1,2,2] w) => (y) { y = RNN<layout=1>(x, w, w) }"
+        text = '(float[2] x, int64[2] i) => (y) { y = ScatterElements<reduction="mean">(x, i, x) }'
 
         assert blockers(text, "cpu") == [("y", "unsupported-attribute")]
 

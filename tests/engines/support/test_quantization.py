@@ -29,7 +29,8 @@ def quantized(tmp_path_factory):
     """One small network, as ONNX Runtime's quantizer writes it in each of its styles."""
     folder = tmp_path_factory.mktemp("quantized")
     text = """(float[n,4,8,8] x) => (float[n,8] y) {
-        c = Conv<pads=[1,1,1,1]>(x, w, b)  r = Relu(c)  f = Flatten(r)  y = MatMul(f, m)
+        c = Conv<kernel_shape=[3,3], pads=[1,1,1,1]>(x, w, b)
+        r = Relu(c)  f = Flatten(r)  y = MatMul(f, m)
     }"""
     onnx.save(proto(text, w=random(4, 4, 3, 3), b=random(4), m=random(256, 8)), folder / "fp32")
     styles = {

@@ -1,0 +1,45 @@
+"""Nodes that the parser takes without complaint, and reads as something else."""
+
+from engines.support.survey import Site
+
+OTHER_RESULTS = "so the engine builds but gives other results"
+
+_WITH_BETA = {"affine", "hardsigmoid", "scaledtanh"}
+_READERS = {
+    "activation_alpha": _WITH_BETA | {"elu", "leakyrelu", "thresholdedrelu"},
+    "activation_beta": _WITH_BETA,
+}
+
+
+def misdealt_coefficients(site: Site) -> str | None:
+    """ONNX deals the values to the activations that have one. The parser deals them to all."""
+    activations = [str(name).lower() for name in site.attribute("activations", ())]
+    for name, readers in _READERS.items():
+        given = dict(enumerate(site.attribute(name, ())))
+        places = [place for place, activation in enumerate(activations) if activation in readers]
+        if any(given.get(turn) != given.get(place) for turn, place in enumerate(places)):
+            return (
+                f"{site.target} gives the first values of its {name} to activations that have no "
+                f"such coefficient, {OTHER_RESULTS}."
+            )
+    return None
+
+
+def shorter_last_block(site: Site) -> str | None:
+    size, data, scale = site.attribute("block_size"), site.shape(0), site.shape(1)
+    if not size or not data:
+        return None
+    axis = site.attribute("axis", 1) % len(data)
+    length = data[axis]
+    if not scale or not isinstance(length, int) or length <= size or length % size == 0:
+        return None
+    return (
+        f"Its block_size, {size}, leaves a shorter last block of the {length} elements, but "
+        f"{site.target} ignores block_size and takes all blocks to be equally long."
+    )
+
+
+def unsaturated(site: Site) -> str | None:
+    if site.attribute("saturate", 1) or site.survey.dtype(site.node.outputs[0]) != "FLOAT8E4M3FN":
+        return None
+    return f"Its saturate is 0, which {site.target} ignores, {OTHER_RESULTS}."
