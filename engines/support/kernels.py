@@ -3,12 +3,13 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
 
+from engines.errors import MachineFault
 from engines.rules import Facts
 
 # Opset 7 brought NumPy's broadcasting, and is the oldest that ONNX Runtime has every kernel for.
@@ -37,7 +38,8 @@ _STAND_INS = {
 _FLOATS = {_T.BFLOAT16, _T.FLOAT16, _T.DOUBLE}
 # To these the width of a quantized type is part of the meaning, so only their floats may change.
 _QUANTIZING = ("Quantize", "Dequantize", "QLinear", "Integer")
-_OPEN_ENDED = 2**31 - 1
+OPEN_ENDED = 2**31 - 1
+_CPU = "CPUExecutionProvider"
 _NEVER_RETYPED = {"BitCast", "Cast", "CastLike", "Constant", "If", "Loop", "Scan", "SequenceMap"}
 
 
@@ -45,6 +47,10 @@ class Kernel(NamedTuple):
     first: int
     last: int
     types: Mapping[str, Sequence[str]]
+
+    def serves(self, version: int) -> bool:
+        """A kernel with no last version serves only its first: later ones were unknown to it."""
+        return self.first == version or self.first < version <= self.last < OPEN_ENDED
 
 
 def registered(domain: str, op_type: str) -> list[Kernel]:
@@ -57,14 +63,9 @@ def kernels_for(schema: onnx.defs.OpSchema) -> list[Kernel]:
 
 
 def skips_version(schema: onnx.defs.OpSchema) -> bool:
-    """Whether the operator has kernels, but none for this version of it.
-
-    A kernel with no last version serves only its first: the later ones were unknown to it.
-    """
-    return bool(registered(schema.domain, schema.name)) and not any(
-        kernel.first == schema.since_version or kernel.last < _OPEN_ENDED
-        for kernel in kernels_for(schema)
-    )
+    """Whether the operator has kernels, but none for this version of it."""
+    kernels = registered(schema.domain, schema.name)
+    return bool(kernels) and not any(kernel.serves(schema.since_version) for kernel in kernels)
 
 
 def ports(
@@ -92,8 +93,13 @@ def runs(schema: onnx.defs.OpSchema, binding: Binding) -> bool:
     return _has_kernel(schema, binding) or _has_kernel(schema, binding | halves)
 
 
-def widened(schema: onnx.defs.OpSchema, binding: Binding) -> Binding | None:
-    """The fewest changes of type that find a kernel."""
+def widened(
+    schema: onnx.defs.OpSchema,
+    binding: Binding,
+    has_kernel: Callable[[onnx.defs.OpSchema, Binding], bool] | None = None,
+) -> Binding | None:
+    """The fewest changes of type that find a kernel, by default a CPU's."""
+    has_kernel = has_kernel or _has_kernel
     if schema.name in _NEVER_RETYPED:
         return None
     quantizing = any(word in schema.name for word in _QUANTIZING)
@@ -105,18 +111,16 @@ def widened(schema: onnx.defs.OpSchema, binding: Binding) -> Binding | None:
         {key: dtype for key, dtype in zip(binding, types, strict=True) if dtype != binding[key]}
         for types in itertools.product(*choices)
     ]
-    return next((c for c in sorted(changes, key=len) if _has_kernel(schema, binding | c)), None)
+    return next((c for c in sorted(changes, key=len) if has_kernel(schema, binding | c)), None)
 
 
 def spelling(dtype: ir.DataType) -> str:
     return f"tensor({dtype.name.lower()})"
 
 
-def _has_kernel(schema: onnx.defs.OpSchema, binding: Binding) -> bool:
+def any_takes(kernels: Sequence[Kernel], schema: onnx.defs.OpSchema, binding: Binding) -> bool:
+    """Whether the schema allows these types, and one of the kernels has them."""
     allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
-    kernels = kernels_for(schema)
-    if not kernels:  # It then runs the function body, whose operators lack BF16 as well.
-        return _T.BFLOAT16 not in binding.values()
     spelled = {key: spelling(dtype) for key, dtype in binding.items()}
     return any(
         all(
@@ -127,15 +131,31 @@ def _has_kernel(schema: onnx.defs.OpSchema, binding: Binding) -> bool:
     )
 
 
+def _has_kernel(schema: onnx.defs.OpSchema, binding: Binding) -> bool:
+    kernels = kernels_for(schema)
+    if not kernels:  # It then runs the function body, whose operators lack BF16 as well.
+        return _T.BFLOAT16 not in binding.values()
+    return any_takes(kernels, schema, binding)
+
+
 @functools.cache
 def _registry() -> dict[tuple[str, str], list[Kernel]]:
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
-
     kernels = defaultdict(list)
-    for kernel in get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider":
-            first, last = kernel.version_range
-            kernels[kernel.domain, kernel.op_name].append(
-                Kernel(first, last, kernel.type_constraints)
-            )
+    for kernel in _definitions():
+        first, last = kernel.version_range
+        kernels[kernel.domain, kernel.op_name].append(Kernel(first, last, kernel.type_constraints))
     return dict(kernels)
+
+
+def _definitions() -> list[Any]:
+    from onnxruntime.capi import onnxruntime_pybind11_state as library
+
+    if hasattr(library, "get_registered_ep_kernel_defs"):
+        return list(library.get_registered_ep_kernel_defs(_CPU))
+    # The older call starts every provider of the build, and crashes where one lacks a library.
+    if "CUDAExecutionProvider" in library.get_available_providers():
+        raise MachineFault(
+            "This onnxruntime-gpu is too old to list its kernels. Install tensorgate's `cuda` "
+            "extra, which needs Python 3.11 or later, or go back to the package onnxruntime."
+        )
+    return [kernel for kernel in library.get_all_opkernel_def() if kernel.provider == _CPU]

@@ -6,11 +6,11 @@ from cuda.bindings import runtime as cudart
 
 from engines.errors import DeviceLost, MachineFault, OutOfMemory
 
-__all__ = ["checked", "cudart"]
+__all__ = ["STICKY", "checked", "cudart"]
 
 _NO_MEMORY = 2
 # After one of these, every later call in the process fails too.
-_STICKY = {214, 220, 226, 700, 702, 709, 710, *range(714, 720), 721, 810, 911}
+STICKY = {214, 220, 226, 700, 702, 709, 710, *range(714, 720), 721, 810, 911}
 
 
 def checked(result: tuple[Any, ...], doing: str) -> Any:
@@ -23,6 +23,6 @@ def checked(result: tuple[Any, ...], doing: str) -> Any:
     if status == _NO_MEMORY:
         raise OutOfMemory(f"CUDA ran out of memory while {doing}.")
     message = f"CUDA failed with {status.name} ({int(status)}) while {doing}."
-    if status in _STICKY:
+    if status in STICKY:
         raise DeviceLost(f"{message} The process must be restarted.")
     raise MachineFault(message)

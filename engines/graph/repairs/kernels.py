@@ -1,5 +1,7 @@
 """Computes through casts what ONNX Runtime has no CPU kernel for."""
 
+from collections.abc import Container
+
 import onnx
 import onnx_ir as ir
 
@@ -19,25 +21,29 @@ from engines.support.kernels import (
 )
 
 
-def cast_around_missing_kernels(model: ir.Model, facts: Facts) -> list[Rewrite]:
+def cast_around_missing_kernels(
+    model: ir.Model, facts: Facts, among: Container[ir.Node] | None = None
+) -> list[Rewrite]:
     """Give each node that has no kernel, in place, the nearest wider types in which it has one."""
-    opset, names, rewrites = model.opset_imports.get("", 1), Names.of(model), []
-    bindings = [
+    names, rewrites = Names.of(model), []
+    for node, schema, binding in bindings(model, facts):
+        if among is not None and node not in among:
+            continue
+        if runs(schema, binding) or not (wider := widened(schema, binding)):
+            continue
+        message = f"ONNX Runtime has {cast_around(node, schema, binding, wider, names)}."
+        rewrites.append(Rewrite(code="cast-for-cpu", node=origin(node), message=message))
+    return rewrites
+
+
+def bindings(model: ir.Model, facts: Facts) -> list[tuple[ir.Node, onnx.defs.OpSchema, Binding]]:
+    """Each node of the default domain, with its schema and the types that it gives it."""
+    opset = model.opset_imports.get("", 1)
+    return [
         (node, schema, binding_of(node, schema, facts))
         for node in model.graph.all_nodes()
         if (schema := schema_of(node, opset))
     ]
-    for node, schema, binding in bindings:
-        if runs(schema, binding) or not (wider := widened(schema, binding)):
-            continue
-        _cast_around(node, schema, binding, wider, names)
-        old, new = (
-            " and ".join(dict.fromkeys(datatype_name(types[key].name) for key in wider))
-            for types in (binding, wider)
-        )
-        message = f"ONNX Runtime has no {node.op_type} for {old}, so it is computed in {new}."
-        rewrites.append(Rewrite(code="cast-for-cpu", node=origin(node), message=message))
-    return rewrites
 
 
 def versions_without_kernel(model: ir.Model) -> set[int]:
@@ -52,9 +58,10 @@ def versions_without_kernel(model: ir.Model) -> set[int]:
     }
 
 
-def _cast_around(
+def cast_around(
     node: ir.Node, schema: onnx.defs.OpSchema, binding: Binding, wider: Binding, names: Names
-) -> None:
+) -> str:
+    """Compute the node in the wider types. Returns the words for what was lacking and done."""
     before, after = Patch(node, names), Patch(node, names, after=True)
     for index, value, variable in ports(node.inputs, schema.inputs):
         if variable in wider:
@@ -64,6 +71,11 @@ def _cast_around(
             _ask_for(node, wider[variable])
             after.hand_over(value, after.cast(value, binding[variable]))
             value.type = None
+    old, new = (
+        " and ".join(dict.fromkeys(datatype_name(types[key].name) for key in wider))
+        for types in (binding, wider)
+    )
+    return f"no {node.op_type} for {old}, so it is computed in {new}"
 
 
 def _ask_for(node: ir.Node, dtype: ir.DataType) -> None:

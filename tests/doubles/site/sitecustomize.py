@@ -6,4 +6,6 @@ import os
 from tests.doubles.control import VARIABLE, Double
 
 if VARIABLE in os.environ:
-    Double(os.environ[VARIABLE]).install(setattr, operator.setitem)
+    from tests.doubles import provider
+
+    provider.install(Double(os.environ[VARIABLE]).install(setattr, operator.setitem), setattr)

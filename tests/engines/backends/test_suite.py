@@ -12,9 +12,11 @@ from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.backends.tensorrt.machine import probe
 from engines.errors import BadInput
 from tests.cases.field import CASES
-from tests.doubles.control import H100, RTX_4090
+from tests.doubles.control import H100, H200, RTX_4090
+from tests.engines.backends.cuda.loading import cuda_gpu, load_on_cuda, need_tensorrt
 from tests.engines.backends.loading import sizes
 
+DOUBLES = {"double-rtx": RTX_4090, "double-mainline-graphs": H100, "double-cuda": H200}
 ROWS = {"x": sizes([0, 2], [2, 2], [64, 2])}
 NEGATE = "(float[n,2] x) => (float[n,2] y) { y = Neg(x) }"
 
@@ -24,23 +26,30 @@ NEGATE = "(float[n,2] x) => (float[n,2] y) { y = Neg(x) }"
         "onnxruntime",
         pytest.param("double-rtx", marks=pytest.mark.rtx),
         pytest.param("double-mainline-graphs", marks=pytest.mark.rtx),
+        pytest.param("double-cuda", marks=pytest.mark.rtx),
+        pytest.param("gpu-cuda", marks=pytest.mark.gpu),
         pytest.param("gpu", marks=pytest.mark.gpu),
         pytest.param("gpu-graphs", marks=pytest.mark.gpu),
     ]
 )
 def start(request):
     kind = request.param
+    has_plans = kind != "onnxruntime" and not kind.endswith("cuda")
     if kind.startswith("double"):
-        request.getfixturevalue("plug")(RTX_4090 if "rtx" in kind else H100)
-    if kind.startswith("gpu") and not (machine := probe()).can_run:
-        pytest.fail(machine.advice)
+        request.getfixturevalue("plug")(DOUBLES[kind])
+    if kind.endswith("cuda"):
+        gpu = cuda_gpu()
+    elif kind.startswith("gpu"):
+        need_tensorrt()
 
     def start(model):
         if kind == "onnxruntime":
             return stack.enter_context(closing(OnnxRuntimeEngine(model.path)))
+        if kind.endswith("cuda"):
+            return stack.enter_context(closing(load_on_cuda(model.path, gpu)))
         return stack.enter_context(closing(model.load(cuda_graphs=kind.endswith("graphs"))))
 
-    start.is_rtx = kind != "onnxruntime" and probe().release.is_rtx
+    start.is_rtx = has_plans and probe().release.is_rtx
     with ExitStack() as stack:
         yield start
 

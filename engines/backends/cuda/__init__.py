@@ -1,0 +1,1 @@
+"""ONNX Runtime on a GPU, through its CUDA provider."""
