@@ -16,10 +16,10 @@ TRAITS = Traits("onnxruntime", "gpu")
 NAME = "CUDAExecutionProvider"
 # The release whose kernels are listed in kernels.csv.
 OLDEST = (1, 32)
-_PACKAGE, _LIBRARY = "onnxruntime-gpu", "capi/libonnxruntime_providers_cuda.so"
+_LIBRARY = "capi/libonnxruntime_providers_cuda.so"
 _INSTALL = (
     'In the checkout, with Python 3.11 or later, run `pip install ".[cuda]"` and then '
-    f"`pip install --force-reinstall --no-deps {_PACKAGE}`."
+    "`pip install --force-reinstall --no-deps onnxruntime-gpu`."
 )
 
 
@@ -69,15 +69,15 @@ def clash() -> str | None:
     """How to mend the module, if the package for CPUs has overwritten that for GPUs."""
     try:
         importlib.metadata.version("onnxruntime")
-        version = importlib.metadata.version(_PACKAGE)
+        version = importlib.metadata.version("onnxruntime_gpu")
     except importlib.metadata.PackageNotFoundError:
         return None
     if _module_has_provider():
         return None
     return (
-        f"The packages onnxruntime and {_PACKAGE} share one module, and what is there now cannot "
+        "The packages onnxruntime and onnxruntime-gpu share one module, and what is there cannot "
         f"use a GPU. Mend it with `{shlex.quote(sys.executable)} -m pip install --force-reinstall "
-        f"--no-deps {_PACKAGE}=={version}`."
+        f"--no-deps onnxruntime-gpu=={version}`."
     )
 
 
