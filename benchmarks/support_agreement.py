@@ -64,7 +64,7 @@ def compare(case):
 def build_checked(checked):
     """Build the graph that the pipeline hands to the target, with the report's profile."""
     with tempfile.TemporaryDirectory() as folder:
-        path = save(checked.graphs.final, Path(folder))
+        path = save(checked.graphs.final.model, Path(folder))
         return build(path.read_bytes(), _profile(checked.report), path)
 
 
@@ -127,7 +127,7 @@ def _loads(checked):
     if checked.graphs is None:
         return False
     with tempfile.TemporaryDirectory() as folder:
-        adapted, _ = adapt_for_onnxruntime(checked.graphs.final)
+        adapted, _ = adapt_for_onnxruntime(checked.graphs.final.model)
         try:
             OnnxRuntimeEngine(save(adapted, Path(folder))).close()
         except EngineError:

@@ -1,39 +1,72 @@
 """What this process may do with the machine that it runs on."""
 
-from importlib.metadata import version
-from typing import Literal
-
-from engines.backends.tensorrt.machine import Machine
+from engines import backends, fingerprint
+from engines.backends.interface import Offer
+from engines.backends.tensorrt.machine import Machine, probe
 from engines.errors import BadOptions
 from engines.report import Record
-from engines.support.targets import DEFAULT_TARGET, TARGETS, Target
-
-BackendChoice = Literal["auto", "tensorrt", "onnxruntime"]
+from engines.support.targets import TARGETS, Target, choose_target
 
 
 class Host(Record):
     machine: Machine
-    choice: BackendChoice = "auto"
+    # Of the backend that was asked for and those after it, or of all, in the order of preference.
+    offers: dict[str, Offer]
     contexts: int = 1
     cuda_graphs: bool = False
     threads: int = 0  # For one run of ONNX Runtime. With 0, it takes one for each core.
 
+    @classmethod
+    def find(cls, choice: str = "auto", gpu: int | None = None) -> "Host":
+        """Look at the machine. All backends use the same GPU, so that stages can share tensors."""
+        machine, offers = probe(gpu), {}
+        for name in backends.NAMES[0 if choice == "auto" else backends.NAMES.index(choice) :]:
+            offer = offers[name] = backends.backend(name).offer(machine, gpu)
+            gpu = offer.gpu.index if offer.gpu else gpu
+        return cls(machine=machine, offers=offers)
+
+    @property
+    def usable(self) -> list[str]:
+        return [name for name, offer in self.offers.items() if offer.title]
+
+    @property
+    def general_backends(self) -> list[str]:
+        """The usable ones that take any graph. The last is the CPU's."""
+        return [name for name in self.usable if not backends.backend(name).runs_plans]
+
+    @property
+    def plan_backend(self) -> str:
+        return next(name for name in backends.NAMES if backends.backend(name).runs_plans)
+
+    @property
+    def has_gpu(self) -> bool:
+        return any(offer.gpu for offer in self.offers.values())
+
+    @property
+    def advice(self) -> str | None:
+        """What is missing to run on a GPU."""
+        missing = dict.fromkeys(offer.advice for offer in self.offers.values() if offer.advice)
+        return None if self.has_gpu else " ".join(missing) or self.machine.advice
+
+    @property
+    def wants_plans(self) -> bool:
+        return self.plan_backend in self.offers
+
     @property
     def builds_plans(self) -> bool:
-        return self.choice != "onnxruntime" and self.machine.can_build
+        return self.wants_plans and self.machine.can_build
 
     @property
     def runs_plans(self) -> bool:
-        return self.choice != "onnxruntime" and self.machine.can_run
+        return self.plan_backend in self.usable
 
     @property
     def buildable(self) -> list[str]:
         return [self.target("auto").name, "cpu"] if self.builds_plans else ["cpu"]
 
     def target(self, name: str) -> Target:
-        if name != "auto":
-            return TARGETS[name]
-        return TARGETS[self.machine.tensorrt.target] if self.machine.tensorrt else DEFAULT_TARGET
+        found = self.machine.tensorrt
+        return choose_target(name, TARGETS[found.target].at(found.version) if found else None)
 
     def check_buildable(self, name: str) -> None:
         if name != "auto" and name not in self.buildable:
@@ -46,8 +79,9 @@ class Host(Record):
     def identity(self) -> list[str | None]:
         """Everything about this host that can change what comes of a model."""
         return [
-            *(version(package) for package in ("tensorgate", "onnx", "onnxruntime")),
+            fingerprint.of_steps(),
             self.target("auto").name,
+            self.target("auto").title,
             self.machine.plan_binding if self.builds_plans else None,
-            self.machine.device if self.runs_plans else None,
+            *(offer.title for offer in self.offers.values() if offer.title),
         ]

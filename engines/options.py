@@ -15,7 +15,7 @@ _SIZE = r"\d{1,10}"
 _DIM = re.compile(rf"(.+):({_SIZE}):({_SIZE}):({_SIZE})|(.+):({_SIZE})", re.DOTALL | re.ASCII)
 _SHAPE = re.compile(rf"\s*(.+?):({_SIZE}(?:x{_SIZE})*|scalar)\s*(?:,|$)", re.DOTALL | re.ASCII)
 
-Precision = Literal["model", "fp16", "bf16"]
+Precision = Literal["model", "fp32", "fp16", "bf16"]
 _Sizes = list[Annotated[int, Field(ge=0, lt=2**63, strict=True)]]
 _Values = list[Annotated[int, Field(ge=-(2**63), lt=2**63, strict=True)]]
 _Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -84,7 +84,7 @@ class Options(_Strict):
     max_shapes: str | None = None
     profiles: list[dict[str, RequestedRange]] | None = Field(None, min_length=1, max_length=32)
     repair: bool = True
-    fallback: Literal["none", "cpu"] = "none"
+    fallback: Literal["auto", "cpu", "none"] = "auto"
     batching: Literal["auto", "off"] = "auto"
     verify: Literal["require", "warn", "off"] = "require"
     rtol: _Tolerance | None = None
@@ -100,6 +100,11 @@ class Options(_Strict):
     @property
     def has_ranges(self) -> bool:
         return bool(self.profiles) or self._has_shorthand_ranges
+
+    @property
+    def allows_fallback(self) -> bool:
+        """Whether ONNX Runtime may run what the target refuses. dla-only needs to be told so."""
+        return self.fallback == "cpu" or (self.fallback == "auto" and self.placement != "dla-only")
 
     @property
     def _has_shorthand_ranges(self) -> bool:

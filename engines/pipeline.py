@@ -1,8 +1,8 @@
-"""From a file to a report and the graphs to build: intake, rules, check, repair and place."""
+"""From a file to a report and the graphs to build: intake, rules, check, repair, place, cut."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -20,6 +20,7 @@ from engines.report import (
     Finding,
     Placement,
     Profile,
+    Refusal,
     Report,
     Rewrite,
     by_severity,
@@ -27,6 +28,7 @@ from engines.report import (
 )
 from engines.rules import Facts, infer
 from engines.signature import Default, Signature
+from engines.staging import Part, Staged, stage
 from engines.submission import Submission
 from engines.support import check_support, shape_tensor_inputs
 from engines.support.targets import TARGETS, Target
@@ -37,9 +39,10 @@ _NO_BATCHING = Batching(safe=False, reason="Nothing is proved of an invalid mode
 
 @dataclass(frozen=True)
 class Graphs:
-    repaired: ir.Model  # In the file's own precision.
-    final: ir.Model  # As the target gets it.
-    work: Mapping[str, float]  # Each node's share of it.
+    uploaded: ir.Model
+    repaired: Part  # In the file's own precision.
+    final: Part  # As the target would get the whole of it.
+    staged: Staged
     signature: Signature
     batchable: list[str]  # The inputs whose rows are proved independent.
 
@@ -50,8 +53,20 @@ class Checked:
     graphs: Graphs | None = None  # An invalid model has none.
 
 
-def check(submission: Submission, target: Target) -> Checked:
-    """Raises UnreadableModel and BadOptions. Whatever else is wrong is in the report."""
+def check(submission: Submission, target: Target, refusals: Sequence[Refusal] = ()) -> Checked:
+    """Raises UnreadableModel and BadOptions. Whatever else is wrong is in the report.
+
+    `refusals` are what a real builder made of an earlier result.
+    """
+    checked = _check_whole(submission, target)
+    if (graphs := checked.graphs) is None:
+        return checked
+    options = submission.options
+    report, staged = stage(checked.report, graphs.uploaded, graphs.final, target, options, refusals)
+    return Checked(report, replace(graphs, staged=staged))
+
+
+def _check_whole(submission: Submission, target: Target) -> Checked:
     options = submission.options
     try:
         taken = intake.load(submission.files)
@@ -108,7 +123,8 @@ def _check(
     draft = _Draft(model, facts, options, target)
     if options.repair:
         draft.repair()
-    repaired, ranges = draft.model, draft.ranges
+    ranges = draft.ranges
+    repaired = Part(draft.model, draft.facts, profiles=ranges.profiles)
     draft.specialize(load_sample(submission, model))
     uploaded = model.graph.all_nodes()
     placed = place(draft.model, draft.facts, target, options.placement, ranges.profiles, uploaded)
@@ -132,7 +148,9 @@ def _check(
         bounded_axes=ranges.given,
         predictable=_is_predictable(model, facts),
     )
-    return Checked(report, Graphs(repaired, draft.model, placed.work, signature, proof.inputs))
+    final = Part(draft.model, draft.facts, profiles=ranges.profiles, placed=placed)
+    graphs = Graphs(model, repaired, final, Staged([final], {}), signature, proof.inputs)
+    return Checked(report, graphs)
 
 
 class _Draft:
@@ -171,18 +189,21 @@ class _Draft:
                 rewrites := repair_for_dla(copy, infer(copy), self._target, self._profiles)
             ):
                 self._adopt(copy, rewrites)
-            if precision == "model" and self._computes_in_fp32():
+            if precision in ("model", "fp32") and self._computes_in_fp32():
                 precision = "fp16"
                 self.notes.append(_FP16_FOR_DLA)
         if precision != "model":
             self._convert(precision, sample)
 
     def _convert(self, precision: Precision, sample: dict[str, Array] | None) -> None:
-        from engines.graph.precision import convert_precision
+        from engines.graph.precision import convert_precision, narrow_fp64
 
-        converted = convert_precision(
-            self.model, self.facts, precision, self._profiles, sample, self._target
-        )
+        if precision == "fp32":
+            converted = narrow_fp64(self.model, self.facts)
+        else:
+            converted = convert_precision(
+                self.model, self.facts, precision, self._profiles, sample, self._target
+            )
         self.notes += converted.findings
         self._adopt(converted.model, converted.rewrites)
 

@@ -1,5 +1,6 @@
 """The report and the verification record. Both are public: fields may be added, never changed."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,6 +12,8 @@ Verdict = Literal["supported", "unsupported", "invalid"]
 Policy = Literal["gpu", "dla-prefer", "dla-only"]
 # An integer, an expression over symbols in Python's syntax, or None where nothing is known.
 ReportedDim = int | str | None
+# Under `fallback=auto`, this much of a refused model's work must stay on the GPU or the DLA.
+LEAST_GPU_SHARE = 0.9
 
 
 class Record(BaseModel):
@@ -112,6 +115,39 @@ class Placement(Record):
     dla_work_share: float = 0.0
     nodes: dict[str, NodePlacement] = {}
 
+    def joined(self, stages: Sequence[tuple[float, "Placement"]]) -> "Placement":
+        """Corrected by the placement of each plan, which comes with its share of the work."""
+        on_dla = sum(share * each.dla_work_share for share, each in stages)
+        return Placement(
+            policy=self.policy,
+            confirmed=bool(stages) and all(each.confirmed for _, each in stages),
+            dla_subgraphs=sum(each.dla_subgraphs for _, each in stages),
+            dla_work_share=round(on_dla, 6),
+            nodes=self.nodes | {n: place for _, each in stages for n, place in each.nodes.items()},
+        )
+
+
+class StageSummary(Record):
+    """A part of a model that one backend runs. The DLA stays inside a stage on the GPU."""
+
+    backend: str
+    device: Literal["gpu", "cpu"]
+    work_share: float
+    reason: str | None = Field(description="Why it is not on the target, or not on the GPU.")
+
+
+class Stage(StageSummary):
+    """A stage with its nodes, as the uploaded file's main graph names them."""
+
+    nodes: list[str]
+
+
+class Refusal(Record):
+    """What a real builder has refused, and the uploaded nodes to keep from it."""
+
+    findings: list[Finding]
+    nodes: list[str]
+
 
 class Batching(Record):
     """Whether rows are proved independent. Requests share a run once that is `confirmed` too."""
@@ -135,6 +171,7 @@ class Report(Record):
     profiles: list[Profile]
     placement: Placement
     batching: Batching
+    stages: list[Stage] = Field([], description="In order. Empty where nothing can run the model.")
     graph: list[GraphNode] = Field([], description="Each node comes after those that it reads.")
 
     @property

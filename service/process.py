@@ -173,8 +173,8 @@ def _find_host(settings: Settings) -> Host:
 
 
 def _describe(host: Host) -> str:
-    if host.runs_plans:
-        return f"Models run with {host.machine.release.title} on {host.machine.device}."
-    plans = f", and {host.machine.release.title} builds their plans" if host.builds_plans else ""
-    advice = f" {host.machine.advice}" if host.choice == "auto" else ""
-    return f"Models run with ONNX Runtime on the CPU{plans}.{advice}"
+    first, *_ = (offer.title for offer in host.offers.values() if offer.title)
+    builds_only = host.builds_plans and not host.runs_plans
+    plans = f", and {host.machine.release.title} builds their plans" if builds_only else ""
+    advice = f" {host.advice}" if host.wants_plans and host.advice else ""
+    return f"Models run with {first}{plans}.{advice}"

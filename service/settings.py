@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from engines.backends.tensorrt.machine import probe
-from engines.host import BackendChoice, Host
+from engines.host import Host
 from engines.jobs.worker import Limits
 from engines.resources import usable_memory
 from service.errors import CannotStart
@@ -15,7 +14,7 @@ from service.limits import MIB, RequestLimits
 
 @dataclass(frozen=True)
 class MachineSettings:
-    backend: BackendChoice
+    backend: str
     gpu: int | None
     contexts: int
     cuda_graphs: bool
@@ -32,16 +31,12 @@ class MachineSettings:
 
     def find_host(self) -> Host:
         """Look at the machine, and refuse it if it lacks a GPU that was asked for."""
-        machine = probe(self.gpu)
-        if not machine.can_run and (self.backend == "tensorrt" or self.gpu is not None):
-            flag = "--backend tensorrt" if self.gpu is None else f"--gpu {self.gpu}"
-            raise CannotStart(f"{flag} needs a usable GPU. {machine.advice}")
-        return Host(
-            machine=machine,
-            choice=self.backend,
-            contexts=self.contexts,
-            cuda_graphs=self.cuda_graphs,
-        )
+        host = Host.find(self.backend, self.gpu)
+        if self.backend != "auto" and not (offer := host.offers[self.backend]).title:
+            raise CannotStart(f"--backend {self.backend} needs a usable GPU. {offer.advice}")
+        if self.backend == "auto" and self.gpu is not None and not host.has_gpu:
+            raise CannotStart(f"--gpu {self.gpu} needs a usable GPU. {host.advice}")
+        return host.model_copy(update={"contexts": self.contexts, "cuda_graphs": self.cuda_graphs})
 
 
 @dataclass(frozen=True)

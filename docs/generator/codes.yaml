@@ -120,9 +120,12 @@
     unknown-dtype:
       kind: error
       meaning: An input or output does not declare its datatype
+    fp64-kept:
+      kind: warning
+      meaning: Nodes that compute on a request's data in FP64 run on ONNX Runtime, as TensorRT would round to FP32
     fp64-as-fp32:
       kind: warning
-      meaning: TensorRT runs FP64 as FP32
+      meaning: TensorRT runs FP64 as FP32, which here touches only casts, constants and sizes
     ignored-attribute:
       kind: error or warning
       meaning: >-
@@ -333,6 +336,9 @@
     builder-crashed:
       kind: error
       meaning: The build crashed
+    ranges-are-limits:
+      kind: warning
+      meaning: ONNX Runtime cannot run the model, so a request beyond a default range gets 400
     build-limit:
       kind: error
       meaning: The build ran into `--build-timeout` or `--build-memory`; see [settings](settings.md)

@@ -1,49 +1,42 @@
-"""Opens an engine on either backend, importing only the library that it needs."""
+"""Opens the engine of a version, importing only the libraries that its stages need."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Literal
 
+from engines.backends import backend
 from engines.backends.base import Engine
+from engines.backends.staged import StagedEngine, Step
+from engines.backends.stages import StoredStage
 from engines.host import Host
-from engines.report import Record
+from engines.report import Port, Record
 from engines.signature import Signature
 
 
-class PlanSetup(Record):
-    """What loading a plan takes besides its bytes."""
-
-    # The file's shape of each input or output that the host reshapes or casts for a DLA.
-    edges: dict[str, tuple[int, ...]] = {}
-    dla_loadables: int = 0
-    dla_core: int | None = None
-
-
 class Loadable(Record):
-    backend: Literal["onnxruntime", "tensorrt"]
-    path: Path  # Of the graph or the plan.
+    stages: list[StoredStage]
+    paths: list[Path]  # Of each stage's graph or plan.
     signature: Signature
     host: Host
-    setup: PlanSetup = PlanSetup()
+    caches: Path | None = None  # A folder for what is compiled at load, under each file's hash.
 
 
 def open_engine(loadable: Loadable) -> Engine:
-    if loadable.backend == "onnxruntime":
-        from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
+    """If one stage does not open, the others are closed again."""
+    stages, steps = loadable.stages, []
+    with ExitStack() as opened:
+        for stage, path in zip(stages, loadable.paths, strict=True):
+            cache = loadable.caches / stage.file if loadable.caches else None
+            engine = backend(stage.backend).open(stage, path, loadable.host, cache)
+            opened.callback(engine.close)
+            steps.append(Step(engine, _names(stage.inputs), _names(stage.outputs)))
+        opened.pop_all()
+    signature, (first, *others) = loadable.signature, steps
+    ports = set(_names(signature.inputs)), set(_names(signature.outputs))
+    if not others and (set(first.inputs), set(first.outputs)) == ports:
+        return first.engine
+    return StagedEngine(steps)
 
-        return OnnxRuntimeEngine(loadable.path, loadable.host.threads)
 
-    from engines.backends.tensorrt.engine import TensorRTEngine
-
-    signature, host, setup = loadable.signature, loadable.host, loadable.setup
-    return TensorRTEngine(
-        loadable.path.read_bytes(),
-        signature.inputs,
-        signature.outputs,
-        host.machine,
-        profiles=signature.profiles,
-        edges=setup.edges,
-        dla_loadables=setup.dla_loadables,
-        dla_core=setup.dla_core,
-        contexts=host.contexts,
-        cuda_graphs=host.cuda_graphs,
-    )
+def _names(ports: Sequence[Port]) -> list[str]:
+    return [port.name for port in ports]

@@ -12,6 +12,11 @@ MOVES = frozenset({
 })  # fmt: skip
 # These read the shape of their input, and none of its elements.
 MEASURES = frozenset({"Shape", "Size"})
+# Two runs of these may differ.
+RANDOM = frozenset({
+    "Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
+    "RandomUniformLike",
+})  # fmt: skip
 
 
 def named_subgraphs(node: ir.Node) -> dict[str, ir.Graph]:

@@ -3,8 +3,7 @@
 from engines import pipeline
 from engines.jobs.steps import Check, OnProgress
 from engines.report import Report
-from engines.support.targets import TARGETS
 
 
 def run(step: Check, _: OnProgress) -> Report:
-    return pipeline.check(step.submission, TARGETS[step.target]).report
+    return pipeline.check(step.submission, step.target).report

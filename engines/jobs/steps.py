@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
 from engines.backends.loading import Loadable
+from engines.backends.stages import Buildable, StoredStage
 from engines.backends.tensorrt.machine import Machine
 from engines.backends.tensorrt.plans import BuildRequest
-from engines.graph.files import ModelFiles, SavedGraph
+from engines.graph.files import ModelFiles
 from engines.host import Host
 from engines.reference.record import NodeTrace, Verification
-from engines.report import Batching, Finding, Placement, Port, Record, Report
+from engines.report import Batching, Finding, Placement, Port, Record, Refusal, Report, unless_none
 from engines.signature import Signature
 from engines.submission import Submission
+from engines.support.targets import Target
 
 _Result = TypeVar("_Result", bound=Record)
 
@@ -59,13 +61,13 @@ class Check(Step[Report]):
     activity, returns = "Checking the model", Report
 
     submission: Submission
-    target: str
+    target: Target
 
 
-class Buildable(Record):
-    graph: SavedGraph
-    request: BuildRequest
-    edges: dict[str, tuple[int, ...]] = {}
+class WantedPlan(Record):
+    buildable: Buildable
+    stage: int | None  # Its place among the target's stages, or None for the whole graph.
+    work_share: float
 
 
 class Prepared(Record):
@@ -73,11 +75,13 @@ class Prepared(Record):
 
     report: Report
     signature: Signature | None = None
-    for_cpu: SavedGraph | None = None
-    # In the precision that was asked for. A plan is built from it, less what the host does itself.
-    for_target: SavedGraph | None = None
-    for_builder: Buildable | None = None
-    converted: bool = False  # Whether `for_target` has another precision than the file.
+    plans: list[WantedPlan] = []
+    stages: list[StoredStage] = []  # What is to serve here. Without any, the model is refused.
+    gpu_share: float | None = None  # Of the work, if stages were refused for too little of it.
+    spare: StoredStage | None = None  # For requests beyond the default ranges of plans.
+    served: str | None = None  # The file that has all stages as one graph.
+    left_out: dict[str, str] | None = None  # Why nodes are off the target, if it was cut.
+    converted: str | None = None  # That in the precision asked for, if another one serves.
     batchable: list[str] = []  # The inputs whose rows are proved independent.
 
 
@@ -87,7 +91,30 @@ class Prepare(Step[Prepared]):
     submission: Submission
     host: Host
     folder: Path
-    serve: bool  # False if only a plan is wanted.
+    serve: bool  # False if only a plan of the whole graph is wanted.
+    refusals: list[Refusal] = []
+
+
+class Excerpted(Record):
+    """There is nothing to build if the excerpt is empty, or if the check already refuses it."""
+
+    buildable: Buildable | None = None
+    nodes: list[tuple[str, str]] = []  # Their uploaded names and operators, in order.
+    total: int  # How many nodes the graph has to choose from.
+
+
+class Excerpt(Step[Excerpted]):
+    """Saves the nodes from `start` to before `stop` as a graph, to see if a builder takes it."""
+
+    activity, returns = "Cutting the model", Excerpted
+
+    source: Buildable
+    backend: str
+    target: Target
+    folder: Path
+    start: int = 0
+    stop: int = 0
+    only_last: bool = False  # Leaves out the nodes that the last one does not depend on.
 
 
 class BuildResult(Record):
@@ -115,6 +142,7 @@ class Verified(Record):
     # The FP16 or BF16 graph on the rounding evaluator, where no GPU is there to run its plan.
     rounding: Verification | None = None
     trace: list[NodeTrace] = []
+    spare_failure: str | None = unless_none()  # Why the engine for other shapes is of no use.
     batching: Batching | None = None  # What became of a proof that rows are independent.
 
     @property
@@ -133,4 +161,5 @@ class Verify(Step[Verified]):
     prepared: Prepared
     folder: Path
     loadable: Loadable
+    spare: Loadable | None = None
     trace: bool = False

@@ -1,27 +1,28 @@
 """Loads what will serve a model, first here where a crash costs little, and verifies it."""
 
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
 
 from engines import pipeline
 from engines.backends.base import Engine
-from engines.backends.loading import PlanSetup, open_engine
+from engines.backends.loading import open_engine
 from engines.batching.confirmation import confirm, unconfirmed
 from engines.datatypes import Array
-from engines.describing import describe_ports
+from engines.errors import ModelRefused
 from engines.graph import intake
 from engines.graph.defaults import with_inputs
-from engines.graph.files import ModelFiles, SavedGraph
-from engines.graph.saving import save
+from engines.graph.files import ModelFiles
 from engines.jobs.steps import OnProgress, Verified, Verify
+from engines.jobs.variants import reopen
 from engines.reference.engine import RoundingEngine
 from engines.reference.exposure import Reopen
 from engines.reference.record import NodeTrace, Verification
 from engines.reference.verification import verify
 from engines.report import Batching
-from engines.rules import infer
 
 
 def run(step: Verify, _: OnProgress) -> Verified:
@@ -30,29 +31,59 @@ def run(step: Verify, _: OnProgress) -> Verified:
         if options.verify == "off":
             reason = "Verification is turned off."
             skipped = Verification(passed=None, backend=engine.traits.backend, reason=reason)
-            return Verified(verification=skipped, batching=_batching(step, engine, skipped))
+            return Verified(
+                verification=skipped,
+                batching=_batching(step, engine, skipped),
+                spare_failure=_try_spare(step, None),
+            )
         original = with_inputs(intake.load(step.submission.files), signature.defaults)
         sample = pipeline.load_sample(step.submission, original)
         trace: list[NodeTrace] = []
 
-        def compare(candidate: ir.Model, engine: Engine, reopen: Reopen) -> Verification:
-            trace.clear()
-            tracer = trace.append if step.trace else None
-            profiles = signature.profiles
+        def compare(
+            candidate: ir.Model, engine: Engine, opener: Reopen, traced: bool = False
+        ) -> Verification:
+            if traced:
+                trace.clear()
+            tracer, profiles = trace.append if traced else None, signature.profiles
             return verify(
-                original, candidate, engine, reopen, profiles, options, sample, trace=tracer
+                original, candidate, engine, opener, profiles, options, sample, trace=tracer
             )
 
-        on_cpu = engine.traits.device == "cpu"
-        served = _load(step.folder, prepared.for_cpu if on_cpu else prepared.for_target)
-        verification = compare(served, engine, lambda variant: _reopen(variant, step))
+        assert prepared.served
+        served = _load(step.folder / prepared.served)
+        verification = compare(served, engine, partial(reopen, step, step.loadable), step.trace)
         batching = _batching(step, engine, verification, original, sample)
 
-    rounding = None
-    if on_cpu and prepared.converted and prepared.for_target and verification.passed is not False:
-        converted = _load(step.folder, prepared.for_target)
-        rounding = compare(converted, RoundingEngine(converted), RoundingEngine)
-    return Verified(verification=verification, rounding=rounding, trace=trace, batching=batching)
+    rounding = spare_failure = None
+    if verification.passed is not False and prepared.converted:
+        converted = _load(step.folder / prepared.converted)
+        rounding = compare(converted, RoundingEngine(converted), RoundingEngine, step.trace)
+    if verification.passed is not False or options.verify == "warn":
+        spare_failure = _try_spare(step, compare)
+    return Verified(
+        verification=verification,
+        rounding=rounding,
+        trace=trace,
+        batching=batching,
+        spare_failure=spare_failure,
+    )
+
+
+def _try_spare(
+    step: Verify, compare: Callable[[ir.Model, Engine, Reopen], Verification] | None
+) -> str | None:
+    """Why the spare must not serve. It is held to the same standard as the engine."""
+    if (spare := step.spare) is None:
+        return None
+    try:
+        with closing(open_engine(spare)) as engine:
+            found = compare and compare(_load(spare.paths[0]), engine, partial(reopen, step, spare))
+    except ModelRefused as error:
+        return str(error)
+    if found and found.passed is False and step.submission.options.verify == "require":
+        return f"It fails verification. {found.reason}"
+    return None
 
 
 def _batching(
@@ -75,26 +106,5 @@ def _batching(
     return confirm(proved, model, signature, engine, verification.tolerances, sample)
 
 
-def _load(folder: Path, graph: SavedGraph | None) -> ir.Model:
-    assert graph
-    return intake.load(ModelFiles(folder / graph.model)).model
-
-
-def _reopen(variant: ir.Model, step: Verify) -> Engine:
-    """Open a graph that has more outputs, on the same backend. For TensorRT that is a build."""
-    loadable, path = step.loadable, save(variant, step.folder / "variant")
-    outputs = describe_ports(variant.graph.outputs, infer(variant))
-    changes = {
-        "path": path,
-        "signature": loadable.signature.model_copy(update={"outputs": outputs}),
-    }
-    if loadable.backend == "tensorrt":
-        from engines.backends.tensorrt.builder import build_plan
-        from engines.backends.tensorrt.plans import BuildRequest
-
-        # Exposed tensors would cut a DLA's subgraphs apart, so this build is for the GPU alone.
-        request = BuildRequest(profiles=loadable.signature.profiles)
-        plan = path.with_suffix(".plan")
-        plan.write_bytes(build_plan(path, request, loadable.host.machine).plan)
-        changes |= {"path": plan, "setup": PlanSetup()}
-    return open_engine(loadable.model_copy(update=changes))
+def _load(path: Path) -> ir.Model:
+    return intake.load(ModelFiles(path)).model

@@ -46,3 +46,10 @@ DEFAULT_TARGET = TARGETS["tensorrt-11"]
 
 # What one DLA core holds. The planner keeps a model within it, and a load all models together.
 LOADABLES_PER_CORE = 16
+
+
+def choose_target(name: str, installed: Target | None) -> Target:
+    """The target that this machine builds for is judged by the release that is installed."""
+    if installed and name in ("auto", installed.name):
+        return installed
+    return DEFAULT_TARGET if name == "auto" else TARGETS[name]

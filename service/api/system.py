@@ -40,7 +40,7 @@ async def system(context: Context) -> System:
         devices=host.machine.gpus,
         dla_cores=host.machine.dla_cores,
         tensorrt=host.machine.tensorrt,
-        backends=["tensorrt", "onnxruntime"] if host.runs_plans else ["onnxruntime"],
+        backends=host.usable,
         targets=Targets(
             auto=host.target("auto").name, buildable=host.buildable, checkable=list(TARGETS)
         ),
@@ -55,5 +55,5 @@ async def system(context: Context) -> System:
             "build_seconds": settings.machine.limits.seconds,
             "build_memory_bytes": settings.machine.limits.memory_bytes,
         },
-        advice=host.machine.advice,
+        advice=host.advice,
     )

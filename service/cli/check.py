@@ -9,7 +9,7 @@ from engines import pipeline
 from engines.backends.tensorrt.machine import installed_target
 from engines.graph.reading import files_read
 from engines.submission import Submission
-from engines.support.targets import DEFAULT_TARGET, TARGETS
+from engines.support.targets import choose_target
 from service.cli.exits import NO
 from service.cli.output import check_destination, one_line, replacing
 from service.cli.reports import format_report
@@ -18,11 +18,10 @@ from service.console.standalone import render
 
 def run(submission: Submission, page: Path | None, as_json: bool) -> None:
     name, title = submission.options.target, submission.files.model.name
-    if name == "auto":
-        name = installed_target() or DEFAULT_TARGET.name
+    target = choose_target(name, installed_target())
     if page:
         check_destination(page, "page", [*files_read(submission.files), submission.sample])
-    report = pipeline.check(submission, TARGETS[name]).report
+    report = pipeline.check(submission, target).report
     if page:
         with replacing(page) as file:
             file.write(render(report, one_line(title)).encode())

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from engines import backends
 from engines.errors import BadOptions
 from engines.support.targets import TARGETS
 from service.limits import MIB, RequestLimits
@@ -145,8 +146,9 @@ gpu = _group(
 machine = _group(
     _setting(
         "--backend",
-        "tensorrt insists on a GPU; onnxruntime builds no plans.",
-        **_choice("auto", "tensorrt", "onnxruntime"),
+        "auto takes the first that works. tensorrt and cuda insist on a GPU, and onnxruntime is "
+        "the CPU. Only tensorrt builds plans.",
+        **_choice("auto", *backends.NAMES),
     ),
     gpu,
     _count("--contexts", "Runs of one model in flight on the GPU.", 2),
@@ -177,7 +179,9 @@ model = _group(
         metavar="INDEX",
         help="The DLA core. By default the less loaded one.",
     ),
-    click.option("--precision", **_choice("model", "fp16", "bf16"), help="model keeps the file's."),
+    click.option(
+        "--precision", **_choice("model", "fp32", "fp16", "bf16"), help="model keeps the file's."
+    ),
     click.option(
         "--dim",
         multiple=True,
@@ -209,7 +213,11 @@ verification = _group(
         help="The relative tolerance. By default it follows the precision.",
     ),
     click.option("--atol", type=float, metavar="X", help="The absolute tolerance, likewise."),
-    click.option("--fallback", **_choice("none", "cpu"), help="What runs a refused model."),
+    click.option(
+        "--fallback",
+        **_choice("auto", "cpu", "none"),
+        help="auto serves a refused model in stages if 90% stays on the GPU; cpu always does.",
+    ),
 )
 
 serving = _group(

@@ -29,16 +29,18 @@ from service.settings import MachineSettings
 def build(submission: Submission, machine: MachineSettings, output: Path, as_json: bool) -> None:
     host = machine.find_host()
     check_destination(output, "plan", [*files_read(submission.files), submission.sample])
-    if submission.options.target == "cpu" or host.choice == "onnxruntime":
-        raise BadOptions("Only TensorRT has plans, but the CPU was asked for.")
+    if submission.options.target == "cpu" or not host.wants_plans:
+        asked = "the CPU" if submission.options.target == "cpu" or not host.has_gpu else "CUDA"
+        raise BadOptions(f"Only TensorRT has plans, but {asked} was asked for.")
     if not host.builds_plans:
         raise MachineFault(f"This machine cannot build plans. {host.machine.advice}")
 
     with _temporary_store() as store:
         production = _produce(submission, host, machine.limits, store, Production.build)
-        report, engine, plan = production.report, production.outcome.engine, production.outcome.plan
-        if plan and plan.blob:
-            with store.storage.blob(plan.blob).open("rb") as built, replacing(output) as file:
+        report, last = production.report, next(reversed(production.outcome.plans), None)
+        engine = last.engine if last else None
+        if last and last.plan.blob:
+            with store.storage.blob(last.plan.blob).open("rb") as built, replacing(output) as file:
                 shutil.copyfileobj(built, file)
     assert report
     if as_json:
@@ -46,6 +48,8 @@ def build(submission: Submission, machine: MachineSettings, output: Path, as_jso
     else:
         click.echo(format_report(submission.files.model.name, report))
     if not engine or engine.state != "built":
+        if not as_json and len(report.stages) > (report.verdict != "supported"):
+            click.echo("\nNo one plan can hold this model. `tensorgate push` serves it in stages.")
         sys.exit(NO)
     if not as_json:
         made = f"{size(engine.bytes)} for {host.machine.plan_binding}, in {engine.seconds:.1f} s"

@@ -6,13 +6,23 @@ from typing import TypeVar
 
 import click
 
-from engines.report import Finding, InputRange, Placement, Port, Report, Rewrite, Severity
+from engines.report import (
+    Finding,
+    InputRange,
+    Placement,
+    Port,
+    Report,
+    Rewrite,
+    Severity,
+    StageSummary,
+)
 from engines.support.targets import TARGETS
 from engines.text import format_shape, quote_all
 from service.cli.output import counted, one_line, paragraph, section, stacked, table
 
 _Entry = TypeVar("_Entry", Finding, Rewrite)
 _MOST_ROWS = 16
+_LIBRARIES = {"tensorrt": "TensorRT", "onnxruntime": "ONNX Runtime"}
 # Messages that differ only in their names, shapes and numbers say the same thing.
 _PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"|\[[^\]]*\]|(?<![\w.])-?\d[\d.,]*(?:e[-+]?\d+)?')
 
@@ -26,6 +36,7 @@ def details(report: Report) -> list[str]:
         *_problems(report),
         section("Notes", _findings(report, "note")),
         section("Rewrites", [_rewrite(group) for group in _grouped(report.rewrites)]),
+        section("Stages", list(_stages(report))),
         section("Placement", list(_placement(report.placement))),
         section("Batching", _batching(report)),
         *_interface(report),
@@ -103,6 +114,32 @@ def _message(group: Sequence[Finding | Rewrite]) -> str:
 
 def _first_of(texts: list[str]) -> str:
     return paragraph(texts[0] if len(set(texts)) == 1 else f"The first: {texts[0]}", 4)
+
+
+def runs_with(stage: StageSummary) -> str:
+    device = "a GPU" if stage.device == "gpu" else "the CPU"
+    return f"{_LIBRARIES.get(stage.backend, stage.backend)}, on {device}"
+
+
+def share_of_work(stage: StageSummary) -> str:
+    """Never 100% for a part, or 0% for something."""
+    share = stage.work_share
+    text = "under 0.1%" if share < 0.001 else "over 99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+    return f"{text} of the work"
+
+
+def _stages(report: Report) -> Iterator[str]:
+    if len(report.stages) < 2 and not any(stage.reason for stage in report.stages):
+        return
+    for index, stage in enumerate(report.stages[:_MOST_ROWS]):
+        yield (
+            f"  {index}  {runs_with(stage)}: {counted(len(stage.nodes), 'node')}, "
+            f"{share_of_work(stage)}"
+        )
+        if stage.reason:
+            yield paragraph(stage.reason, 5)
+    if len(report.stages) > _MOST_ROWS:
+        yield f"  --json gives {len(report.stages) - _MOST_ROWS} more."
 
 
 def _placement(placement: Placement) -> Iterator[str]:

@@ -28,6 +28,11 @@ GAUGES = {
         (*MODEL, "device", "fallback"),
         max,
     ),
+    "tensorgate_model_stage_work_ratio": Gauge(
+        "The share of the work in each stage, with where it runs.",
+        (*MODEL, "stage", "backend", "device"),
+        max,
+    ),
     "tensorgate_model_dla_work_ratio": Gauge("The share of the work on a DLA.", MODEL, min),
     "tensorgate_model_default_version": Gauge(
         "The version that answers when a request names none.", ("model",), min
@@ -56,7 +61,8 @@ def read_levels(registry: Registry, host: Host) -> Iterator[Level]:
             yield "tensorgate_model_default_version", [name], number
     for version in versions:
         labels, outcome = [version.name, str(version.number)], version.outcome
-        yield "tensorgate_model_info", [*labels, version.state, outcome.backend or ""], 1
+        backend = traits.backend if (traits := outcome.traits) else ""
+        yield "tensorgate_model_info", [*labels, version.state, backend], 1
         if version.runner:
             yield "tensorgate_queue_length", labels, version.traffic.waiting
             yield from _placement(version, labels, host)
@@ -65,15 +71,18 @@ def read_levels(registry: Registry, host: Host) -> Iterator[Level]:
 
 
 def _placement(version: Version, labels: list[str], host: Host) -> Iterator[Level]:
-    plan = version.outcome.plan
-    if version.outcome.backend == "tensorrt" and plan and (placement := plan.result.placement):
-        device, fell_back = "dla" if placement.dla_subgraphs else "gpu", False
-        if placement.policy != "gpu":
-            yield "tensorgate_model_dla_work_ratio", labels, placement.dla_work_share
-    else:
-        device = "cpu"
-        fell_back = host.runs_plans and version.stored.source.options.get("target") != "cpu"
+    outcome = version.outcome
+    if (traits := outcome.traits) is None:  # It serves on while it is made anew.
+        return
+    device = "dla" if any(stage.setup.dla_loadables for stage in outcome.stages) else traits.device
+    wants_gpu = host.has_gpu and version.stored.source.options.get("target") != "cpu"
+    fell_back = wants_gpu and device == "cpu"
     yield "tensorgate_model_device", [*labels, device, "true" if fell_back else "false"], 1
+    if traits.bound_to_ranges and outcome.dla_work_share is not None:
+        yield "tensorgate_model_dla_work_ratio", labels, outcome.dla_work_share
+    for index, stage in enumerate(each.summary for each in outcome.stages):
+        where = [*labels, str(index), stage.backend, stage.device]
+        yield "tensorgate_model_stage_work_ratio", where, stage.work_share
 
 
 def _verification(verification: Verification, labels: list[str]) -> Iterator[Level]:

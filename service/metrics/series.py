@@ -59,6 +59,15 @@ def _traffic(census: Census) -> Iterator[Metric]:
         abandoned.add_metric(labels, traffic.abandoned)
     yield abandoned
 
+    beyond = CounterMetricFamily(
+        "tensorgate_runs_beyond_range",
+        "Runs beyond the default ranges of a plan, which ONNX Runtime answered.",
+        labels=MODEL,
+    )
+    for labels, traffic in census.traffic.items():
+        beyond.add_metric(labels, traffic.beyond_range)
+    yield beyond
+
     for attribute, (name, meaning) in _HISTOGRAMS.items():
         family = HistogramMetricFamily(f"tensorgate_{name}", meaning, labels=MODEL)
         for labels, traffic in census.traffic.items():

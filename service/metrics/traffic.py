@@ -38,6 +38,7 @@ class Traffic:
         self.batch_size = Histogram(_ROWS)
         self.waiting = 0  # Requests in the queue now.
         self.abandoned = 0  # Requests whose client left before the answer.
+        self.beyond_range = 0  # Runs that no plan was built for. Only their threads update this.
         self.last_success = 0.0  # Seconds since the epoch.
         # Totals over requests. Each request of a batch adds the whole run's time, as in Triton.
         self.failure_seconds = self.decode_seconds = self.encode_seconds = self.run_seconds = 0.0
@@ -56,6 +57,9 @@ class Traffic:
         self.statuses[status] += 1
         self.duration.observe(seconds)
         self.failure_seconds += seconds
+
+    def count_beyond_range(self) -> None:
+        self.beyond_range += 1
 
     def count_run(self, seconds: float, rows: int, requests: int) -> None:
         self.compute.observe(seconds)

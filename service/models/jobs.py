@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from engines.backends.base import Engine
 from engines.backends.loading import open_engine
+from engines.backends.spare import WithSpare
 from engines.errors import MachineFault, StalePlan
 from engines.graph.files import sha256_of
 from engines.host import Host
@@ -16,9 +17,8 @@ from engines.report import Record, Report
 from engines.submission import Submission
 from service.metrics.builds import BuildMetrics
 from service.models.memory import give_back_memory, use_one_heap
-from service.models.production import OnChange, Production, loadable
+from service.models.production import OnChange, Production, host_key, loadable
 from service.models.store.artifacts import Outcome, description_id
-from service.models.store.catalog import key_of
 from service.models.store.store import Store
 from service.models.upload import Reception, Upload
 from service.models.version import Version
@@ -36,7 +36,7 @@ class Jobs:
     def __init__(self, store: Store, host: Host, settings: Settings, metrics: BuildMetrics) -> None:
         self.host, self._store, self._settings, self._metrics = host, store, settings, metrics
         self._limits = settings.machine.limits
-        self._host_key = key_of(host.identity())
+        self._host_key = host_key(host)
         # Apart, so that a check of a second never waits behind a build of minutes.
         self._checks = asyncio.Semaphore(_MOST_CHECKS)
         self._builds = asyncio.Semaphore(settings.max_builds)
@@ -56,7 +56,7 @@ class Jobs:
         await self.run(Admit(submission=upload.submission))
 
     async def check(self, upload: Upload) -> Report:
-        target = self.host.target(upload.options.target).name
+        target = self.host.target(upload.options.target)
         return await self.run(Check(submission=upload.submission, target=target))
 
     async def known_outcome(self, version: Version) -> Outcome | None:
@@ -82,9 +82,9 @@ class Jobs:
         try:
             return await self._bring_up(version, on_change)
         except StalePlan:
-            artifacts, engine = self._store.artifacts, version.outcome.engine
-            assert engine
-            await asyncio.to_thread(artifacts.drop_plan, engine.id)
+            artifacts = self._store.artifacts
+            for each in version.outcome.built:
+                await asyncio.to_thread(artifacts.drop_plan, each.engine.id)
             await asyncio.to_thread(artifacts.drop_outcome, version.source_key, self._host_key)
             return await self._bring_up(version, on_change)
 
@@ -95,8 +95,8 @@ class Jobs:
             version.is_being_made = True
             async with self._store.storage.hold(f"outcome {version.source_key} {self._host_key}"):
                 outcome = await self._recall(version) or await self._produce(version, on_change)
-        if outcome.engine:
-            self._metrics.count(outcome.engine)
+        for each in outcome.plans:
+            self._metrics.count(each.engine)
         if outcome.error:
             return outcome, None
         on_change(version.state, outcome, None)
@@ -125,8 +125,8 @@ class Jobs:
                 return None
             if not all(map(self._store.storage.is_intact, outcome.blobs)):
                 return None
-            engine = outcome.engine and outcome.engine.model_copy(update={"cached": True})
-            return outcome.model_copy(update={"engine": engine})
+            plans = [each.noting(cached=True) for each in outcome.plans]
+            return outcome.model_copy(update={"plans": plans})
 
         # Slow downloads must not take every thread from the rest of the server.
         async with self._loads:
@@ -171,7 +171,7 @@ class Jobs:
 
     def _load(self, version: Version, outcome: Outcome) -> Engine:
         label = label_of(version.name, version.number, version.source_key)
-        target = loadable(outcome, self.host, self._store)
+        target = loadable(outcome.stages, outcome, self.host, self._store)
         # Made-up inputs must not be the first that a model meets, nor what quarantines it.
         is_proven = version.stored.source.options.get("verify") != "off" and not version.crashes
         with self.watchdog.loading(label):
@@ -179,6 +179,12 @@ class Jobs:
             if is_proven:
                 warm_up(engine, target.signature)
         give_back_memory()  # Loading takes far more than a model keeps.
+        if spare := outcome.spare:
+            engine = WithSpare(
+                engine,
+                lambda: open_engine(loadable([spare], outcome, self.host, self._store)),
+                version.traffic.count_beyond_range,
+            )
         where = {"model": version.name, "version": version.number}
         return WatchedEngine(engine, self.watchdog, label, where)
 

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, field_validator
 
 from engines.jobs.steps import Progress
 from engines.reference.record import Verification
-from engines.report import Finding, Record, Verdict, unless_none
+from engines.report import Finding, Record, StageSummary, Verdict, unless_none
 
 State = Literal[
     "queued",
@@ -34,10 +34,13 @@ class EngineRecord(Record):
     seconds: float
     cached: bool = Field(description="Whether this process found it instead of building it.")
     verification: Verification | None = Field(None, description="Null until a GPU has run it.")
+    stage: int | None = Field(
+        None, description="Which stage it is, from 0. Null for a whole model."
+    )
 
 
 class VersionRecord(Record):
-    """`state`, `verdict`, `backend` and `verification` describe the server that answers."""
+    """`state`, `verdict`, `stages` and `verification` describe the server that answers."""
 
     name: str
     version: int
@@ -47,7 +50,9 @@ class VersionRecord(Record):
     options: dict[str, Any]
     verdict: Verdict | None
     blockers: list[Finding]
-    backend: str | None
+    backend: str | None = Field(description="`tensorrt` if any stage is.")
+    device: Literal["gpu", "cpu"] | None = Field(None, description="`gpu` if any stage is there.")
+    stages: list[StageSummary] = Field([], description="What serves it. The report has the nodes.")
     engines: list[EngineRecord]
     verification: Verification | None
     rounding: Verification | None = unless_none()

@@ -53,7 +53,8 @@ class Version:
 
     def update(self, state: State, outcome: Outcome, progress: Progress | None = None) -> None:
         if state != self.state:
-            facts = {"verdict": outcome.verdict, "backend": outcome.backend, "error": outcome.error}
+            backend = outcome.traits and outcome.traits.backend
+            facts = {"verdict": outcome.verdict, "backend": backend, "error": outcome.error}
             known = {key: value for key, value in facts.items() if value}
             logs.event(f"version {state}", model=self.name, version=self.number, **known)
         self.state, self.outcome, self.progress = state, outcome, progress
@@ -66,7 +67,7 @@ class Version:
 
     def end(self, state: State, error: str | None, fault: Exception | None = None) -> None:
         self.fault = fault
-        self.update(state, self.outcome.model_copy(update={"error": error, "backend": None}))
+        self.update(state, self.outcome.model_copy(update={"error": error, "stages": []}))
 
     def next_change(self) -> asyncio.Event:
         return self._changed

@@ -1,10 +1,11 @@
 """What the API shows of models and versions."""
 
+from engines import fingerprint
 from engines.text import quote, quote_all
 from service.errors import NotFound
-from service.models.records import EngineRecord, ModelList, ModelRecord, VersionRecord
+from service.models.records import ModelList, ModelRecord, VersionRecord
 from service.models.registry import Registry
-from service.models.store.artifacts import Outcome
+from service.models.store.artifacts import Obtained, Outcome
 from service.models.version import Version
 
 
@@ -33,6 +34,7 @@ def model_record(registry: Registry, name: str) -> ModelRecord:
 
 def version_record(registry: Registry, version: Version) -> VersionRecord:
     outcome, source, verified = version.outcome, version.stored.source, version.outcome.verified
+    traits = outcome.traits
     return VersionRecord(
         name=version.name,
         version=version.number,
@@ -42,8 +44,10 @@ def version_record(registry: Registry, version: Version) -> VersionRecord:
         options=source.options,
         verdict=outcome.verdict,
         blockers=outcome.blockers,
-        backend=outcome.backend,
-        engines=[engine for engine, _ in _plans(registry, version)],
+        backend=traits.backend if traits else None,
+        device=traits.device if traits else None,
+        stages=[stage.summary for stage in outcome.stages],
+        engines=[each.engine for each in _listed(_plans(registry, version), outcome)],
         verification=verified.verification if verified else None,
         rounding=verified.rounding if verified else None,
         progress=version.progress,
@@ -58,12 +62,17 @@ def report_blob(version: Version) -> str:
 
 
 def plan_blob(registry: Registry, version: Version, engine_id: str | None) -> str:
-    built = {engine.id: blob for engine, blob in _plans(registry, version) if blob}
-    own = version.outcome.engine
-    if blob := built.get(engine_id or (own.id if own else "")):
+    built = {p.engine.id: p.plan.blob for p in _plans(registry, version) if p.plan.blob}
+    own = [each.engine for each in version.outcome.built]
+    if blob := built.get(engine_id or (own[0].id if own and own[0].stage is None else "")):
         return blob
     if engine_id:
         raise NotFound(f"Unknown plan {quote(engine_id)}; the plans are: {quote_all(built)}.")
+    if own:
+        raise NotFound(
+            f"No plan holds the whole model, which is cut into stages. Ask for a stage's plan "
+            f"with ?engine=ID; they are: {quote_all(engine.id for engine in own)}."
+        )
     if version.outcome.blockers:
         raise NotFound(f"There is no plan. {version.outcome.blockers[0].located}")
     if version.state == "ready":
@@ -71,18 +80,29 @@ def plan_blob(registry: Registry, version: Version, engine_id: str | None) -> st
     raise NotFound(f"There is no plan, as the version is {version.standing}")
 
 
-def _plans(registry: Registry, version: Version) -> list[tuple[EngineRecord, str | None]]:
-    """Each plan once, with its blob: this server's first, then those of other kinds of host."""
-    outcomes: list[Outcome] = [version.outcome]
-    outcomes += registry.store.artifacts.outcomes(version.source_key)
-    plans: dict[str, tuple[EngineRecord, str | None]] = {}
-    for outcome in outcomes:
-        if (engine := outcome.engine) and outcome.plan:
-            found = engine.model_copy(update={"cached": True}), outcome.plan.blob
-            known, blob = plans.get(engine.id, found)
-            if outcome is version.outcome:
-                known = engine
-            elif engine.verification and not known.verification:
-                known = engine.model_copy(update={"cached": known.cached})
-            plans[engine.id] = known, blob
+def _plans(registry: Registry, version: Version) -> list[Obtained]:
+    """Each plan once: this server's first, then those of other kinds of host.
+
+    A refusal is shown only where nothing was built after it.
+    """
+    own = version.outcome
+    plans = {each.engine.id: each for each in own.built or own.plans[-1:]}
+    for outcome in registry.store.artifacts.outcomes(version.source_key):
+        for each in outcome.built or outcome.plans[-1:]:
+            known = plans.setdefault(each.engine.id, each.noting(cached=True))
+            if each.engine.verification and not known.engine.verification:
+                plans[each.engine.id] = each.noting(cached=known.engine.cached)
     return list(plans.values())
+
+
+def _listed(plans: list[Obtained], own: Outcome) -> list[Obtained]:
+    """Without those from other releases of tensorgate that this server's own have replaced."""
+    ids = {each.engine.id for each in own.plans}
+    kinds = {(each.engine.target, each.engine.device) for each in own.plans}
+    return [
+        each
+        for each in plans
+        if each.engine.id in ids
+        or each.plan.made_by == fingerprint.of_builder()
+        or (each.engine.target, each.engine.device) not in kinds
+    ]

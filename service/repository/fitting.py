@@ -161,7 +161,7 @@ def _device_options(config: TritonConfig) -> dict[str, Any]:
     kinds = {group.kind for group in config.instance_group}
     if kinds == {"KIND_CPU"}:
         return {"target": "cpu"}
-    options: dict[str, Any] = {"fallback": "none"} if kinds == {"KIND_GPU"} else {}
+    options: dict[str, Any] = {"fallback": "auto"} if kinds == {"KIND_GPU"} else {}
     cores = {dla.device_id for group in config.instance_group for dla in group.secondary_devices}
     if cores:
         options |= {"placement": "dla-prefer", "dla_core": min(cores) if len(cores) == 1 else None}

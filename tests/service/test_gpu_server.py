@@ -1,7 +1,6 @@
 """The server on a machine with a GPU, for which a strict double stands in. Plans are real."""
 
 import json
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -10,19 +9,12 @@ from tritonclient.utils import InferenceServerException
 
 from tests.cases.graphs import proto
 from tests.cases.small import determinant, scaler
-from tests.doubles.control import H100, ORIN, RTX_4090, Double
-from tests.servers import Server, eventually
+from tests.doubles.control import H100, ORIN, RTX_4090
+from tests.doubles.serving import serving
+from tests.servers import eventually
 
 pytestmark = [pytest.mark.rtx, pytest.mark.slow]
 X = {"x": np.float32([[1, 2]])}
-
-
-@contextmanager
-def serving(folder, hardware, *flags):
-    gpu = Double.create(folder / "gpu", hardware)
-    with Server(folder, *flags, env=gpu.environment()) as server:
-        yield server, gpu
-    assert gpu.breaches() == []
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +102,8 @@ def test_a_builds_progress_is_in_the_record_and_the_events(datacenter):
 def test_the_interface_is_the_files(datacenter):
     server, _ = datacenter
     text = "(double[n] x, double gain) => (double[n] y, double[n] x) { y = Mul(x, gain) }"
-    assert server.deploy("file", proto(text, gain=np.float64(3)))["backend"] == "tensorrt"
+    record = server.deploy("file", proto(text, gain=np.float64(3)), precision="fp32")
+    assert record["backend"] == "tensorrt"
     x = np.float64([1, 2])
 
     outputs = server.infer("file", {"x": x})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from engines.backends.base import Traits
+from engines.backends.onnxruntime.backend import TRAITS
 from engines.backends.onnxruntime.session import (
     CANNOT_LOAD,
     CANNOT_RUN,
@@ -19,7 +19,7 @@ from engines.errors import BadInput, ModelRefused
 
 
 class OnnxRuntimeEngine:
-    traits = Traits("onnxruntime", "cpu", may_run_inline=True)
+    traits = TRAITS
     concurrency = 1  # One run already uses every core.
 
     def __init__(self, path: Path, threads: int = 0) -> None:

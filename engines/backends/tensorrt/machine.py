@@ -13,6 +13,7 @@ from engines.backends.tensorrt.releases import (
 )
 from engines.errors import MachineFault
 from engines.report import Record
+from engines.support.targets import TARGETS, Target
 from engines.text import quote
 
 _INSTALL = (
@@ -29,6 +30,10 @@ class Gpu(Record):
     capability: Capability
     memory_bytes: int
     supported: bool
+
+    @property
+    def kind(self) -> str:
+        return f"{self.name} ({_dotted(self.capability)})"
 
 
 class TensorRT(Record):
@@ -70,9 +75,7 @@ class Machine(Record):
     @property
     def device(self) -> str | None:
         """The kind of GPU, on each of which a plan is verified once."""
-        if self.gpu is None:
-            return None
-        return f"{self.gpu.name} ({_dotted(self.gpu.capability)})"
+        return self.gpu.kind if self.gpu else None
 
     @property
     def plan_binding(self) -> str:
@@ -97,15 +100,15 @@ def probe(gpu: int | None = None) -> Machine:
         return Machine(gpus=gpus, advice=str(error))
 
 
-def installed_target() -> str | None:
+def installed_target() -> Target | None:
     """What `probe` would build for. Only on a Jetson's processor does that depend on the GPU."""
     module = installed_module()
     version = module and packaged_version(module)
     if module and version and platform.machine() != "aarch64":
         release = Release(module, version)
-        return None if release.is_too_old else release.target(None)
+        return None if release.is_too_old else TARGETS[release.target(None)].at(version)
     found = probe().tensorrt if module else None
-    return found.target if found else None
+    return TARGETS[found.target].at(found.version) if found else None
 
 
 def _describe(

@@ -42,16 +42,18 @@ class Ports:
         return inputs + [node.outputs[i] for i in self.outputs]
 
 
-def find_ports(model: ir.Model, facts: Facts) -> dict[ir.Node, Ports]:
-    """Every node that computes in FP32 or FP64. Constants follow the nodes that read them."""
+def find_ports(
+    model: ir.Model, facts: Facts, wide: Collection[ir.DataType] = WIDE
+) -> dict[ir.Node, Ports]:
+    """Every node that computes in a wide type. Constants follow the nodes that read them."""
     found = {}
     for node in model.graph.all_nodes():
         skipped = range(1) if node.op_type in _INDIFFERENT else _SETTINGS.get(node.op_type, ())
         ports = Ports(
             tuple(
-                i for i, v in enumerate(node.inputs) if facts[v].dtype in WIDE and i not in skipped
+                i for i, v in enumerate(node.inputs) if facts[v].dtype in wide and i not in skipped
             ),
-            tuple(i for i, v in enumerate(node.outputs) if facts[v].dtype in WIDE),
+            tuple(i for i, v in enumerate(node.outputs) if facts[v].dtype in wide),
         )
         if (ports.inputs or ports.outputs) and node.op_type != "Constant":
             found[node] = ports
@@ -83,6 +85,7 @@ def retype(
     ports: dict[ir.Node, Ports],
     kept: Collection[ir.Node],
     low: ir.DataType,
+    wide: Collection[ir.DataType] = WIDE,
 ) -> ir.Model:
     """A copy in which every node of `ports` but the `kept` ones computes in the low type.
 
@@ -97,7 +100,7 @@ def retype(
     }
     types = [facts[value].dtype for value in all_values(model)]
     for value, dtype in list(zip(all_values(copy), types, strict=True)):
-        if dtype in WIDE:
+        if dtype and dtype in wide:
             _retype_value(value, dtype, low, converted, names)
     for node, found in converted.items():
         if found.outputs:

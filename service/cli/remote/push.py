@@ -76,10 +76,12 @@ def _follow(client: Client, record: VersionRecord, line: ProgressLine) -> Versio
 
 
 def _is_accepted(record: VersionRecord) -> bool:
-    """A CPU may serve what the target refuses, but that is a yes only if it was asked for."""
+    """A CPU may serve all that the target refuses, but that is a yes only if it was asked for."""
     if record.state != "ready":
         return record.state in WORKING or record.state == "unloaded"
-    return record.verdict == "supported" or record.options.get("fallback") == "cpu"
+    if record.verdict == "supported" or record.device == "gpu":
+        return True
+    return record.options.get("fallback") == "cpu"
 
 
 def _describe(client: Client, record: VersionRecord, is_repeat: bool) -> str:

@@ -1,6 +1,7 @@
 """A version's record as text."""
 
 import json
+from collections.abc import Iterator
 from datetime import datetime, timezone
 
 import click
@@ -11,10 +12,10 @@ from engines.support.targets import TARGETS
 from engines.text import quote
 from service.cli.output import Styled, counted, facts, one_line, size, styled
 from service.cli.remote.client import Client, Refusal, model_path
+from service.cli.reports import runs_with, share_of_work
 from service.models.records import WORKING, EngineRecord, ModelRecord, VersionRecord
 
 _COLOURS = dict.fromkeys(WORKING, "cyan") | {"ready": "green", "unloaded": "yellow"}
-_BACKENDS = {"tensorrt": "TensorRT, on a GPU", "onnxruntime": "ONNX Runtime, on the CPU"}
 _AGES = (86400, "day"), (3600, "hour"), (60, "minute")
 
 
@@ -65,16 +66,27 @@ def format_version(client: Client, model: ModelRecord, record: VersionRecord) ->
         *(("Plan", _plan(engine)) for engine in record.engines),
         ("Verified", _verification(record.verification)),
         ("Rounding", _verification(record.rounding)),
-        ("Runs with", _BACKENDS.get(str(record.backend), "") if is_ready else ""),
+        *(_stages(record) if is_ready else ()),
         ("Endpoint", endpoint if is_ready else ""),
     ]
     return "\n".join([f"{title}: {state_of(record)}", *facts(rows)])
 
 
 def _verdict(record: VersionRecord) -> str:
-    if record.verdict == "unsupported" and record.state == "ready":
-        return "unsupported, so the CPU serves it with no plan"
-    return record.verdict or ""
+    if record.verdict != "unsupported" or record.state != "ready":
+        return record.verdict or ""
+    if len(record.stages) > 1:
+        return "unsupported as a whole, so it runs in stages"
+    return f"unsupported, so the {str(record.device).upper()} serves it with no plan"
+
+
+def _stages(record: VersionRecord) -> Iterator[tuple[str, str]]:
+    for index, stage in enumerate(record.stages):
+        if len(record.stages) == 1:
+            yield "Runs with", ". ".join(filter(None, [runs_with(stage), stage.reason]))
+        else:
+            text = f"{runs_with(stage)}, {share_of_work(stage)}. {stage.reason or ''}"
+            yield f"Stage {index}", text.strip()
 
 
 def _plan(engine: EngineRecord) -> str:
@@ -83,7 +95,8 @@ def _plan(engine: EngineRecord) -> str:
         return f"refused by {target}"
     origin = "from the store" if engine.cached else f"built in {engine.seconds:.1f} s"
     use = f"run on {engine.device}" if engine.verification else "no GPU has run it yet"
-    return f"{size(engine.bytes)} for {target}, {origin}; {use}"
+    stage = "" if engine.stage is None else f"stage {engine.stage}: "
+    return f"{stage}{size(engine.bytes)} for {target}, {origin}; {use}"
 
 
 def _verification(verification: Verification | None) -> str:

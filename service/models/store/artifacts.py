@@ -4,12 +4,16 @@ All of it can be made again, so a record that is damaged counts as absent.
 """
 
 import time
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
-from engines.backends.loading import PlanSetup
-from engines.graph.files import GraphLimits, SavedGraph
+from engines import fingerprint
+from engines.backends import backend
+from engines.backends.base import Traits
+from engines.backends.staged import joint_traits
+from engines.backends.stages import StoredStage
+from engines.graph.files import GraphLimits
 from engines.jobs.steps import BuildResult, Verified
 from engines.jobs.worker import Limits
 from engines.report import Finding, Record, Verdict
@@ -18,7 +22,6 @@ from service.models.records import EngineRecord
 from service.models.store.catalog import key_of
 from service.models.store.mirror import Mirror
 from service.models.store.storage import Storage
-from service.version import VERSION
 
 _Record = TypeVar("_Record", bound=Record)
 _FRESH_SECONDS = 10
@@ -30,6 +33,17 @@ class Plan(Record):
     blob: str | None
     bytes: int
     result: BuildResult
+    made_by: str | None = None  # A fingerprint of the code.
+
+
+class Obtained(Record):
+    """A plan, and what a version's record says of it."""
+
+    engine: EngineRecord
+    plan: Plan
+
+    def noting(self, **fields: Any) -> "Obtained":
+        return Obtained(engine=self.engine.model_copy(update=fields), plan=self.plan)
 
 
 class Outcome(Record):
@@ -40,19 +54,51 @@ class Outcome(Record):
     blockers: list[Finding] = []
     report: str | None = None
     signature: Signature | None = None
-    backend: str | None = None
-    graph: SavedGraph | None = None  # What ONNX Runtime serves.
-    engine: EngineRecord | None = None
-    plan: Plan | None = None
-    setup: PlanSetup = PlanSetup()
+    stages: list[StoredStage] = []  # What serves, in order.
+    spare: StoredStage | None = None  # For requests beyond the default ranges of plans.
+    # Those that were refused on the way, and those that were built, even if nothing here runs them.
+    plans: list[Obtained] = []
+    dla_work_share: float | None = None  # Under a DLA policy.
     verified: Verified | None = None
     # Set if a step ran into these limits, so that other limits get another try.
     stopped_by: Limits | None = None
 
     @property
+    def traits(self) -> Traits | None:
+        """Those of the engine that serves."""
+        each = [backend(stage.backend).traits for stage in self.stages]
+        return joint_traits(each) if each else None
+
+    @property
+    def built(self) -> list[Obtained]:
+        return [each for each in self.plans if each.plan.blob]
+
+    @property
+    def all_stages(self) -> list[StoredStage]:
+        return [*self.stages, self.spare] if self.spare else self.stages
+
+    @property
     def blobs(self) -> set[str]:
-        graph = [self.graph.model, self.graph.weights] if self.graph else []
-        return set(filter(None, [self.report, self.plan.blob if self.plan else None, *graph]))
+        files = [digest for stage in self.all_stages for digest in stage.blobs]
+        return set(filter(None, [self.report, *(each.plan.blob for each in self.plans), *files]))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_one_engine(cls, stored: Any) -> Any:
+        """Release 0.2.0 stored one plan and one graph. They stay listed, and are not collected."""
+        if not isinstance(stored, dict) or "stages" in stored:
+            return stored
+        plans: list[object] = []
+        stages: list[object] = []
+        if stored.get("engine") and stored.get("plan"):
+            plans.append({"engine": stored["engine"], "plan": stored["plan"]})
+        if isinstance(graph := stored.get("graph"), dict):
+            summary = {"backend": "onnxruntime", "device": "cpu", "work_share": 1, "reason": None}
+            files = {"file": graph.get("model"), "weights": graph.get("weights")}
+            stages.append(
+                {"backend": "onnxruntime", "summary": summary, "inputs": [], "outputs": [], **files}
+            )
+        return {"plans": plans, "stages": stages} | stored
 
 
 class Artifacts:
@@ -113,7 +159,7 @@ class Artifacts:
 
 def description_id(digest: str, limits: GraphLimits) -> str:
     """`descriptions/ID.json` has the inputs and outputs of a file in a model repository."""
-    return key_of(digest, VERSION, repr(limits))
+    return key_of(digest, fingerprint.of_steps(), repr(limits))
 
 
 def _parse(kind: type[_Record], content: bytes | None) -> _Record | None:

@@ -2,6 +2,8 @@
 
 import os
 import re
+import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -20,6 +22,8 @@ class Store:
         self.storage = Folder(storage) if isinstance(storage, Path) else storage
         self.catalog = Catalog(self.storage)
         self.artifacts = Artifacts(self.storage)
+        # What TensorRT-RTX has compiled from each plan for a GPU here. It never leaves the machine.
+        self.kernels = self.storage.root / "kernels"
 
     def collect(self, grace_seconds: float) -> None:
         """Remove what nothing refers to, once it is older than the grace period.
@@ -39,6 +43,10 @@ class Store:
                         self.storage.remove(key)
             self.storage.sweep()
         self.storage.trim_cache(needed, grace_seconds)
+        for path in self.kernels.glob("*"):
+            with suppress(OSError):
+                if path.name not in needed and time.time() - path.stat().st_mtime > grace_seconds:
+                    path.unlink()
 
     def _survey(self, grace_seconds: float) -> tuple[set[str], set[str]]:
         """The blobs that are needed, and the keys of everything that may go."""
@@ -52,7 +60,7 @@ class Store:
             for outcome in found
         ]
         needed = pinned.union(*(s.blobs for s in sources), *(o.blobs for o in outcomes))
-        plan_ids = {outcome.engine.id for outcome in outcomes if outcome.engine}
+        plan_ids = {each.engine.id for outcome in outcomes for each in outcome.plans}
 
         garbage = set()
         wanted = {

@@ -49,15 +49,17 @@ def test_resnet_with_repairs_is_one_subgraph_that_passes_dla_only(resnet_path, t
     assert {"dla-implies-fp16", "dla-fp16", "dla-boundary-reformats"} <= {
         finding.code for finding in report.findings
     }
-    expected = run(result.graphs.repaired, inputs, tmp_path / "file")["logits"]
-    found = run(result.graphs.final, inputs, tmp_path / "final")["logits"]
+    expected = run(result.graphs.repaired.model, inputs, tmp_path / "file")["logits"]
+    found = run(result.graphs.final.model, inputs, tmp_path / "final")["logits"]
     assert_same({"y": found / abs(expected).max()}, {"y": expected / abs(expected).max()}, 5e-3)
 
 
 @pytest.mark.slow
 @pytest.mark.download
 def test_minilm_is_not_cut_into_fragments_and_dla_only_refuses_it_with_reasons(minilm_path):
-    final = checked(minilm_path, placement="dla-prefer", dim="sequence_length:16").graphs.final
+    final = checked(
+        minilm_path, placement="dla-prefer", dim="sequence_length:16"
+    ).graphs.final.model
     static = ["batch_size:1", "sequence_length:16"]
 
     preferred, strict = (placed(final, policy, dim=static) for policy in ("dla-prefer", "dla-only"))

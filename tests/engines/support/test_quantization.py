@@ -66,7 +66,7 @@ def test_the_export_that_the_fix_describes_is_supported(quantized, target):
 def test_the_export_that_the_fix_describes_builds(quantized):
     checked = check(quantized / "symmetric", repair=False)
 
-    assert "QuantizeLinear" in {node.op_type for node in checked.graphs.final.graph}
+    assert "QuantizeLinear" in {node.op_type for node in checked.graphs.final.model.graph}
     assert build_checked(checked).built
 
 

@@ -133,7 +133,7 @@ def test_telemetry_is_off_before_onnxruntime_is_imported():
             if event == "import" and arguments[0] == "onnxruntime":
                 print(os.environ["ORT_DISABLE_TELEMETRY"])
         sys.addaudithook(watch)
-        import engines.backends.onnxruntime
+        import engines.backends.onnxruntime.engine
     """
     env = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
 

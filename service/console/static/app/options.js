@@ -13,7 +13,7 @@ export class Options {
     const more = h(
       "div.fields",
       field("Repair", select("repair", ["true", "false"])),
-      field("Fallback", select("fallback", ["none", "cpu"])),
+      field("Fallback", select("fallback", ["auto", "cpu", "none"])),
       field("Batching", select("batching", ["auto", "off"])),
       field("Verify", select("verify", ["require", "warn", "off"])),
       field("DLA core", text("dla_core", "the less loaded")),

@@ -8,7 +8,7 @@ import pytest
 
 from engines.jobs.steps import BuildResult
 from service.models.records import EngineRecord
-from service.models.store.artifacts import Outcome, Plan
+from service.models.store.artifacts import Obtained, Outcome, Plan
 from service.models.store.catalog import DamagedRecord, Source
 from service.models.store.mirror import Mirror
 from tests.servers import eventually
@@ -40,7 +40,9 @@ def build(store, source, content):
         id=plan.blob[:32], target="t", device=None, state="built", bytes=1, seconds=1, cached=False
     )
     store.artifacts.save_plan(engine.id, plan)
-    store.artifacts.save_outcome(source.key, "host", Outcome(engine=engine, plan=plan))
+    store.artifacts.save_outcome(
+        source.key, "host", Outcome(plans=[Obtained(engine=engine, plan=plan)])
+    )
     return plan.blob
 
 
@@ -180,7 +182,7 @@ def test_a_pinned_source_keeps_its_plan_though_no_version_names_it(store, other)
         eventually(lambda: other.storage.pinned() == {source.key})
         other.collect(NOW)
 
-        assert other.artifacts.outcome(source.key, "host").plan.blob == plan
+        assert other.artifacts.outcome(source.key, "host").plans[0].plan.blob == plan
         assert other.artifacts.plan(plan[:32])
         assert other.storage.is_intact(plan)
 
@@ -229,7 +231,9 @@ def test_what_other_hosts_made_is_known_after_a_refresh(store, other):
 
     store.artifacts.refresh()
 
-    assert [outcome.plan.blob for outcome in store.artifacts.outcomes(source.key)] == [plan]
+    assert [outcome.plans[0].plan.blob for outcome in store.artifacts.outcomes(source.key)] == [
+        plan
+    ]
 
 
 def test_the_stamp_is_new_after_each_change_and_after_each_repeated_one(store, other):

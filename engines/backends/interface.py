@@ -1,0 +1,62 @@
+"""What every backend offers. The server imports them all, so each imports its libraries late."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from engines.backends.base import Engine, Traits
+from engines.backends.tensorrt.machine import Gpu, Machine
+from engines.report import Record, Rewrite
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from engines.backends.stages import StoredStage
+    from engines.backends.tensorrt.plans import BuildRequest
+    from engines.host import Host
+    from engines.staging import Part
+    from engines.support.targets import Target
+
+
+class Offer(Record):
+    """What a backend can do on this machine."""
+
+    # The library, its version and the kind of device, or None if the backend cannot run here.
+    title: str | None
+    gpu: Gpu | None = None
+    advice: str | None = None  # What is missing.
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """A graph as one backend wants it. With a `request`, a plan is built from it."""
+
+    model: ir.Model
+    rewrites: list[Rewrite] = field(default_factory=list)
+    request: BuildRequest | None = None
+    edges: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+
+class Backend(ABC):
+    traits: Traits
+    # Whether it runs the stages that the target takes. Every other backend can run any stage.
+    runs_plans = False
+
+    @abstractmethod
+    def offer(self, machine: Machine, gpu: int | None) -> Offer:
+        """`gpu` is the one to use, or None for any."""
+
+    def leaves_to_cpu(self, part: Part) -> set[str]:
+        """The uploaded nodes that it would not run on its own device."""
+        return set()
+
+    @abstractmethod
+    def prepare(self, part: Part, target: Target) -> Adapted:
+        """Called in a child process."""
+
+    @abstractmethod
+    def open(self, stage: StoredStage, path: Path, host: Host, cache: Path | None) -> Engine:
+        """`path` is that of the stage's graph or plan. `cache` is a file that it may keep."""

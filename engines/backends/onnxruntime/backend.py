@@ -1,0 +1,41 @@
+"""ONNX Runtime on the CPU as a backend."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from engines.backends.base import Engine, Traits
+from engines.backends.interface import Adapted, Backend, Offer
+from engines.backends.stages import StoredStage
+from engines.backends.tensorrt.machine import Machine
+
+if TYPE_CHECKING:
+    from engines.host import Host
+    from engines.staging import Part
+    from engines.support.targets import Target
+
+TRAITS = Traits("onnxruntime", "cpu", may_run_inline=True)
+
+
+class CpuBackend(Backend):
+    traits = TRAITS
+
+    def offer(self, machine: Machine, gpu: int | None) -> Offer:
+        return Offer(title="ONNX Runtime on the CPU")
+
+    def prepare(self, part: Part, target: Target) -> Adapted:
+        from engines.graph.division import guard_divisions
+        from engines.graph.repairs import adapt_for_onnxruntime
+
+        adapted, rewrites = adapt_for_onnxruntime(part.model)
+        guarded, guards = guard_divisions(adapted)
+        return Adapted(guarded, rewrites + guards)
+
+    def open(self, stage: StoredStage, path: Path, host: Host, cache: Path | None) -> Engine:
+        from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
+
+        return OnnxRuntimeEngine(path, host.threads)
+
+
+BACKEND = CpuBackend()
