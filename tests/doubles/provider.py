@@ -1,7 +1,7 @@
 """ONNX Runtime's CUDA provider, on the CUDA double's memory. The real CPU provider computes.
 
 Like the real one, it lets a Gather's index go out of range in silence, and words its errors as
-CUDA does. tests/deployment/test_cuda_extra.py holds the real wheel to the same contract.
+CUDA does. hollow/contract.py holds the real wheel to the same contract.
 """
 
 import ctypes
@@ -57,12 +57,12 @@ class Session:
         from engines.graph.saving import save
 
         double.require(settings.keys() == _SETTINGS, f"The provider was given {sorted(settings)}")
-        double.require(settings["use_tf32"] == 0, "TF32 was left on")
         self._double, self._cuda = double, double.cuda
         self._gpu, self._limit = settings["device_id"], settings["gpu_mem_limit"]
         self._cuda.cudaSetDevice(self._gpu)
         self._check_health()
         graph = _read(model, options)
+        double.require(not (settings["use_tf32"] and _has_fp32_product(graph)), "TF32 was left on")
         self._inputs, self._outputs = graph.graph.inputs, graph.graph.outputs
         self._weights = sum(v.const_value.nbytes for v in graph.graph.initializers.values())
         self._on_host = {v.name for v in (*self._inputs, *self._outputs) if _is_on_host(v)}
@@ -219,6 +219,14 @@ def _read(model, options):
         graph.graph.outputs.remove(value)
     ir.external_data.set_base_dir(graph.graph, options.get_session_config_entry(_WEIGHTS_FOLDER))
     return graph
+
+
+def _has_fp32_product(model):
+    from engines.rules import infer
+
+    facts, products = infer(model), ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
+    nodes = (node for node in model.graph.all_nodes() if node.op_type in products)
+    return any(facts[node.inputs[0]].dtype.name == "FLOAT" for node in nodes)
 
 
 def _port(value):

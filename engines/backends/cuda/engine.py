@@ -7,14 +7,13 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import cast
 
-import onnx
 import onnxruntime as ort
-from google.protobuf.message import DecodeError
 
 from engines.backends.base import DeviceArray
 from engines.backends.cuda.binding import BoundSession, can_bind
 from engines.backends.cuda.failures import sort_error
 from engines.backends.cuda.lane import Lane
+from engines.backends.cuda.needs import needs_of
 from engines.backends.cuda.provider import TRAITS
 from engines.backends.cuda.session import open_session
 from engines.backends.gpu.runtime import checked, cudart
@@ -111,7 +110,7 @@ class CudaEngine:
 
     def _open(self, model: Path | bytes) -> "ort.InferenceSession":
         options = session_options(model, self._path.parent, self._threads)
-        return open_session(model, options, self._gpu, _stored_bytes(self._path))
+        return open_session(model, options, self._gpu, needs_of(self._path))
 
     @contextmanager
     def _borrow(self) -> Iterator[Lane]:
@@ -170,14 +169,3 @@ class CudaEngine:
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", device)
         with suppress(BadInput, OutOfMemory), ExitStack() as held:
             self._attempt(inputs, outputs, options, held)
-
-
-def _stored_bytes(path: Path) -> int:
-    """The size of a saved graph with the file of its weights."""
-    try:
-        graph = onnx.load(path, "protobuf", load_external_data=False).graph
-    except (OSError, DecodeError):  # ONNX Runtime is about to say what is wrong with it.
-        return 0
-    entries = (entry for weight in graph.initializer for entry in weight.external_data)
-    files = {path.with_name(entry.value) for entry in entries if entry.key == "location"}
-    return sum(file.stat().st_size for file in (path, *files) if file.is_file())

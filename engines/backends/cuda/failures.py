@@ -20,7 +20,7 @@ _LIBRARY_FAILED = re.compile(
 # How CUDA and its libraries refuse a shape, such as an image that is smaller than a filter.
 _REFUSED_SHAPE = re.compile(
     r"BAD_PARAM|NOT_SUPPORTED|INVALID_VALUE|HEURISTIC_QUERY_FAILED|CUDA failure [19]:"
-    r"|cudaErrorInvalid(?:Value|Configuration)"
+    r"|cudaErrorInvalid(?:Value|Configuration)|OP not supported by CUDNN"
 )
 _PLACE = re.compile(r" ; GPU=-?\d+ ; hostname=.*| with the cudnn frontend json.*", re.S)
 

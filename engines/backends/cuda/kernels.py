@@ -12,7 +12,7 @@ from engines.graph.editing import is_function, origin, schema_of
 from engines.graph.names import Names
 from engines.graph.repairs.functions import expand, has_body
 from engines.graph.repairs.kernels import bindings, cast_around, cast_around_missing_kernels
-from engines.graph.repairs.onnxruntime import _convert_versions
+from engines.graph.repairs.onnxruntime import _convert_versions, _put_time_first
 from engines.graph.repairs.opsets import LOWEST_OPSET, lower_opset
 from engines.report import Rewrite
 from engines.rules import Facts, infer
@@ -20,6 +20,7 @@ from engines.support import kernels as cpu
 from engines.support.kernels import Binding, Kernel
 
 Adapted = tuple[ir.Model, list[Rewrite]]
+_DEEPEST_NESTING = 4
 # The only activations that cuDNN has for each, in one direction.
 _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 
@@ -36,7 +37,7 @@ def without_kernel(model: ir.Model, facts: Facts) -> set[ir.Node]:
 def adapt(model: ir.Model) -> Adapted:
     """Return an adapted copy, or the model itself where it needs nothing. No weight is read."""
     adapted = model.clone()
-    rewrites = _convert_versions(adapted)
+    rewrites = _convert_versions(adapted) + _put_time_first(adapted)
     attempts = [_fit(adapted, older) for older in (None, *_opsets_with_more_kernels(adapted))]
     adapted, fitted = min(attempts, key=_shortfall) if len(attempts) > 1 else attempts[0]
     adapted, guards = guard(adapted if rewrites or fitted else model)
@@ -73,23 +74,25 @@ def _shortfall(attempt: Adapted) -> tuple[int, int]:
 
 
 def _expand_functions(model: ir.Model) -> list[Rewrite]:
-    """ONNX Runtime prefers an operator's CPU kernel to its function body on the GPU."""
-    opset = model.opset_imports.get("", 1)
-    nodes = [
-        node
-        for node in model.graph.all_nodes()
-        if has_body(node, opset) and cpu.registered("", node.op_type)
-        if not registered("", node.op_type)
-    ]
-    if not nodes:
-        return []
-    facts, names = infer(model), Names.of(model)
-    message = "The CUDA provider has no {}, so its function body is used."
-    return [
-        Rewrite(code="expanded-function", node=origin(node), message=message.format(node.op_type))
-        for node in nodes
-        if expand(node, facts, opset, names)
-    ]
+    """Left alone, ONNX Runtime takes a CPU's kernel, or a body whose indices have no guard."""
+    opset, rewrites = model.opset_imports.get("", 1), []
+    for _ in range(_DEEPEST_NESTING):
+        nodes = [
+            node
+            for node in model.graph.all_nodes()
+            if has_body(node, opset) and not registered("", node.op_type)
+            if node.op_type != "CastLike"  # Its body is a Cast, and exporters write many.
+        ]
+        if not nodes:
+            break
+        facts, names = infer(model), Names.of(model)
+        for node in nodes:
+            if expand(node, facts, opset, names):
+                message = f"The CUDA provider has no {node.op_type}, so its function body is used."
+                rewrites.append(
+                    Rewrite(code="expanded-function", node=origin(node), message=message)
+                )
+    return rewrites
 
 
 def _cast_around_missing_kernels(model: ir.Model) -> list[Rewrite]:
@@ -113,7 +116,8 @@ def _cast_around_missing_kernels(model: ir.Model) -> list[Rewrite]:
 def _is_taken(node: ir.Node, opset: int, facts: Facts) -> bool:
     schema = schema_of(node, opset)
     if schema is None:
-        return bool(registered(node.domain, node.op_type))
+        types = {facts[value].dtype for value in (*node.inputs, *node.outputs)}
+        return bool(registered(node.domain, node.op_type)) and ir.DataType.STRING not in types
     if node.op_type == "Constant":  # It becomes a weight.
         return True
     if not _is_declined(node) and _has_kernel(schema, cpu.binding_of(node, schema, facts)):
@@ -139,13 +143,15 @@ def _is_declined(node: ir.Node) -> bool:
             bool(attributes.keys() & {"activation_alpha", "activation_beta", "clip"})
             or chosen != (usual * 2)[: len(chosen)]
             or attributes.get_int("input_forget", 0) != 0
-            or attributes.get_int("linear_before_reset", 1) != 1
+            or (node.op_type == "GRU" and attributes.get_int("linear_before_reset", 0) != 1)
             or any(node.inputs[7:])  # Peepholes.
         )
     if node.op_type == "ConvTranspose":
         pads = list(attributes.get_ints("pads", ()))
         uneven = pads[: len(pads) // 2] != pads[len(pads) // 2 :]
         return uneven or attributes.get_string("auto_pad", "").startswith("SAME")
+    if node.op_type == "BatchNormalization":  # It takes the node, and then fails to load.
+        return attributes.get_int("training_mode", 0) != 0
     if node.op_type in ("ArgMax", "ArgMin"):
         return attributes.get_int("select_last_index", 0) != 0
     return node.op_type == "Cast" and attributes.get_int("to") == ir.DataType.STRING

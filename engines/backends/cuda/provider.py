@@ -19,7 +19,7 @@ OLDEST = (1, 32)
 _LIBRARY = "capi/libonnxruntime_providers_cuda.so"
 _INSTALL = (
     'In the checkout, with Python 3.11 or later, run `pip install ".[cuda]"` and then '
-    "`pip install --force-reinstall --no-deps onnxruntime-gpu`."
+    '`pip install --force-reinstall --no-deps "onnxruntime-gpu>=1.32"`.'
 )
 
 

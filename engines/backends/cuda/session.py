@@ -6,6 +6,7 @@ import onnxruntime as ort
 
 from engines.backends.cuda.failures import sort_error, what_is_missing
 from engines.backends.cuda.libraries import load_libraries
+from engines.backends.cuda.needs import Needs
 from engines.backends.cuda.provider import NAME
 from engines.backends.onnxruntime.session import CANNOT_LOAD, FATAL_ONLY
 from engines.backends.tensorrt.machine import Gpu
@@ -16,16 +17,17 @@ _UNSAFE_FUSIONS = ["EmbedLayerNormFusion"]
 
 
 def open_session(
-    model: Path | bytes, options: "ort.SessionOptions", gpu: Gpu, weight_bytes: int = 0
+    model: Path | bytes, options: "ort.SessionOptions", gpu: Gpu, needs: Needs
 ) -> "ort.InferenceSession":
     """Its arena may hold the weights, and half of the memory that they leave."""
     load_libraries()
     ort.set_default_logger_severity(FATAL_ONLY)
     settings = {
         "device_id": gpu.index,
-        "use_tf32": 0,
+        # Without it, convolutions lose the tensor cores in FP16 and BF16 too.
+        "use_tf32": int(needs.only_half_convolves),
         "cudnn_conv_algo_search": "HEURISTIC",
-        "gpu_mem_limit": (gpu.memory_bytes + weight_bytes) // 2,
+        "gpu_mem_limit": (gpu.memory_bytes + needs.weight_bytes) // 2,
     }
     # The arena grows by doubling, which would waste as much again as the weights take.
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")

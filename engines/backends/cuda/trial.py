@@ -6,10 +6,11 @@ import numpy as np
 import onnx.parser
 
 from engines.backends.cuda.failures import sort_error, what_is_missing
+from engines.backends.cuda.needs import Needs
 from engines.backends.cuda.session import open_session
 from engines.backends.onnxruntime.session import session_options
 from engines.backends.tensorrt.machine import Gpu
-from engines.errors import MachineFault
+from engines.errors import MachineFault, ModelRefused
 
 # cuDNN, which loads only now, then cuBLAS, then a kernel of the provider's own.
 _MODEL = """
@@ -27,7 +28,11 @@ def try_out(gpu: Gpu) -> None:
     model = onnx.parser.parse_model(_MODEL).SerializeToString()
     options = session_options(model, Path(), threads=1)
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    session = open_session(model, options, gpu)
+    try:
+        session = open_session(model, options, gpu, Needs())
+    except ModelRefused as error:  # There was only the CPU, and that is forbidden.
+        cause = what_is_missing() or f" {error}"
+        raise MachineFault(f"The CUDA provider does not start.{cause}") from None
     # Small whole numbers, so that every order of summing gives the same.
     random = np.random.default_rng(0)
     x, w, m = (random.integers(-3, 4, i.shape).astype(np.float32) for i in session.get_inputs())

@@ -4,10 +4,11 @@
 #include <string.h>
 
 enum { NO_MEMORY = 2, ILLEGAL_ADDRESS = 700, ALIGNMENT = 256 };
+enum { INT64 = 3, NUMERICAL_NOTE = 11, DESCRIPTOR = 15, SHARED_MEMORY_USED = 304 };
 
 /* Python reads and writes these. */
 char properties[704];
-long room = 8L << 30, held, blocking_copies, ruined;
+long room = 8L << 30, held, blocking_copies, ruined, planned, tensor_cores;
 
 int cudaGetDeviceCount(int *count) { *count = 1; return 0; }
 int cudaGetDevice(int *device) { *device = 0; return 0; }
@@ -57,3 +58,15 @@ void *__cudaRegisterFatBinary(void) { return properties; }
 
 long cudnnGetVersion(void) { return 92000; }
 int cudnnCreate(void **handle) { *handle = properties; return 0; }
+int cudnnBackendCreateDescriptor(int kind, void **to) { *to = properties; return 0; }
+int cudnnBackendFinalize(void) { planned++; return 0; }
+
+/* It offers one engine, which needs no memory, and uses tensor cores if Python says so. */
+int cudnnBackendGetAttribute(void *of, int name, int type, long wanted, long *count, void *to) {
+    int has_note = type == NUMERICAL_NOTE && tensor_cores;
+    if (count)
+        *count = type == DESCRIPTOR || has_note;
+    if (to && wanted && (type == INT64 || name == SHARED_MEMORY_USED || has_note))
+        memset(to, 0, type == INT64 ? 8 : 4);
+    return 0;
+}

@@ -29,6 +29,8 @@ def operators(model):
         ("y = ConvTranspose<pads=[0,1]>(x, x)", ["ConvTranspose"]),
         ("y = RNN<hidden_size=1>(x, x, x)", []),
         ('y = RNN<hidden_size=1, activations=["Relu"]>(x, x, x)', ["RNN"]),
+        ("y = GRU<hidden_size=1>(x, x, x)", ["GRU"]),
+        ("y = GRU<hidden_size=1, linear_before_reset=1>(x, x, x)", []),
         ("y = com.example.Mystery(x)", ["Mystery"]),
     ],
 )
