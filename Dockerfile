@@ -36,8 +36,10 @@ RUN uv pip install --no-deps dist/*.whl
 FROM installer AS gpu-packages
 # Or tensorrt-rtx, for GeForce and RTX cards.
 ARG TENSORRT=tensorrt-cu13==11.4.0.106
+# onnxruntime-gpu shares its files with onnxruntime, so it is written once more, last.
 RUN uv venv --python python3 /opt/tensorgate \
-    && uv pip install --requirement pyproject.toml --extra s3 cuda-bindings "$TENSORRT"
+    && uv pip install --requirement pyproject.toml --extra s3 --extra cuda "$TENSORRT" \
+    && uv pip install --reinstall --no-deps onnxruntime-gpu
 COPY --from=wheel /src/dist dist
 RUN uv pip install --no-deps dist/*.whl
 
@@ -107,7 +109,9 @@ CMD ["serve"]
 
 
 FROM runtime AS gpu
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+# GKE mounts the driver there, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     TENSORGATE_BACKEND=tensorrt
 COPY --from=gpu-packages /opt/tensorgate /opt/tensorgate
 

@@ -31,6 +31,10 @@ def test_the_images_start_alike_but_for_insisting_on_a_gpu(target):
     assert other.user == f"{IMAGE_USER}:{IMAGE_USER}"
 
 
+def test_the_gpu_image_looks_for_the_driver_where_gke_puts_it():
+    assert "/usr/local/nvidia/lib64" in Config.of("gpu").env["LD_LIBRARY_PATH"].split(":")
+
+
 @pytest.mark.parametrize("flavour", COMPOSE_FILES)
 def test_compose_publishes_on_loopback_alone_and_holds_no_secret(flavour):
     services = compose(flavour)["services"]
