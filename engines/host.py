@@ -45,8 +45,10 @@ class Host(Record):
     @property
     def advice(self) -> str | None:
         """What is missing to run on a GPU."""
-        missing = dict.fromkeys(offer.advice for offer in self.offers.values() if offer.advice)
-        return None if self.has_gpu else " ".join(missing) or self.machine.advice
+        if self.has_gpu or not self.machine.gpus:  # With none to see, the driver comes first.
+            return None if self.has_gpu else self.machine.advice
+        missing = (offer.advice for offer in self.offers.values() if offer.advice)
+        return " ".join(missing) or self.machine.advice
 
     @property
     def wants_plans(self) -> bool:

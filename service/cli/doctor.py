@@ -2,17 +2,35 @@
 
 import platform
 import sys
+import time
 from importlib.util import find_spec
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 import click
-import psutil
 
-from engines.backends.tensorrt.machine import Gpu, Machine, probe
+from engines.backends.cuda.provider import clash
+from engines.backends.gpu.monitoring import driver_version
+from engines.backends.tensorrt.machine import Gpu, Machine
+from engines.host import Host
 from engines.report import Record
+from engines.resources import usable_cores, usable_memory
 from engines.support.targets import TARGETS
 from service.cli.exits import NO
-from service.cli.output import counted, facts, paragraph, print_json, section, stacked, styled
+from service.cli.output import (
+    counted,
+    facts,
+    one_line,
+    paragraph,
+    print_json,
+    section,
+    stacked,
+    styled,
+)
 from service.version import VERSION
+
+if TYPE_CHECKING:
+    from service.cli.selftest.running import Result
 
 _GIB = 2**30
 _RTX, _MAINLINE, _S3 = (f'pip install ".[{extra}]"' for extra in ("rtx", "tensorrt", "s3"))
@@ -21,6 +39,7 @@ _TITLES = {
     "serve_on_cpu": "Serve on the CPU",
     "build": "Build plans",
     "serve_on_gpu": "Serve on a GPU",
+    "cuda": "Use CUDA",
     "dla": "Use a DLA",
     "s3": "Store in a bucket",
 }
@@ -32,13 +51,15 @@ class Ability(Record):
     install: str | None = None  # A command to run in a clone of tensorgate.
 
 
-def run(gpu: int | None, as_json: bool) -> None:
-    machine = probe(gpu)
+def run(gpu: int | None, test: bool, as_json: bool) -> None:
+    started, host = time.monotonic(), Host.find(gpu=gpu)
+    machine = host.machine
     abilities = {
         "check": Ability(able=True, detail=f"For {', '.join(TARGETS)}."),
         "serve_on_cpu": _serve_on_cpu(),
         "build": _build(machine),
-        "serve_on_gpu": _serve_on_gpu(machine),
+        "serve_on_gpu": _serve_on_gpu(host),
+        "cuda": _cuda(host),
         "dla": _dla(machine),
         "s3": _s3(),
     }
@@ -46,27 +67,57 @@ def run(gpu: int | None, as_json: bool) -> None:
         "version": VERSION,
         "python": platform.python_version(),
         "platform": f"{platform.system()}-{platform.machine()}",
-        "cores": psutil.cpu_count(),
-        "memory_bytes": psutil.virtual_memory().total,
+        "cores": usable_cores(),
+        "memory_bytes": usable_memory(),
+        "driver": driver_version(),
     }
+    results = _test(host, gpu, started) if test else []
     if as_json:
-        print_json(system | machine.model_dump(mode="json") | {"abilities": abilities})
+        found = {"abilities": abilities} | ({"tests": results} if test else {})
+        print_json(system | machine.model_dump(mode="json") | found)
     else:
         headline = "tensorgate {version} on {platform}, with Python {python}".format_map(system)
         entries = [_entry(_TITLES[name], ability) for name, ability in abilities.items()]
-        click.echo(stacked(section(headline, _parts(machine)), section("It can", entries)))
-    wastes_gpu = (machine.gpus or gpu is not None) and not machine.can_run
-    if wastes_gpu or not abilities["serve_on_cpu"].able:
+        click.echo(
+            stacked(section(headline, _parts(host)), section("It can", entries), *_results(results))
+        )
+    wastes_gpu = (machine.gpus or gpu is not None) and not host.has_gpu
+    has_failed = not all(result.passed for result in results)
+    if wastes_gpu or has_failed or clash() or not abilities["serve_on_cpu"].able:
         sys.exit(NO)
+
+
+def _test(host: Host, gpu: int | None, started: float) -> list["Result"]:
+    """One GPU of each kind stands for the others, unless one was asked for."""
+    from service.cli.selftest.running import SECONDS, try_devices
+
+    tried = {offer.gpu.kind for offer in host.offers.values() if offer.gpu}
+    others = {each.kind: each for each in host.machine.gpus if each.kind not in tried}
+    more = [Host.find(gpu=each.index) for each in others.values() if tried and gpu is None]
+    return try_devices([host, *(each for each in more if each.has_gpu)], started + SECONDS)
+
+
+def _results(results: list["Result"]) -> list[str]:
+    def line(result: "Result") -> str:
+        mark = styled("pass", "green") if result.passed else styled("FAIL", "red")
+        detail = paragraph(result.detail, 32).lstrip()
+        return f"  {mark}  {result.test:<15}{result.seconds:>5.1f} s  {detail}"
+
+    return [
+        section(one_line(device), list(map(line, group)))
+        for device, group in groupby(results, lambda result: result.device)
+    ]
 
 
 def _serve_on_cpu() -> Ability:
     try:
         import onnxruntime
-    except (ImportError, OSError) as error:
+
+        version = onnxruntime.__version__  # It is gone where one of two packages was uninstalled.
+    except (ImportError, OSError, AttributeError) as error:
         detail = f"ONNX Runtime does not load: {error}."
         return Ability(able=False, detail=detail, install="pip install .")
-    return Ability(able=True, detail=f"With ONNX Runtime {onnxruntime.__version__}.")
+    return Ability(able=True, detail=f"With ONNX Runtime {version}.")
 
 
 def _build(machine: Machine) -> Ability:
@@ -80,14 +131,23 @@ def _build(machine: Machine) -> Ability:
     return Ability(able=True, detail=detail)
 
 
-def _serve_on_gpu(machine: Machine) -> Ability:
-    if machine.gpu:
-        return Ability(able=True, detail=f"On GPU {machine.gpu.index}, {machine.device}.")
+def _serve_on_gpu(host: Host) -> Ability:
+    machine = host.machine
+    if offer := next((offer for offer in host.offers.values() if offer.gpu), None):
+        assert offer.gpu
+        return Ability(able=True, detail=f"On GPU {offer.gpu.index}, with {offer.title}.")
     lacks_mainline = machine.tensorrt is None or (
         machine.release.is_rtx and machine.gpus and not any(gpu.supported for gpu in machine.gpus)
     )
     install = _MAINLINE if lacks_mainline else None
     return Ability(able=False, detail=str(machine.advice), install=install)
+
+
+def _cuda(host: Host) -> Ability:
+    offer = host.offers["cuda"]
+    if offer.title:
+        return Ability(able=True, detail=f"With {offer.title}, for what TensorRT does not run.")
+    return Ability(able=False, detail=clash() or str(offer.advice))
 
 
 def _dla(machine: Machine) -> Ability:
@@ -103,21 +163,25 @@ def _s3() -> Ability:
     return Ability(able=False, detail="boto3 is not installed.", install=_S3)
 
 
-def _parts(machine: Machine) -> list[str]:
-    memory = psutil.virtual_memory().total / _GIB
+def _parts(host: Host) -> list[str]:
+    """In a container, the cores and the memory are the container's."""
+    machine, memory = host.machine, usable_memory() / _GIB
+    usable = {offer.gpu.kind for offer in host.offers.values() if offer.gpu}
+    gpus = [(f"GPU {gpu.index}", _gpu(gpu, gpu.kind in usable)) for gpu in machine.gpus]
     return facts(
         [
-            ("CPU", f"{counted(psutil.cpu_count() or 1, 'core')}, {memory:.1f} GiB"),
-            *([(f"GPU {gpu.index}", _gpu(gpu)) for gpu in machine.gpus] or [("GPU", "none seen")]),
+            ("CPU", f"{counted(usable_cores(), 'core')}, {memory:.1f} GiB"),
+            *(gpus or [("GPU", "none seen")]),
+            ("Driver", driver_version() or ""),
             ("TensorRT", machine.release.title if machine.tensorrt else "none"),
         ]
     )
 
 
-def _gpu(gpu: Gpu) -> str:
+def _gpu(gpu: Gpu, is_used: bool) -> str:
     major, minor = gpu.capability
     text = f"{gpu.name}, compute capability {major}.{minor}, {gpu.memory_bytes / _GIB:.0f} GiB"
-    return text if gpu.supported else f"{text}; not usable"
+    return text if gpu.supported or is_used else f"{text}; not usable"
 
 
 def _entry(title: str, ability: Ability) -> str:

@@ -85,9 +85,10 @@ for command in remote.ALL:
 
 @main.command()
 @flags.gpu
+@click.option("--test", is_flag=True, help="Build, verify and run built-in models on each device.")
 @flags.as_json
-def doctor(gpu: int | None, as_json: bool) -> None:
+def doctor(gpu: int | None, test: bool, as_json: bool) -> None:
     """Say what this machine can do, and what to install for more."""
     from service.cli import doctor
 
-    doctor.run(gpu, as_json)
+    doctor.run(gpu, test, as_json)

@@ -33,6 +33,10 @@ def read_gpus(sysfs: Path = Path("/sys")) -> list[Reading]:
     return _read_jetson(sysfs) or _read_nvml()
 
 
+def driver_version() -> str | None:
+    return _ask(pynvml.nvmlSystemGetDriverVersion) if _start_nvml() else None
+
+
 def _read_nvml() -> list[Reading]:
     if not _start_nvml():
         return []

@@ -1,0 +1,1 @@
+"""`tensorgate doctor --test`: built-in models, from upload to answer, on each device."""
