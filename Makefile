@@ -7,7 +7,7 @@ READY := $(VENV)/.installed-$(EXTRAS)
 # Each upload starts Python afresh, which would otherwise compile our sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-images test-gpu lint format docs bench-gpu install pins
+.PHONY: run test test-images test-gpu lint format docs gpu-report bench-gpu install pins
 
 run: $(READY)
 	$(BIN)/tensorgate serve --example $(ARGS)
@@ -21,6 +21,9 @@ test-images: $(READY)
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu $(ARGS)
+
+gpu-report: $(READY)
+	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
 
 bench-gpu: $(READY)
 	$(BIN)/python -m benchmarks.gpu $(ARGS)

@@ -56,13 +56,15 @@ class Session:
         from engines.backends.onnxruntime.session import ArraySession, session_options
         from engines.graph.saving import save
 
-        double.require(settings.keys() == _SETTINGS, f"The provider was given {sorted(settings)}")
+        double.require(settings.keys() <= _SETTINGS, f"The provider was given {sorted(settings)}")
         self._double, self._cuda = double, double.cuda
-        self._gpu, self._limit = settings["device_id"], settings["gpu_mem_limit"]
+        self._gpu, self._limit = settings["device_id"], settings.get("gpu_mem_limit", math.inf)
         self._cuda.cudaSetDevice(self._gpu)
         self._check_health()
         graph = _read(model, options)
-        double.require(not (settings["use_tf32"] and _has_fp32_product(graph)), "TF32 was left on")
+        double.require(
+            not (settings.get("use_tf32", 1) and _has_fp32_product(graph)), "TF32 was left on"
+        )
         self._inputs, self._outputs = graph.graph.inputs, graph.graph.outputs
         self._weights = sum(v.const_value.nbytes for v in graph.graph.initializers.values())
         self._on_host = {v.name for v in (*self._inputs, *self._outputs) if _is_on_host(v)}
