@@ -23,9 +23,7 @@ def main():
     arguments = parse_arguments()
     host = Host.find("cuda", arguments.gpu)
     if not (offer := host.offers["cuda"]).gpu:
-        sys.exit(
-            " ".join(filter(None, [offer.advice, not host.machine.gpus and host.machine.advice]))
-        )
+        sys.exit(offer.advice)
     failures, rows = [], {name: [] for name in tables.HEADINGS}
     print(f"{offer.title}, {usable_cores()} cores, {arguments.clients} clients", flush=True)
     if not arguments.no_tests and not tests_pass():

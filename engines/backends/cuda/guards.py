@@ -115,7 +115,11 @@ def _sizes(node: ir.Node, indexing: _Indexing, facts: Facts, patch: Patch) -> ir
 def _guard(
     node: ir.Node, indexing: _Indexing, facts: Facts, patch: Patch, alarm: str, opset: int
 ) -> None:
-    """Add to the indices a 0 that is first reshaped to 1 + as many elements as are at fault."""
+    """Add a 0 to the indices. It is reshaped from one 0, and one more for each index at fault.
+
+    The shape that it gets is a constant. Otherwise ONNX Runtime would know no shape downstream,
+    and give up fusions there.
+    """
     indices, wide = node.inputs[indexing.indices], _T.INT64
     assert indices
     sizes, compared = _sizes(node, indexing, facts, patch), indices
@@ -130,12 +134,11 @@ def _guard(
     below, above = patch.add("Less", compared, lowest), patch.add("Greater", compared, highest)
     faults = patch.add("ReduceSum", patch.cast(patch.add("Or", below, above), _T.FLOAT), keepdims=0)
     length = patch.add("Add", patch.cast(faults, _T.INT64), patch.constant(np.ones(1, np.int64)))
-    nothing = patch.add("Reshape", patch.constant(np.zeros(1, np.int64)), length)
+    zeros = patch.add("Tile", patch.constant(np.zeros(1, np.int64)), length)
+    nothing = patch.add("Reshape", zeros, patch.constant(np.zeros(0, np.int64)))
     reshape = nothing.producer()
     assert reshape
     reshape.name = alarm
-    if not facts[indices].shape:  # A scalar must stay one. A second Reshape would be fused away.
-        nothing = patch.add("Gather", nothing, patch.constant(np.array(0, np.int64)))
     if facts[indices].dtype != _T.INT64:
         indices = patch.cast(indices, _T.INT64)
     node.replace_input_with(indexing.indices, patch.add("Add", indices, nothing))

@@ -2,8 +2,16 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from engines.backends.tensorrt.releases import installed_module
 from tests.doubles.fixtures import plug  # noqa: F401
 from tests.engines.backends.loading import Model
+
+
+@pytest.fixture(autouse=True)
+def _skip_tensorrts_lanes_without_it(request):
+    """They run on any GPU, even one that TensorRT refuses, but importing them loads it."""
+    if request.path.name == "test_real_cuda.py" and installed_module() is None:
+        pytest.skip("TensorRT is not installed")
 
 
 @pytest.fixture

@@ -3,12 +3,14 @@
 from contextlib import closing
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 from numpy.testing import assert_allclose
 
 from engines.backends.cuda.guards import guard
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.errors import BadInput
+from engines.graph.saving import save
 from tests.cases.graphs import graph, proto
 from tests.engines.backends.cuda.loading import cuda_gpu
 
@@ -81,6 +83,14 @@ def test_an_index_that_is_known_to_be_in_range_costs_nothing():
     model = graph("(float[n,3] x) => (float[n] y) { y = Gather<axis=1>(x, last) }", last=-3)
 
     assert guard(model) == (model, [])
+
+
+def test_a_guard_hides_no_shape_from_onnx_runtimes_fusions(tmp_path):
+    model = graph("(float[3,4] x, int64[k] i) => (float[] y) { y = Gather(x, i) }", opset=11)
+
+    session = ort.InferenceSession(save(guard(model)[0], tmp_path), None, ["CPUExecutionProvider"])
+
+    assert session.get_outputs()[0].shape == ["k", 4]
 
 
 @pytest.mark.rtx
