@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch, is_read, schema_of
 from engines.graph.names import Names
-from engines.graph.repairs import caches, powers, recurrent
+from engines.graph.repairs import caches, pools, powers, recurrent
 from engines.rules import Facts
 
 # Changes a node, given the facts and the opset, and says what it did.
@@ -36,6 +36,8 @@ def respelling(node: ir.Node, facts: Facts, opset: int) -> Edit | None:
         return _name_the_axes if facts[node.inputs[1]].static_shape else None
     if op == "Relu" and data.dtype in (ir.DataType.INT32, ir.DataType.INT64):
         return _maximum
+    if pools.can_round_down(node, opset):
+        return pools.round_down
     if op == "TensorScatter" and data.shape:
         return caches.scatter_elements
     return _for_older_releases(node, facts)

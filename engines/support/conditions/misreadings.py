@@ -43,3 +43,26 @@ def unsaturated(site: Site) -> str | None:
     if site.attribute("saturate", 1) or site.survey.dtype(site.node.outputs[0]) != "FLOAT8E4M3FN":
         return None
     return f"Its saturate is 0, which {site.target} ignores, {OTHER_RESULTS}."
+
+
+def window_in_the_padding(site: Site) -> str | None:
+    """ONNX drops a last window that would start beyond the input. The parser keeps it."""
+    if not site.attribute("ceil_mode") or site.attribute("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    window = site.attribute("kernel_shape", ())
+    rank = len(window)
+    pads, strides = site.attribute("pads", [0] * 2 * rank), site.attribute("strides", [1] * rank)
+    lengths = (site.shape_in_profile(0) or (None,) * (rank + 2))[2:]
+    axes = zip(lengths, window, strides, pads[:rank], pads[rank:], strict=False)
+    for length, size, stride, before, after in axes:
+        if isinstance(length, int):
+            last_start = -((size - length - before - after) // stride) * stride
+            is_beyond = last_start >= length + before
+        else:
+            is_beyond = after + stride > size
+        if is_beyond:
+            return (
+                f"With ceil_mode, its last window can start in the padding. ONNX drops that window "
+                f"and {site.target} keeps it, {OTHER_RESULTS}."
+            )
+    return None

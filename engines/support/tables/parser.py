@@ -161,6 +161,8 @@ _MISREAD = [
     Ignored("HammingWindow", "beta", (float(np.float32(0.46)),), source=OBSERVED, fix=EXPAND),
     Ignored("Scan", "directions", (0,), source=OBSERVED,
             fix="Export the model at opset 9 or later."),
+    Condition(POOLS, misreadings.window_in_the_padding, code="ignored-attribute", source=OBSERVED,
+              fix="Set ceil_mode=0, and pad the end by as much as the last window needs."),
     Condition(QDQ, misreadings.shorter_last_block, code="ignored-attribute", source=OBSERVED,
               fix="Quantize again with a block size that divides the axis."),
     Condition("QuantizeLinear", misreadings.unsaturated, code="ignored-attribute", source=OBSERVED,

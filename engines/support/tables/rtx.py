@@ -121,9 +121,10 @@ RTX = Table(
     limits=[*PARSER_LIMITS, *UNDOCUMENTED_LIMITS, *_OWN_LIMITS],
     missing={
         **dict.fromkeys(
-            ("CausalConvWithState", "LinearAttention", "NonZero", "RoiAlign"),
+            ("CausalConvWithState", "LinearAttention", "NonZero"),
             "needs a plugin for this operator, which it does not ship",
         ),
+        "RoiAlign": "has a plugin for this operator, which its parser fails to create",
         "NonMaxSuppression": "parses this operator, but has no kernel for it",
     },
     extensions=dict.fromkeys(
