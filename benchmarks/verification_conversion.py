@@ -30,7 +30,7 @@ def convert_node_test(test, precision):
     """A word for the outcome, and what went wrong if anything did."""
     model = intake.from_proto(test.model()).model
     profiles = default_profiles(model)
-    converted = convert_precision(model, infer(model), precision, profiles, None, RTX).model
+    converted = convert_precision(model, infer(model), precision, profiles, [], RTX).model
     if converted is model:
         return "nothing to convert", None
     if not blockers(model, profiles) and (found := blockers(converted, profiles)):

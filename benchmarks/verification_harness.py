@@ -38,7 +38,14 @@ def verify_on_onnxruntime(model, folder: Path, sample=None, options=None, **keyw
     reopen, options = onnxruntime_opener(folder), options or Options()
     profiles = default_profiles(model, options)
     return verify(
-        model, candidate, reopen(candidate), reopen, profiles, options, sample, **keywords
+        model,
+        candidate,
+        reopen(candidate),
+        reopen,
+        profiles,
+        options,
+        [sample] if sample else [],
+        **keywords,
     )
 
 

@@ -62,7 +62,9 @@ def verify_node_test(test, folder: Path):
     if len(model.graph) == 1:
         runs[SPOILT] = Spoilt(engine), sample
     return {
-        kind: verify(model, candidate, backend, reopen, profiles, Options(), inputs)
+        kind: verify(
+            model, candidate, backend, reopen, profiles, Options(), [inputs] if inputs else []
+        )
         for kind, (backend, inputs) in runs.items()
     }
 

@@ -80,7 +80,7 @@ def main() -> None:
     ):
         model = load(folder / f"{name}.onnx")
         profiles = default_profiles(model)
-        converted = convert_precision(model, infer(model), precision, profiles, None, RTX)
+        converted = convert_precision(model, infer(model), precision, profiles, [], RTX)
         kept = sum(rewrite.code == "kept-fp32" for rewrite in converted.rewrites)
         (exact,), (rounded,) = (Evaluator(m).run(inputs).values() for m in (model, converted.model))
         print(f"{name}: {kept} nodes kept in FP32; {describe(inputs, exact, rounded)}", flush=True)

@@ -15,6 +15,7 @@ _SIZE = r"\d{1,10}"
 _DIM = re.compile(rf"(.+):({_SIZE}):({_SIZE}):({_SIZE})|(.+):({_SIZE})", re.DOTALL | re.ASCII)
 _SHAPE = re.compile(rf"\s*(.+?):({_SIZE}(?:x{_SIZE})*|scalar)\s*(?:,|$)", re.DOTALL | re.ASCII)
 
+REPEATABLE = "dim", "keep_fp32"
 Precision = Literal["model", "fp32", "fp16", "bf16"]
 _Sizes = list[Annotated[int, Field(ge=0, lt=2**63, strict=True)]]
 _Values = list[Annotated[int, Field(ge=-(2**63), lt=2**63, strict=True)]]
@@ -78,6 +79,7 @@ class Options(_Strict):
     placement: Policy = "gpu"
     dla_core: int | None = Field(None, ge=0, description="By default the less loaded one.")
     precision: Precision = "model"
+    keep_fp32: list[str] = Field([], description="Names or globs of nodes to leave in FP32.")
     dim: list[str] = Field([], description="NAME:MIN:OPT:MAX or NAME:N for a symbolic dim.")
     min_shapes: str | None = Field(None, description="As for trtexec: input:1x3x224x224,...")
     opt_shapes: str | None = None
@@ -89,6 +91,8 @@ class Options(_Strict):
     verify: Literal["require", "warn", "off"] = "require"
     rtol: _Tolerance | None = None
     atol: _Tolerance | None = None
+    min_agreement: Annotated[float, Field(ge=0, le=1)] | None = None
+    promote: Literal["auto", "manual", "force"] = "auto"
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -121,7 +125,7 @@ class Options(_Strict):
             raise ValueError(f"expected auto, {', '.join(TARGETS)}, but got {quote(name)}")
         return name
 
-    @field_validator("dim", mode="before")
+    @field_validator(*REPEATABLE, mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value
@@ -133,6 +137,11 @@ class Options(_Strict):
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"{quote(repeated[0])} is given twice")
         return sorted(dims)
+
+    @field_validator("keep_fp32")
+    @classmethod
+    def _in_any_order(cls, patterns: list[str]) -> list[str]:
+        return sorted(set(patterns))
 
     @field_validator("min_shapes", "opt_shapes", "max_shapes")
     @classmethod

@@ -90,15 +90,15 @@ def check_names(submission: Submission) -> None:
         model = with_inputs(taken, overridable(taken))
         if not has_errors((facts := infer(model)).findings):
             choose_ranges(model, facts, submission.options, TARGETS["cpu"])
-            load_sample(submission, taken.model)
+            load_samples(submission, taken.model)
 
 
-def load_sample(submission: Submission, model: ir.Model) -> dict[str, Array] | None:
-    if submission.sample is None:
-        return None
+def load_samples(submission: Submission, model: ir.Model) -> list[dict[str, Array]]:
+    if not submission.samples:
+        return []
     from engines.reference import samples
 
-    return samples.load_sample(submission.sample, model)
+    return samples.load_samples(submission.samples, model)
 
 
 def _check(
@@ -125,7 +125,7 @@ def _check(
         draft.repair()
     ranges = draft.ranges
     repaired = Part(draft.model, draft.facts, profiles=ranges.profiles)
-    draft.specialize(load_sample(submission, model))
+    draft.specialize(load_samples(submission, model))
     uploaded = model.graph.all_nodes()
     placed = place(draft.model, draft.facts, target, options.placement, ranges.profiles, uploaded)
 
@@ -180,7 +180,7 @@ class _Draft:
             self.ranges = choose_ranges(copy, facts, self._options, self._target)
             self._adopt(copy, rewrites, facts)
 
-    def specialize(self, sample: dict[str, Array] | None) -> None:
+    def specialize(self, samples: list[dict[str, Array]]) -> None:
         """Shape the graph for the DLA, and convert its precision."""
         options, precision = self._options, self._options.precision
         if options.placement != "gpu" and self._target.has_dla:
@@ -193,16 +193,16 @@ class _Draft:
                 precision = "fp16"
                 self.notes.append(_FP16_FOR_DLA)
         if precision != "model":
-            self._convert(precision, sample)
+            self._convert(precision, samples)
 
-    def _convert(self, precision: Precision, sample: dict[str, Array] | None) -> None:
+    def _convert(self, precision: Precision, samples: list[dict[str, Array]]) -> None:
         from engines.graph.precision import convert_precision, narrow_fp64
 
         if precision == "fp32":
             converted = narrow_fp64(self.model, self.facts)
         else:
             converted = convert_precision(
-                self.model, self.facts, precision, self._profiles, sample, self._target
+                self.model, self.facts, precision, self._profiles, samples, self._target
             )
         self.notes += converted.findings
         self._adopt(converted.model, converted.rewrites)

@@ -10,4 +10,4 @@ from engines.report import Record
 class Submission(Record):
     files: ModelFiles
     options: Options = Options()
-    sample: Path | None = None  # Inputs to verify with, as .npz.
+    samples: list[Path] = []  # Real inputs, each file as .npz or .npy.

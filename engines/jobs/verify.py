@@ -37,7 +37,7 @@ def run(step: Verify, _: OnProgress) -> Verified:
                 spare_failure=_try_spare(step, None),
             )
         original = with_inputs(intake.load(step.submission.files), signature.defaults)
-        sample = pipeline.load_sample(step.submission, original)
+        samples = pipeline.load_samples(step.submission, original)
         trace: list[NodeTrace] = []
 
         def compare(
@@ -47,13 +47,13 @@ def run(step: Verify, _: OnProgress) -> Verified:
                 trace.clear()
             tracer, profiles = trace.append if traced else None, signature.profiles
             return verify(
-                original, candidate, engine, opener, profiles, options, sample, trace=tracer
+                original, candidate, engine, opener, profiles, options, samples, trace=tracer
             )
 
         assert prepared.served
         served = _load(step.folder / prepared.served)
         verification = compare(served, engine, partial(reopen, step, step.loadable), step.trace)
-        batching = _batching(step, engine, verification, original, sample)
+        batching = _batching(step, engine, verification, original, next(iter(samples), None))
 
     rounding = spare_failure = None
     if verification.passed is not False and prepared.converted:

@@ -4,6 +4,7 @@ import math
 import tokenize
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +21,10 @@ _HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError
 )  # fmt: skip
+
+
+def load_samples(paths: Sequence[Path], model: ir.Model) -> list[dict[str, Array]]:
+    return [load_sample(path, model) for path in paths]
 
 
 def load_sample(path: Path, model: ir.Model) -> dict[str, Array]:

@@ -37,7 +37,7 @@ def verify(
     reopen: Reopen,
     profiles: Sequence[Profile],
     options: Options,
-    sample: Mapping[str, Array] | None = None,
+    samples: Sequence[Mapping[str, Array]] = (),
     *,
     seed: int = 0,
     trace: Trace | None = None,
@@ -56,7 +56,7 @@ def verify(
         MachineFault: The backend's machine is at fault. Nothing about the model raises.
     """
     with closing(_Verifier(original, candidate, engine, reopen, options, budget)) as run:
-        for case in run.cases(profiles, sample, seed):
+        for case in run.cases(profiles, samples, seed):
             if not run.check(case):
                 break
         if trace:
@@ -98,12 +98,12 @@ class _Verifier:
         self._divergence: str | None = None
 
     def cases(
-        self, profiles: Sequence[Profile], sample: Mapping[str, Array] | None, seed: int
+        self, profiles: Sequence[Profile], samples: Sequence[Mapping[str, Array]], seed: int
     ) -> Iterator[Case]:
         """The sample, or generated inputs where there is none or it leads to no comparison."""
         if not self._wanted:
             return
-        if sample is not None:
+        for sample in samples:
             yield from self._cases.of_sample(sample)
         if not self._compared:
             yield from self._cases.generated(profiles, seed)

@@ -15,7 +15,7 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 
 from engines.graph.files import is_plain_location
-from engines.options import Options
+from engines.options import REPEATABLE, Options
 from engines.text import quote
 from service.api.bodies import check_uncompressed, too_large
 from service.api.context import Server
@@ -164,9 +164,9 @@ def _query_options(query: QueryParams) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name in query:
         values = query.getlist(name)
-        if name != "dim" and len(values) > 1:
+        if name not in REPEATABLE and len(values) > 1:
             raise BadRequest(f"The option {quote(name)} is given {len(values)} times.")
-        options[name] = values if name == "dim" else values[0]
+        options[name] = values if name in REPEATABLE else values[0]
     options.pop("wait", None)
     if "profiles" in options:
         options["profiles"] = _parse_json(options["profiles"].encode(), "The option profiles")

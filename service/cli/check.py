@@ -20,7 +20,7 @@ def run(submission: Submission, page: Path | None, as_json: bool) -> None:
     name, title = submission.options.target, submission.files.model.name
     target = choose_target(name, installed_target())
     if page:
-        check_destination(page, "page", [*files_read(submission.files), submission.sample])
+        check_destination(page, "page", [*files_read(submission.files), *submission.samples])
     report = pipeline.check(submission, target).report
     if page:
         with replacing(page) as file:

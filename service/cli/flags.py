@@ -183,6 +183,12 @@ model = _group(
         "--precision", **_choice("model", "fp32", "fp16", "bf16"), help="model keeps the file's."
     ),
     click.option(
+        "--keep-fp32",
+        multiple=True,
+        metavar="NODE",
+        help="A node's name, or a glob, that precision leaves in FP32. May repeat.",
+    ),
+    click.option(
         "--dim",
         multiple=True,
         metavar="NAME:MIN:OPT:MAX",
@@ -214,6 +220,12 @@ verification = _group(
     ),
     click.option("--atol", type=float, metavar="X", help="The absolute tolerance, likewise."),
     click.option(
+        "--min-agreement",
+        type=float,
+        metavar="SHARE",
+        help="The least agreement on the samples, with the float form and with the live version.",
+    ),
+    click.option(
         "--fallback",
         **_choice("auto", "cpu", "none"),
         help="auto serves a refused model in stages if 90% stays on the GPU; cpu always does.",
@@ -230,6 +242,11 @@ serving = _group(
         "--batching",
         **_choice("auto", "off"),
         help="auto joins requests where that is proved safe.",
+    ),
+    click.option(
+        "--promote",
+        **_choice("auto", "manual", "force"),
+        help="auto holds a version that would break or harm the live one's callers.",
     ),
 )
 
@@ -266,7 +283,7 @@ def submission(path: Path, flags: dict[str, Any]) -> "Submission":
             flags["profiles"] = json.loads(flags["profiles"])
         except (ValueError, RecursionError) as error:
             raise BadOptions(f"--profiles must be JSON, but is not: {error}.") from None
-    return Submission(files=files, options=Options.parse(flags), sample=sample)
+    return Submission(files=files, options=Options.parse(flags), samples=[sample] if sample else [])
 
 
 def take_machine(flags: dict[str, Any]) -> "MachineSettings":

@@ -28,7 +28,7 @@ from service.settings import MachineSettings
 
 def build(submission: Submission, machine: MachineSettings, output: Path, as_json: bool) -> None:
     host = machine.find_host()
-    check_destination(output, "plan", [*files_read(submission.files), submission.sample])
+    check_destination(output, "plan", [*files_read(submission.files), *submission.samples])
     if submission.options.target == "cpu" or not host.wants_plans:
         asked = "the CPU" if submission.options.target == "cpu" or not host.has_gpu else "CUDA"
         raise BadOptions(f"Only TensorRT has plans, but {asked} was asked for.")

@@ -154,7 +154,7 @@ class Jobs:
         return Submission(
             files=source.files(storage),
             options=source.parsed_options(),
-            sample=storage.blob(source.sample) if source.sample else None,
+            samples=[storage.blob(source.sample)] if source.sample else [],
         )
 
     async def _open(self, version: Version, outcome: Outcome) -> Engine:

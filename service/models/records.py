@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
+from engines.accuracy.record import Accuracy
 from engines.jobs.steps import Progress
 from engines.reference.record import Verification
 from engines.report import Finding, Record, StageSummary, Verdict, unless_none
@@ -55,6 +56,8 @@ class VersionRecord(Record):
     stages: list[StageSummary] = Field([], description="What serves it. The report has the nodes.")
     engines: list[EngineRecord]
     verification: Verification | None
+    accuracy: list[Accuracy] = []
+    held: str | None = Field(None, description="Why it has not taken over from the live version.")
     rounding: Verification | None = unless_none()
     progress: Progress | None = unless_none()
     error: str | None = unless_none()

@@ -57,8 +57,8 @@ class Upload:
     def submission(self) -> Submission:
         data = {name: file.path for name, file in self.data.items()}
         files = ModelFiles(self.model.path, data, self.limits)
-        sample = self.sample.path if self.sample else None
-        return Submission(files=files, options=self.options, sample=sample)
+        samples = [self.sample.path] if self.sample else []
+        return Submission(files=files, options=self.options, samples=samples)
 
     @property
     def source(self) -> Source:

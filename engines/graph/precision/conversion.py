@@ -46,7 +46,7 @@ def convert_precision(
     facts: Facts,
     precision: str,
     profiles: Sequence[Profile],
-    sample: Mapping[str, Array] | None,
+    samples: Sequence[Mapping[str, Array]],
     target: Target,
 ) -> Converted:
     """Convert a copy of the model to `fp16` or `bf16`. Inputs and outputs keep their types."""
@@ -61,7 +61,7 @@ def convert_precision(
         message = f"The model was converted from opset {before} to {after}, to have BF16 operators."
         rewrites.append(Rewrite(code="converted-opset", message=message))
         model, facts = upgraded, infer(upgraded)
-    plan = _Plan(model, facts, low, profiles, sample)
+    plan = _Plan(model, facts, low, profiles, samples)
     plan.keep_out_of_range()
     plan.keep_refused(target, profiles)
     plan.keep_lossy()
@@ -95,7 +95,7 @@ class _Plan:
         facts: Facts,
         low: ir.DataType,
         profiles: Sequence[Profile],
-        sample: Mapping[str, Array] | None,
+        samples: Sequence[Mapping[str, Array]],
     ) -> None:
         self._model, self._facts, self._low = model, facts, low
         self._name = datatype_name(low.name)
@@ -109,7 +109,7 @@ class _Plan:
         self._wanted = [*reach.outputs, *reach.frontier]
         self._omissions: list[Omission] = list(reach.omissions)
         cases = Cases(self._evaluator, facts, self._wanted, _BUDGET, self._omissions.append)
-        self._cases = [] if sample is None else list(cases.of_sample(sample))
+        self._cases = [case for sample in samples for case in cases.of_sample(sample)]
         self._cases = self._cases or list(cases.generated(profiles, seed=0))
         self._ranges = Ranges(model, low)
         for case in self._cases:

@@ -21,7 +21,7 @@ class Upload:
         self._boundary = secrets.token_hex(16)
         files = [("model", "model.onnx", submission.files.model)]
         files += [("data", *found) for found in _data_of(submission.files).items()]
-        files += [("sample", "sample.npz", submission.sample)] if submission.sample else []
+        files += [("sample", "sample.npz", path) for path in submission.samples]
 
         options = json.dumps(submission.options.given()).encode()
         self._pieces: list[bytes | _File] = [self._head("options", None), options, b"\r\n"]

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 
 import click
 
+from engines.options import REPEATABLE
 from engines.reference.record import Verification
 from engines.report import Report
 from engines.support.targets import TARGETS
@@ -44,7 +45,7 @@ def options_of(record: VersionRecord) -> str:
     return " ".join(
         f"{name}={each if isinstance(each, str) else json.dumps(each)}"
         for name, value in record.options.items()
-        for each in (value if name == "dim" else [value])
+        for each in (value if name in REPEATABLE else [value])
     )
 
 

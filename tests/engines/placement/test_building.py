@@ -125,7 +125,7 @@ def test_for_orin_10_scales_become_dynamic_ranges(tmp_path):
 def test_a_quantized_model_that_was_converted_to_fp16_passes_dla_only(opset, target):
     model = quantized(opset=opset)
     profiles = profiles_of(model)
-    halved = convert_precision(model, infer(model), "fp16", profiles, None, TARGETS[target]).model
+    halved = convert_precision(model, infer(model), "fp16", profiles, [], TARGETS[target]).model
 
     result, built = prepared(halved, target=target)
 

@@ -43,7 +43,7 @@ def random_graph(seed):
 
 def verify_converted(model, precision):
     profiles = default_profiles(model)
-    converted = convert_precision(model, infer(model), precision, profiles, None, RTX).model
+    converted = convert_precision(model, infer(model), precision, profiles, [], RTX).model
     return verify(model, converted, RoundingEngine(converted), RoundingEngine, profiles, Options())
 
 

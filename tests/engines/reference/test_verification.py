@@ -56,7 +56,14 @@ def verify_with(model, kernels, sample=None, *, reopen=None, options=None, **key
 
     profiles, options = default_profiles(model), options or Options()
     return verify(
-        model, model, backend(model), reopen or backend, profiles, options, sample, **keywords
+        model,
+        model,
+        backend(model),
+        reopen or backend,
+        profiles,
+        options,
+        [] if sample is None else [sample],
+        **keywords,
     )
 
 

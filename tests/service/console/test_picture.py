@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 def check(tmp_path):
     def check(model, target="tensorrt-11", **options):
         onnx.save(model, path := tmp_path / "model.onnx")
-        submission = Submission(files=ModelFiles(path), options=Options(**options), sample=None)
+        submission = Submission(files=ModelFiles(path), options=Options(**options))
         return pipeline.check(submission, TARGETS[target]).report
 
     return check

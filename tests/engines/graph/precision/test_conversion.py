@@ -85,7 +85,9 @@ MODELS = [
 
 
 def convert(model, precision="fp16", sample=None):
-    return convert_precision(model, infer(model), precision, default_profiles(model), sample, RTX)
+    return convert_precision(
+        model, infer(model), precision, default_profiles(model), [sample] if sample else [], RTX
+    )
 
 
 def kept(converted):
@@ -94,7 +96,16 @@ def kept(converted):
 
 def check(model, converted, sample=None):
     engine, profiles = RoundingEngine(converted), default_profiles(model)
-    return verify(model, converted, engine, RoundingEngine, profiles, Options(), sample, seed=7)
+    return verify(
+        model,
+        converted,
+        engine,
+        RoundingEngine,
+        profiles,
+        Options(),
+        [sample] if sample else [],
+        seed=7,
+    )
 
 
 def test_only_the_nodes_around_squares_near_a_million_stay_in_fp32():
