@@ -154,7 +154,7 @@ class Jobs:
         return Submission(
             files=source.files(storage),
             options=source.parsed_options(),
-            samples=[storage.blob(source.sample)] if source.sample else [],
+            samples=[storage.blob(digest) for digest in source.samples],
         )
 
     async def _open(self, version: Version, outcome: Outcome) -> Engine:

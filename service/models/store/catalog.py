@@ -49,7 +49,7 @@ class Source(Record):
 
     model: str
     data: dict[str, str] = {}
-    sample: str | None = None
+    sample: str | list[str] | None = None  # A list only if there are several.
     options: dict[str, Any] = {}
 
     @property
@@ -57,8 +57,12 @@ class Source(Record):
         return key_of(self.model, self.data, self.sample, self.options)
 
     @property
+    def samples(self) -> list[str]:
+        return [self.sample] if isinstance(self.sample, str) else self.sample or []
+
+    @property
     def blobs(self) -> set[str]:
-        return {self.model, *self.data.values(), *filter(None, [self.sample])}
+        return {self.model, *self.data.values(), *self.samples}
 
     def files(self, storage: Storage) -> ModelFiles:
         data = {name: storage.blob(digest) for name, digest in self.data.items()}
