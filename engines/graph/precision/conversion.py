@@ -17,7 +17,7 @@ from engines.reference.cost import estimate
 from engines.reference.evaluator import Evaluator
 from engines.reference.reach import find_reach
 from engines.reference.record import Omission
-from engines.reference.tolerances import MIN_COSINE, default_tolerances, precision_of
+from engines.reference.tolerances import default_tolerances, precision_of
 from engines.report import Finding, Profile, Rewrite
 from engines.rules import Facts, infer
 from engines.support import check_support
@@ -136,7 +136,6 @@ class _Plan:
         if not self._cases:
             return
         tolerances = default_tolerances(precision_of(self.convert()), _SHARE)
-        tolerances = tolerances.model_copy(update={"min_cosine": 1 - (1 - MIN_COSINE) * _SHARE})
         search = LossSearch(self._evaluator, self._cases, self._wanted, tolerances, self.convert)
         work = sum(
             estimate(self._model, self._facts, {name: x.shape for name, x in case.inputs.items()})

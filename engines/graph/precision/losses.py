@@ -9,14 +9,13 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
-from engines.graph.topology import downstream, name_of, nested, upstream
+from engines.graph.topology import name_of, nested, upstream
 from engines.reference.cases import Case
 from engines.reference.comparison import Comparison, compare
 from engines.reference.evaluator import EvaluationError, Evaluator, chain
 from engines.reference.record import Tolerances
 from engines.reference.referee import Referee
 from engines.reference.stability import typical_scales
-from engines.reference.tolerances import QUANTISERS
 from engines.text import quote
 
 # A threshold or a rounding that flips more of its elements than this has lost its meaning.
@@ -45,9 +44,6 @@ class LossSearch:
     ) -> None:
         self._evaluator, self._cases, self._wanted = evaluator, cases, wanted
         self._tolerances, self._convert = tolerances, convert
-        graph = evaluator.model.graph
-        quantisers = [node for node in graph.all_nodes() if node.op_type in QUANTISERS]
-        self._quantised = downstream(graph, quantisers)
 
     def run(self, candidates: Collection[ir.Node], trials: int) -> dict[ir.Node, str]:
         """Keep ever more nodes before each loss, then try to let each of them go again.
@@ -106,7 +102,7 @@ class LossSearch:
         def check(node: ir.Node, _inputs: Sequence[Any], results: Sequence[Any]) -> None:
             for value, ours in zip(node.outputs, results, strict=False):
                 other = theirs.get(name_of(value)) if node.graph is graph else None
-                if other is not None and self._compare(value, ours, other).problem:
+                if other is not None and self._compare(ours, other).problem:
                     wrong.append(value)
 
         graph = self._evaluator.model.graph
@@ -129,7 +125,7 @@ class LossSearch:
             name = name_of(value)
             if name not in theirs:
                 return "cannot be computed"
-            return self._compare(value, expected[name], theirs[name], slack).problem
+            return self._compare(expected[name], theirs[name], slack).problem
 
         failing = [value for value in self._wanted if problem(value)]
         scales = typical_scales(self._evaluator, case.inputs, failing, expected)
@@ -139,9 +135,8 @@ class LossSearch:
             if (found := problem(value, self._tolerances.atol * scales.get(name_of(value), 0)))
         }
 
-    def _compare(self, value: ir.Value, ours: Array, theirs: Array, slack: float = 0) -> Comparison:
-        by_cosine = value in self._quantised
-        return compare(ours, theirs, self._tolerances, slack=np.array(slack), by_cosine=by_cosine)
+    def _compare(self, ours: Array, theirs: Array, slack: float = 0) -> Comparison:
+        return compare(ours, theirs, self._tolerances, slack=np.array(slack))
 
 
 def _nearest(values: list[ir.Value], free: set[ir.Node], depth: int) -> tuple[set[ir.Node], int]:
