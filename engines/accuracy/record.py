@@ -1,15 +1,35 @@
 """The accuracy record. It is public: fields may be added, never changed."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from engines.report import Record
+from engines.report import Record, unless_none
+
+Measure = Literal["top-1", "cosine", "iou", "matched", "equal", "closeness"]
+
+
+class OutputAccuracy(Record):
+    """One output. `agreement` is by `measure`, and the other figures are there for floats."""
+
+    measure: Measure
+    agreement: float
+    closeness: float | None = unless_none()
+    max_abs_error: float | None = unless_none()  # Among the finite values.
 
 
 class Accuracy(Record):
-    """One comparison. `agreement` is from 0 to 1, and that of the output that agrees least."""
+    """One comparison. `agreement` is from 0 to 1, and that of the output that agrees least.
+
+    Agreement on generated `inputs` says little about real ones.
+    """
 
     against: Literal["float", "live"]
     rows: int
-    measure: str
+    measure: Measure
     agreement: float
-    outputs: dict[str, dict[str, Any]] = {}
+    outputs: dict[str, OutputAccuracy] = {}
+    inputs: Literal["sample", "generated"] = "sample"
+    backend: str | None = unless_none()  # What ran this version.
+
+    @property
+    def worst_output(self) -> str | None:
+        return min(self.outputs, key=lambda name: self.outputs[name].agreement, default=None)

@@ -22,6 +22,7 @@ _PRELOADED = (
     "engines.jobs.child",
     "engines.jobs.admit",
     "engines.jobs.check",
+    "engines.jobs.compare",
     "engines.jobs.describe",
     "engines.jobs.prepare",
     "engines.jobs.verify",

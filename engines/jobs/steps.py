@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
+from engines.accuracy.record import Accuracy
 from engines.backends.loading import Loadable
 from engines.backends.stages import Buildable, StoredStage
 from engines.backends.tensorrt.machine import Machine
@@ -163,3 +164,25 @@ class Verify(Step[Verified]):
     loadable: Loadable
     spare: Loadable | None = None
     trace: bool = False
+
+
+class Compared(Record):
+    """Each text is whole sentences. Other weights alone show only in `accuracy`."""
+
+    accuracy: Accuracy | None = None  # Its `inputs` says whether samples were used.
+    nonfinite: str | None = None  # The new version gives NaN or infinity, and the live one not.
+    unrunnable: str | None = None  # It refuses what its contract admits and the live one answers.
+    not_compared: str | None = None  # Why there is no `accuracy`, or rows of samples are not in it.
+
+
+class Compare(Step[Compared]):
+    """Runs both versions on the new one's samples, or else on generated inputs that both take."""
+
+    activity, returns = "Comparing the model with the live version", Compared
+
+    submission: Submission  # The new version's.
+    new: Loadable
+    live: Loadable
+    # For inputs beyond the default ranges of plans, which are otherwise left out.
+    new_spare: Loadable | None = None
+    live_spare: Loadable | None = None

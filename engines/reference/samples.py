@@ -4,7 +4,7 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,55 +14,126 @@ from numpy.lib import format as npy
 
 from engines.datatypes import Array, datatype_name
 from engines.errors import BadOptions
+from engines.graph.topology import name_of
+from engines.reference.rows import pieces
+from engines.report import Port, ReportedDim
+from engines.signature import Signature
 from engines.text import format_shape, quote, quote_all
 
 MOST_BYTES = 2**30
+_MOST_RUNS = 100_000
 _HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError
 )  # fmt: skip
 
 
-def load_samples(paths: Sequence[Path], model: ir.Model) -> list[dict[str, Array]]:
-    return [load_sample(path, model) for path in paths]
+def load_samples(
+    paths: Sequence[Path], model: ir.Model, defaults: Mapping[str, Array] | None = None
+) -> list[dict[str, Array]]:
+    """Inputs that the model can run as they are: where its batch is fixed, a batch at a time.
+
+    `defaults` stand in for the inputs that a sample may leave out.
+    """
+    defaults = defaults or {}
+    ports = [
+        Port(name=name_of(value), datatype=None, shape=_declared(value))
+        for value in model.graph.inputs
+    ]
+    fixed, loaded = [Signature(inputs=ports, outputs=[])], []
+    for sample in read_samples(paths, model, defaults):
+        runs = [p.inputs for p in pieces(sample, fixed)] if _misfits(sample, model) else [sample]
+        loaded += [{**defaults, **inputs} for inputs in runs]
+    return loaded
 
 
-def load_sample(path: Path, model: ir.Model) -> dict[str, Array]:
-    """Read an `.npz` file with one array for each input of the model, in that input's type.
+def read_samples(
+    paths: Sequence[Path], model: ir.Model, optional: Container[str] = ()
+) -> Iterator[dict[str, Array]]:
+    """Read one file at a time, with an array for each input of the model, in that input's type.
 
-    An array of another type is converted if no more than a float's last digits change. Arrays for
-    inputs that have a default value are left out, since the model holds those as constants.
+    A file is an `.npz`, or an `.npy` for a lone input. It may have any number of rows. An array of
+    another type is converted if no more than a float's last digits change. Arrays for inputs that
+    the model holds as constants are left out.
 
     Raises:
-        BadOptions: The file is not such an archive, or does not fit the model.
+        BadOptions: A file is neither, or does not fit the model, or all of them are too large.
     """
-    inputs = {value.name or "": value for value in model.graph.inputs}
-    try:
-        with zipfile.ZipFile(path) as archive:
+    reader = _Reader(model, optional)
+    for path in paths:
+        try:
+            sample = reader.read(path)
+        except BadOptions as error:
+            raise BadOptions(f"Sample {quote(path.name)}: {error}") from None
+        yield sample
+
+
+class _Reader:
+    def __init__(self, model: ir.Model, optional: Container[str]) -> None:
+        self._model, self._left = model, MOST_BYTES
+        self._inputs = {name_of(value): value for value in model.graph.inputs}
+        self._required = [name for name in self._inputs if name not in optional]
+
+    def read(self, path: Path) -> dict[str, Array]:
+        try:
+            with path.open("rb") as file:
+                is_lone = file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX
+                file.seek(0)
+                sample = self._lone(file) if is_lone else self._archive(file)
+        except _DAMAGE as error:
+            cause = getattr(error, "strerror", None) or str(error)[:200]
+            raise BadOptions(
+                f"A sample must be an .npz or .npy file as NumPy writes it, but this one cannot be "
+                f"read: {quote(cause)}."
+            ) from None
+        _check_shared_dims(sample, self._inputs)
+        _check_rows(sample, self._model)
+        return sample
+
+    def _lone(self, file: IO[bytes]) -> dict[str, Array]:
+        if len(self._required) != 1:
+            raise BadOptions(
+                f"An .npy file holds one array, but the model has the inputs "
+                f"{quote_all(self._required)}. Save them by name with numpy.savez."
+            )
+        return {name: self._array(file, name) for name in self._required}
+
+    def _archive(self, file: IO[bytes]) -> dict[str, Array]:
+        with zipfile.ZipFile(file) as archive:
             members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
-            if set(members) - set(model.graph.initializers) != set(inputs):
+            given = set(members) - set(self._model.graph.initializers)
+            if not set(self._required) <= given <= set(self._inputs):
                 raise BadOptions(
-                    f"The sample must hold the inputs {quote_all(inputs)}, but it holds "
+                    f"The sample must hold the inputs {quote_all(self._required)}, but it holds "
                     f"{quote_all(members)}."
                 )
-            sample, left = {}, MOST_BYTES
-            for name, value in inputs.items():
-                with archive.open(members[name]) as file:
-                    array = _read(file, name, value, left)
-                left -= _bytes(array.shape, array.dtype)
-                sample[name] = _convert(array, name, value)
-    except _DAMAGE as error:
-        cause = getattr(error, "strerror", None) or str(error)[:200]
-        raise BadOptions(
-            f"The sample must be an .npz file as numpy.savez writes it, but it cannot be read: "
-            f"{quote(cause)}."
-        ) from None
-    _check_shared_dims(sample, inputs)
-    return sample
+            sample = {}
+            for name in (name for name in self._inputs if name in given):
+                with archive.open(members[name]) as member:
+                    sample[name] = self._array(member, name)
+        return sample
+
+    def _array(self, file: IO[bytes], name: str) -> Array:
+        """The header is judged before anything is allocated or unpacked."""
+        value, (shape, dtype) = self._inputs[name], _header(file)
+        if dtype.hasobject:
+            raise BadOptions(
+                f"The sample's {quote(name)} is an array of objects, which would have to be "
+                f"unpickled. Save text as numpy.array([...], dtype=str)."
+            )
+        self._left -= _bytes(shape, dtype, value)
+        if self._left < 0:
+            raise BadOptions(
+                f"The samples may hold {MOST_BYTES:,} bytes together, but {quote(name)} of shape "
+                f"{format_shape(shape)} takes them beyond that."
+            )
+        if (declared := _declared(value)) is not None and not _fits(shape, declared):
+            raise _wrong_shape(value, shape)
+        file.seek(0)
+        return _convert(npy.read_array(file, allow_pickle=False), name, value)
 
 
-def _read(file: IO[bytes], name: str, value: ir.Value, most_bytes: int) -> Array:
-    """The header is judged before anything is allocated or unpacked."""
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
     version = npy.read_magic(file)
     if version not in _HEADERS:
         raise ValueError(f"an array has format {version}")
@@ -70,34 +141,61 @@ def _read(file: IO[bytes], name: str, value: ir.Value, most_bytes: int) -> Array
         shape, _, dtype = _HEADERS[version](file)
     except (TypeError, SyntaxError, tokenize.TokenError):  # NumPy parses it as a Python literal.
         raise ValueError("an array has a malformed header") from None
-    if dtype.hasobject:
-        raise BadOptions(
-            f"The sample's {quote(name)} is an array of objects, which would have to be unpickled. "
-            f"Save text as numpy.array([...], dtype=str)."
-        )
-    if _bytes(shape, dtype) > most_bytes:
-        raise BadOptions(
-            f"A sample may hold {MOST_BYTES:,} bytes, but {quote(name)} of shape "
-            f"{format_shape(shape)} takes it beyond that."
-        )
-    if value.shape is not None and not _fits(shape, value.shape):
-        raise BadOptions(
-            f"Input {quote(name)} has shape {format_shape(value.shape)}, but the sample's has "
-            f"{format_shape(shape)}."
-        )
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    if any(size < 0 for size in shape):
+        raise ValueError("an array has a negative size")
+    return shape, dtype
 
 
-def _bytes(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
-    # Converting may make an element as wide as FP64.
-    return math.prod(shape) * max(dtype.itemsize, 8)
+def _bytes(shape: tuple[int, ...], dtype: np.dtype[Any], value: ir.Value) -> int:
+    """As the file has it or as the input does, whichever is more. An empty row is not free."""
+    is_number = value.dtype not in (None, ir.DataType.STRING, ir.DataType.UNDEFINED)
+    wanted = value.dtype.numpy().itemsize if value.dtype and is_number else 8
+    return max(math.prod(shape), *shape[:1], 0) * max(dtype.itemsize, wanted)
 
 
-def _fits(shape: tuple[int, ...], declared: ir.Shape) -> bool:
+def _declared(value: ir.Value) -> list[ReportedDim] | None:
+    if value.shape is None:
+        return None
+    return [dim if isinstance(dim, int) and dim >= 0 else None for dim in value.shape]
+
+
+def _fits(shape: tuple[int, ...], declared: Sequence[ReportedDim]) -> bool:
+    """But for axis 0."""
     return len(shape) == len(declared) and all(
-        not isinstance(dim, int) or dim < 0 or dim == size
-        for dim, size in zip(declared, shape, strict=True)
+        dim in (None, size) for dim, size in zip(declared[1:], shape[1:], strict=True)
+    )
+
+
+def _misfits(sample: Mapping[str, Array], model: ir.Model) -> dict[ir.Value, tuple[int, int]]:
+    """The inputs whose fixed axis 0 is not the sample's, with the size of each."""
+    return {
+        value: (dims[0], len(sample[name_of(value)]))
+        for value in model.graph.inputs
+        if name_of(value) in sample and (dims := _declared(value)) and isinstance(dims[0], int)
+        if dims[0] != len(sample[name_of(value)])
+    }
+
+
+def _check_rows(sample: Mapping[str, Array], model: ir.Model) -> None:
+    """A fixed axis 0 takes any number of rows if it is a batch: 1, or that of an output too."""
+    misfits = _misfits(sample, model)
+    leading = {(_declared(value) or [None])[0] for value in model.graph.outputs}
+    has_matrix = any(sample[name_of(value)].ndim > 1 for value in misfits)
+    for value, (batch, rows) in misfits.items():
+        is_batch = batch == 1 or (has_matrix and not leading.isdisjoint([batch, None]))
+        if not (batch and rows and is_batch) or (batch, rows) != next(iter(misfits.values())):
+            raise _wrong_shape(value, sample[name_of(value)].shape)
+        if rows > _MOST_RUNS * batch:
+            raise BadOptions(
+                f"A sample may fill the model's fixed batch {_MOST_RUNS:,} times, but "
+                f"{quote(value.name)} has {rows:,} rows."
+            )
+
+
+def _wrong_shape(value: ir.Value, shape: tuple[int, ...]) -> BadOptions:
+    return BadOptions(
+        f"Input {quote(value.name)} has shape {format_shape(value.shape or ())}, but the sample's "
+        f"has {format_shape(shape)}."
     )
 
 
@@ -113,7 +211,9 @@ def _convert(array: Array, name: str, value: ir.Value) -> Array:
         return array.view(wanted.numpy())  # NumPy saves a type that it lacks as raw bytes.
     elif kind in "biuf":
         with np.errstate(all="ignore"):
-            converted = np.array(array, wanted.numpy(), order="C")
+            converted = np.asarray(array, wanted.numpy(), order="C")
+            if converted is array:
+                return array
             if wanted.is_floating_point():
                 intact = np.isfinite(converted) == np.isfinite(array)
             else:
@@ -128,8 +228,8 @@ def _convert(array: Array, name: str, value: ir.Value) -> Array:
 
 def _check_shared_dims(sample: dict[str, Array], inputs: dict[str, ir.Value]) -> None:
     first: dict[str, tuple[str, int]] = {}
-    for name, value in inputs.items():
-        for dim, size in zip(value.shape or (), sample[name].shape, strict=False):
+    for name, array in sample.items():
+        for dim, size in zip(inputs[name].shape or (), array.shape, strict=False):
             # Some exporters write "?" or "-1" for every unknown size.
             if isinstance(dim, int) or not (dim.value or "").isidentifier():
                 continue

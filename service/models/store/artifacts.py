@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError, model_validator
 
 from engines import fingerprint
+from engines.accuracy.record import Accuracy
 from engines.backends import backend
 from engines.backends.base import Traits
 from engines.backends.staged import joint_traits
@@ -16,6 +17,7 @@ from engines.backends.stages import StoredStage
 from engines.graph.files import GraphLimits
 from engines.jobs.steps import BuildResult, Verified
 from engines.jobs.worker import Limits
+from engines.reference.record import Omission
 from engines.report import Finding, Record, Verdict
 from engines.signature import Signature
 from service.models.records import EngineRecord
@@ -60,6 +62,8 @@ class Outcome(Record):
     plans: list[Obtained] = []
     dla_work_share: float | None = None  # Under a DLA policy.
     verified: Verified | None = None
+    accuracy: list[Accuracy] = []  # Against the float form.
+    not_measured: list[Omission] = []  # What `accuracy` lacks, and why. The record has it too.
     # Set if a step ran into these limits, so that other limits get another try.
     stopped_by: Limits | None = None
 

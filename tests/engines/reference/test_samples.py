@@ -6,11 +6,16 @@ import pytest
 
 from engines.errors import BadOptions
 from engines.reference.floats import BF16
-from engines.reference.samples import load_sample
+from engines.reference.samples import load_samples
 from tests.cases.graphs import graph
 
 MODEL = "(float[n,2] x, int64[n] k) => (float[n,2] y) { y = Gather(x, k) }"
 X, K = np.ones((3, 2), np.float32), np.arange(3)
+
+
+def load_sample(path, model):
+    (sample,) = load_samples([path], model)
+    return sample
 
 
 @pytest.fixture

@@ -1,0 +1,46 @@
+"""Accuracy, and what was not compared, as labelled lines for `output.facts`."""
+
+import math
+from collections.abc import Sequence
+
+from engines.accuracy.record import Accuracy
+from engines.reference.record import Omission, Verification
+from engines.text import quote
+from service.cli.output import counted
+
+_AGAINST = {"float": "the float form", "live": "the live version"}
+_MOST_OMISSIONS = 5
+
+
+def accuracy_facts(
+    accuracy: Sequence[Accuracy],
+    not_measured: Sequence[Omission] = (),
+    verification: Verification | None = None,
+) -> list[tuple[str, str]]:
+    """The arguments are the fields of those names in a version's record."""
+    omissions = list(verification.not_compared) if verification else []
+    texts = [f"{each.what}: {each.reason}" for each in omissions[:_MOST_OMISSIONS]]
+    if len(omissions) > _MOST_OMISSIONS:
+        texts.append(f"{len(omissions) - _MOST_OMISSIONS} more, which the record lists.")
+    texts += [f"{each.what}: {each.reason}" for each in not_measured]
+    return [("Accuracy", _sentence(each)) for each in accuracy] + [
+        ("Not compared", text) for text in texts
+    ]
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that only full agreement reads as 100%."""
+    return f"{math.floor(round(share * 10_000, 8)) / 100:g}%"
+
+
+def _sentence(accuracy: Accuracy) -> str:
+    text = (
+        f"{percent(accuracy.agreement)} agreement ({accuracy.measure}) with "
+        f"{_AGAINST[accuracy.against]}, on {counted(accuracy.rows, 'row')} of "
+    )
+    text += "samples" if accuracy.inputs == "sample" else "generated inputs"
+    if len(accuracy.outputs) > 1:
+        text += f", lowest for {quote(accuracy.worst_output)}"
+    if accuracy.inputs == "generated":
+        text += ". That says little about real ones; give --sample."
+    return text
