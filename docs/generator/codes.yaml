@@ -209,6 +209,11 @@
       kind: rewrite
       meaning: >-
         An integer Div or Mod gets a [guard](server.md#faults), so that a division by 0 gets 400
+    unsigned-factors:
+      kind: rewrite
+      meaning: >-
+        INT8 values and their zero points are moved to UINT8, since some processors
+        [saturate](repairs.md#int8-products) a product of the two types
 
 - title: Precision
   about: From a change of [precision](precision.md).

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnxruntime as ort
 
 from engines.backends.onnxruntime.backend import TRAITS
+from engines.backends.onnxruntime.saturation import for_this_processor
 from engines.backends.onnxruntime.session import (
     CANNOT_LOAD,
     CANNOT_RUN,
@@ -41,6 +42,7 @@ class OnnxRuntimeEngine:
 
 
 def _open(model: Path | bytes, folder: Path, threads: int) -> "ort.InferenceSession":
+    model = for_this_processor(model)
     options = session_options(model, folder, threads)
     try:
         session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -9,6 +9,7 @@ from threading import get_ident
 import numpy as np
 import onnxruntime as ort
 
+from engines.backends.onnxruntime.optimizers import keep_results
 from engines.datatypes import NUMPY_TYPES, Array
 from engines.errors import EngineError, OutOfMemory
 from engines.resources import usable_cores
@@ -37,6 +38,7 @@ def session_options(model: Path | bytes, folder: Path, threads: int) -> "ort.Ses
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if threads:  # Other processes want the cores even during a run.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    keep_results(options)
     if isinstance(model, bytes):
         options.add_session_config_entry(_WEIGHTS_FOLDER, str(folder))
     return options

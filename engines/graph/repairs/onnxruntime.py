@@ -10,6 +10,7 @@ from engines.graph.names import Names
 from engines.graph.repairs.kernels import cast_around_missing_kernels, versions_without_kernel
 from engines.graph.repairs.opsets import LOWEST_OPSET, lower_opset, raise_opset
 from engines.graph.repairs.recurrent import has_batch_first, put_time_first
+from engines.graph.repairs.unsigned import make_unsigned
 from engines.report import Rewrite
 from engines.rules import infer
 from engines.support.kernels import OLDEST_OPSET
@@ -23,6 +24,7 @@ def adapt_for_onnxruntime(model: ir.Model) -> tuple[ir.Model, list[Rewrite]]:
     adapted = model.clone()
     rewrites = _convert_versions(adapted)
     rewrites += _put_time_first(adapted)
+    rewrites += make_unsigned(adapted)
     rewrites += cast_around_missing_kernels(adapted, infer(adapted))
     return (adapted if rewrites else model), rewrites
 
