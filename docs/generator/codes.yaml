@@ -214,6 +214,15 @@
       meaning: >-
         INT8 values and their zero points are moved to UINT8, since some processors
         [saturate](repairs.md#int8-products) a product of the two types
+    kept-unfused:
+      kind: rewrite
+      meaning: >-
+        A node is [kept out of a fusion](repairs.md#optimizations) that would change its result
+    exact-integers:
+      kind: rewrite
+      meaning: >-
+        A node whose kernel [loses digits of large integers](repairs.md#large-integers) is written
+        with operators that keep them
 
 - title: Precision
   about: From a change of [precision](precision.md).

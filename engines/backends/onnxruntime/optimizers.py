@@ -1,4 +1,7 @@
-"""Turns off those of ONNX Runtime's default optimizations that change what a graph computes."""
+"""Turns off those of ONNX Runtime's default optimizations that change what a graph computes.
+
+Those that are worth having stay on: engines/graph/repairs/unfused.py steers around their faults.
+"""
 
 import onnxruntime as ort
 
@@ -6,11 +9,10 @@ import onnxruntime as ort
 UNSOUND = (
     "DoubleQDQPairsRemover",  # Merges two roundings into one, with a scale that neither has.
     "WeightBiasQuantization",  # Rounds weights and biases that the file keeps as floats.
-    "DivMulFusion",  # Takes (1 / a) * b for b / a in integers too, and loses the 1's axes.
     "NoopElimination",  # Takes an FP64 constant for 0 or 1 if it rounds to that in FP32.
     "GatherToSliceFusion",  # Takes a range of indices from -2 to 2 for an empty slice.
     "MatMulScaleFusion",  # Scales after the product, which may have overflowed by then.
-    "Pad_Fusion",  # In 1.23, drops the zeros that a MaxPool should see.
+    "AttentionFusion",  # Takes every number in a mask for 0 or 1.
 )
 
 

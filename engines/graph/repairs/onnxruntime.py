@@ -1,4 +1,4 @@
-"""Makes a model loadable by the installed ONNX Runtime."""
+"""Makes a model loadable by the installed ONNX Runtime, and its results what ONNX defines."""
 
 import functools
 
@@ -7,9 +7,11 @@ import onnx_ir as ir
 
 from engines.graph.editing import origin
 from engines.graph.names import Names
+from engines.graph.repairs.integers import keep_integers_exact
 from engines.graph.repairs.kernels import cast_around_missing_kernels, versions_without_kernel
 from engines.graph.repairs.opsets import LOWEST_OPSET, lower_opset, raise_opset
 from engines.graph.repairs.recurrent import has_batch_first, put_time_first
+from engines.graph.repairs.unfused import keep_unfused
 from engines.graph.repairs.unsigned import make_unsigned
 from engines.report import Rewrite
 from engines.rules import infer
@@ -24,8 +26,11 @@ def adapt_for_onnxruntime(model: ir.Model) -> tuple[ir.Model, list[Rewrite]]:
     adapted = model.clone()
     rewrites = _convert_versions(adapted)
     rewrites += _put_time_first(adapted)
-    rewrites += make_unsigned(adapted)
-    rewrites += cast_around_missing_kernels(adapted, infer(adapted))
+    facts = None
+    for repair in keep_unfused, make_unsigned, cast_around_missing_kernels, keep_integers_exact:
+        facts = facts or infer(adapted)
+        if made := repair(adapted, facts):
+            rewrites, facts = rewrites + made, None
     return (adapted if rewrites else model), rewrites
 
 

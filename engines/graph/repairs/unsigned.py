@@ -15,7 +15,7 @@ from engines.graph.editing import Patch
 from engines.graph.names import Names
 from engines.graph.repairs.constants import Constants
 from engines.report import Rewrite
-from engines.rules import Facts, infer
+from engines.rules import Facts
 
 INT8, UINT8, INT32 = ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32
 _SHIFT = 128
@@ -25,7 +25,7 @@ Pair = tuple[int, int]
 # Each product's left factor, or None if the kernel makes it in UINT8 itself, and its right ones.
 _PRODUCTS: dict[str, tuple[Pair | None, list[Pair]]] = {
     "MatMulInteger": ((0, 2), [(1, 3)]),
-    "ConvInteger": ((0, 2), [(1, 3)]),
+    "ConvInteger": ((1, 3), [(0, 2)]),  # Its kernel multiplies the weights by the image.
     "QLinearMatMul": ((0, 2), [(3, 5)]),
     "QLinearConv": ((0, 2), [(3, 5)]),
     "QGemm": ((0, 2), [(3, 5)]),
@@ -37,12 +37,9 @@ _PRODUCTS: dict[str, tuple[Pair | None, list[Pair]]] = {
 _MESSAGE = "INT8 values are moved to UINT8 for {}, so that no processor saturates their products."
 
 
-def make_unsigned(model: ir.Model, *, fuses: bool = True) -> list[Rewrite]:
+def make_unsigned(model: ir.Model, facts: Facts, *, fuses: bool = True) -> list[Rewrite]:
     """Rewrite in place. `fuses` is whether the provider makes integer products out of Q/DQ."""
     products, readers = _nodes(model, _PRODUCTS), _nodes(model, [_DEQUANTIZE] if fuses else [])
-    if not products and not readers:
-        return []
-    facts = infer(model)
     signed = [node for node in readers if _type(node, (0, 2), facts) == INT8]
     if not _nodes(model, [_QUANTIZE]) and all(_type(n, (0, 2), facts) != UINT8 for n in readers):
         signed = []  # Nothing is or can become UINT8.

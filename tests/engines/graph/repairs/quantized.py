@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 
 from engines.graph import intake
 from tests.cases.graphs import proto
@@ -117,11 +118,6 @@ PRODUCTS = {
         {"a": _image(A)},
         _image(_BYTES),
     ),
-    "ConvInteger": Product(
-        "(uint8[1, 16, 4, 4] a) => (int32[1, 16, 4, 4] y) { y = ConvInteger(a, kernel) }",
-        {"a": _image(A)},
-        _image(_EXACT),
-    ),
     "MatMulIntegerToFloat": Product(
         """(uint8[n, 16] a) => (float[n, 16] y) {
             y = com.microsoft.MatMulIntegerToFloat(a, w, one, ones) }""",
@@ -185,7 +181,7 @@ PRODUCTS = {
         _ROUNDED,
     ),
 }
-# With a left factor in INT8, the runtime has kernels that do not saturate.
+# Where the kernel's left factor is INT8, nothing saturates.
 SIGNED_PRODUCTS = {
     "INT8 by INT8": Product(
         "(int8[n, 16] a) => (int32[n, 16] y) { y = MatMulInteger(a, w) }", {"a": SIGNED}, _OF_SIGNED
@@ -203,3 +199,14 @@ SIGNED_PRODUCTS = {
         _image(_steps(_OF_SIGNED).astype(np.int8)),
     ),
 }
+if ort.__version__ >= "1.24":  # Earlier ones have ConvInteger only for UINT8.
+    _CONVOLVED = "({}[1, 16, 4, 4] a) => (int32[1, 16, 4, 4] y) {{ y = ConvInteger(a, kernel) }}"
+    PRODUCTS["ConvInteger"] = Product(
+        _CONVOLVED.format("int8"),
+        {"a": _image(W.T)},
+        _image(_times(W.T, A.T)),
+        weights={"kernel": A.reshape(16, 16, 1, 1)},
+    )
+    SIGNED_PRODUCTS["ConvInteger of INT8 weights"] = Product(
+        _CONVOLVED.format("uint8"), {"a": _image(A)}, _image(_EXACT)
+    )

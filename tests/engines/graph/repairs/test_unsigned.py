@@ -18,6 +18,7 @@ from tests.cases.graphs import graph
 from tests.engines.graph.repairs.quantized import PRODUCTS, SIGNED_PRODUCTS, W
 from tests.engines.graph.repairs.running import interface, run
 
+SATURATING = {"MatMulInteger", "ConvInteger", "Q/DQ"} & PRODUCTS.keys()
 RUN_ALL = """
 import pickle, sys
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
@@ -50,7 +51,7 @@ def test_a_product_is_exact_with_its_shifts_and_without(name, shifts_stay, tmp_p
 
 
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_only_casts_and_quantizers_of_weights_read_int8_in_the_stored_graph(name):
+def test_no_product_reads_int8_in_the_stored_graph(name):
     model, _ = adapt_for_onnxruntime(PRODUCTS[name].model())
     facts = infer(model)
 
@@ -90,7 +91,7 @@ def test_graphs_stored_here_are_exact_on_a_processor_without_vnni(tmp_path):
     products, jobs = PRODUCTS | SIGNED_PRODUCTS, {}
     for number, (name, product) in enumerate(products.items()):
         models = {"stored": adapt_for_onnxruntime(product.model())[0]}
-        if name in ("MatMulInteger", "Q/DQ"):
+        if name in SATURATING:
             models["uploaded"] = product.model()
         for form, model in models.items():
             path = save(model, tmp_path / f"{form}{number}")
@@ -104,4 +105,4 @@ def test_graphs_stored_here_are_exact_on_a_processor_without_vnni(tmp_path):
     assert done.returncode == 0, done.stderr.decode()
     results = pickle.loads(done.stdout)
     wrong = {key for key, found in results.items() if not is_right(found, products[key[1]])}
-    assert wrong == {("uploaded", "MatMulInteger"), ("uploaded", "Q/DQ")}
+    assert wrong == {("uploaded", name) for name in SATURATING}
