@@ -24,21 +24,21 @@ from tests.cases.node_tests import node_tests
 SPOILT = "spoilt"
 
 
-class Spoilt:
-    """An engine whose every result is wrong."""
-
-    def __init__(self, engine):
-        self.engine, self.traits = engine, engine.traits
-
-    def run(self, inputs, outputs):
-        return [np.asarray(_spoil(x), x.dtype) for x in self.engine.run(inputs, outputs)]
-
-
 def _spoil(x):
     if x.dtype == object:
         return x + "?"
     with np.errstate(all="ignore"):
         return ~x if x.dtype.kind in "biu" else np.nan_to_num(x.astype(float)) * 2 + 1
+
+
+class Spoilt:
+    """An engine whose every result is wrong."""
+
+    def __init__(self, engine, spoil=_spoil):
+        self.engine, self.traits, self.spoil = engine, engine.traits, spoil
+
+    def run(self, inputs, outputs):
+        return [np.asarray(self.spoil(x), x.dtype) for x in self.engine.run(inputs, outputs)]
 
 
 def verify_node_test(test, folder: Path):

@@ -23,6 +23,7 @@ from engines.text import quote
 Inputs = dict[str, Array]
 
 _MOST_WORK = 3e10  # For one run, as `cost` counts it. Only the smallest sizes may take more.
+_COSTLY = 1e11  # Beyond this, both halves of the trial share one run.
 _SHORT = 16
 # A runtime may crash where such a node turns NaN or a huge number into an index.
 _MAKES_INDICES = {"DeformConv", "GridSample", "OneHot", "TopK"}
@@ -39,10 +40,11 @@ def confirm(
     engine: Engine,
     tolerances: Tolerances,
     sample: Mapping[str, Array] | None = None,
+    facts: Facts | None = None,
 ) -> Batching:
     """What was `proved` of the signature's batched inputs: confirmed, refuted, or neither."""
     backend = engine.traits.backend
-    batched, facts = signature.batched_inputs, infer(model)
+    batched, facts = signature.batched_inputs, infer(model) if facts is None else facts
     profile = max(signature.profiles, key=lambda each: _rows_allowed(each, batched)[1])
     alone, most = _rows_allowed(profile, batched)
     # Only a plan is bound to its profile. On a CPU, even a range of one size can be tried.
@@ -55,7 +57,10 @@ def confirm(
     obstacle = "Every output was NaN."
     for inputs, others in _Draws(model, facts, signature, profile, together).pairs(sample):
         try:
-            if trial.run(inputs, others, alone):
+            costly = estimate(model, facts, {n: x.shape for n, x in inputs.items()}) > _COSTLY
+            if (costly and alone == 1 and trial.at_once(inputs, others)) or trial.run(
+                inputs, others, alone
+            ):
                 return _confirmed(proved, f"A run of {together} rows on {backend} agrees.")
         except _Refuted as error:
             reason = f"The graph keeps rows apart, but on {backend} {error}."
@@ -90,6 +95,10 @@ def _takes_extremes(model: ir.Model, facts: Facts) -> bool:
         node.op_type in _MAKES_INDICES or (node.op_type.startswith("Cast") and makes_integers(node))
         for node in model.graph.all_nodes()
     )
+
+
+def _all_nan(outputs: Sequence[Array]) -> bool:
+    return all(is_float(x) and x.size and np.isnan(x).all() for x in outputs)
 
 
 class _Draws:
@@ -159,7 +168,7 @@ class _Trial:
         together = self._run(inputs)
         for part, expected in zip(parts, apart, strict=True):
             self._compare(expected, together, part, "when rows run together")
-        if all(is_float(x) and x.size and np.isnan(x).all() for x in together):
+        if _all_nan(together):
             return False
         kept = slice(count // 2, count // 2 + 1)
         changed = {n: self._surrounded(inputs[n], others[n], kept) for n in self._batched}
@@ -169,6 +178,17 @@ class _Trial:
             return True
         self._compare([x[kept] for x in together], disturbed, kept, "when the other rows change")
         return True
+
+    def at_once(self, inputs: Inputs, others: Inputs) -> bool:
+        """Whether the middle row, among hostile ones, gives what it gives alone."""
+        kept = slice(1, 2)
+        changed = {n: self._surrounded(inputs[n], others[n], kept) for n in self._batched}
+        try:
+            alone = self._run(inputs | {n: inputs[n][kept] for n in self._batched})
+            self._compare(alone, self._run(inputs | changed), kept, "")
+        except (BadInput, _Refuted):  # The whole trial will say which half fails.
+            return False
+        return not _all_nan(alone)
 
     def _run(self, inputs: Inputs) -> Sequence[Array]:
         return self._engine.run(inputs, self._outputs)
@@ -184,5 +204,5 @@ class _Trial:
         self, expected: Sequence[Array], actual: Sequence[Array], part: slice, when: str
     ) -> None:
         for name, wanted, got in zip(self._outputs, expected, actual, strict=True):
-            if compare(wanted, got[part], self._tolerances, by_cosine=True).problem:
+            if compare(wanted, got[part], self._tolerances).problem:
                 raise _Refuted(f"a row of {quote(name)} changes {when}")

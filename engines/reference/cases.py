@@ -21,17 +21,24 @@ from engines.text import format_shape, quote
 
 SAMPLE = "the sample"
 _OVERRUN = 1.5  # An estimate misses loops, and sizes that depend on the data.
+_ROWS, _OTHERS = slice(1), slice(1, None)
 _CORNERS = {"min": "smallest", "opt": "usual", "max": "largest"}
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The most work, as `cost` counts it, for one case of each kind and for all together."""
+    """The most work, as `cost` counts it, for one case of each kind and for all together.
+
+    Rows repeat the same work, so a case keeps more than two only while it stays `cheap`.
+    The reference runs as many of the samples' rows as `samples` pays for.
+    """
 
     smallest: float = 2e12
     usual: float = 1e12
     largest: float = 1e11
     total: float = 3e12
+    cheap: float = 1e10
+    samples: float = 1e11
 
 
 @dataclass(frozen=True)
@@ -68,12 +75,13 @@ class Cases:
     ) -> None:
         self._evaluator, self._model, self._facts = evaluator, evaluator.model, facts
         self._wanted, self._budget, self._omit = wanted, budget, omit
+        self._estimates: dict[str, float] = {}
 
     def of_sample(self, sample: Mapping[str, Array]) -> Iterator[Case]:
         try:
-            if self._work({n: array.shape for n, array in sample.items()}) > self._budget.smallest:
+            if self.work({n: array.shape for n, array in sample.items()}) > self._budget.smallest:
                 raise OverBudget
-            yield self._run(SAMPLE, dict(sample), self._budget.smallest)
+            yield self.run(SAMPLE, dict(sample), self._budget.smallest)
         except EvaluationError as error:
             self._omit(Omission(what=SAMPLE, reason=str(error)))
 
@@ -100,13 +108,17 @@ class Cases:
                 if (whole.shapes, whole.values) in seen:
                     continue
                 limit = min(left, getattr(self._budget, word))
-                corner, work = self._cut(whole, self._corner(name, profile, "min"), limit)
-                if work > limit or corner is not whole:
+                smallest = self._corner(name, profile, "min")
+                corners = [*self._cut(whole, smallest, limit, key)]
+                if corners[:1] != [whole]:
                     self._omit(Omission(what=name, reason=_too_large(whole)))
-                if work <= limit and (corner.shapes, corner.values) not in seen:
-                    left -= work
-                    yield replace(corner, limit=limit)
-                seen += [(whole.shapes, whole.values), (corner.shapes, corner.values)]
+                for corner in corners:
+                    work = self.work(corner.shapes)
+                    if work <= left and (corner.shapes, corner.values) not in seen:
+                        left -= work
+                        yield replace(corner, limit=limit)
+                        seen.append((corner.shapes, corner.values))
+                seen.append((whole.shapes, whole.values))
 
     def _corner(self, name: str, profile: Profile, key: str) -> _Corner:
         ranges = {
@@ -117,27 +129,42 @@ class Cases:
         values = {name: getattr(r.values, key) for name, r in ranges.items() if r.values}
         return _Corner(name, shapes, values)
 
-    def _cut(self, whole: _Corner, smallest: _Corner, limit: float) -> tuple[_Corner, float]:
-        """Halve the first axes, and only then the others, so that the longest sequence stays."""
-        corner, work = whole, self._work(whole.shapes)
-        for axes in (1, None):
-            while work > limit:
-                shapes = {n: _halve(s, smallest.shapes[n][:axes]) for n, s in corner.shapes.items()}
+    def _cut(self, whole: _Corner, smallest: _Corner, limit: float, key: str) -> Iterator[_Corner]:
+        """The corner with fewer rows, and shorter only if it must be. Then the other way round."""
+
+        def halved(corner: _Corner, axes: slice, limit: float, rows: int = 0) -> _Corner:
+            while self.work(corner.shapes) > limit:
+                shapes = {
+                    name: _halve(shape, smallest.shapes[name], axes, rows)
+                    for name, shape in corner.shapes.items()
+                }
                 if shapes == corner.shapes:
                     break
                 corner = replace(whole, name=f"{whole.name}, cut down", shapes=shapes)
-                work = self._work(shapes)
-        return corner, work
+            return corner
 
-    def _work(self, shapes: Mapping[str, Sequence[int]]) -> float:
-        return estimate(self._model, self._facts, shapes)
+        cheap = min(limit, self._budget.cheap)
+        # A vector's only axis is as likely a length as a number of rows.
+        has_rows = any(len(shape) > 1 for shape in whole.shapes.values())
+        long = halved(whole, _ROWS, cheap, 2 if key == "opt" else 1) if has_rows else whole
+        long = halved(halved(long, _ROWS, limit), _OTHERS, limit)
+        if self.work(long.shapes) <= limit:
+            yield long
+        if key == "max" and self.work((many := halved(whole, _OTHERS, cheap / 2)).shapes) <= cheap:
+            yield many if many is whole else replace(many, name=f"{whole.name}, cut short")
+
+    def work(self, shapes: Mapping[str, Sequence[int]]) -> float:
+        key = str(shapes)
+        if key not in self._estimates:
+            self._estimates[key] = estimate(self._model, self._facts, shapes)
+        return self._estimates[key]
 
     def _draw(self, corner: _Corner, seed: list[int], styles: Sequence[Style]) -> Case:
         """The first style that gives no NaN, or else the first that runs at all."""
         fallback, failures = None, []
         for index, style in enumerate(styles):
             try:
-                case = self._run(corner.name, self._generate(corner, seed, style), corner.limit)
+                case = self.run(corner.name, self._generate(corner, seed, style), corner.limit)
             except EvaluationError as error:
                 failures.append(error)
                 if isinstance(error, OverBudget):
@@ -164,15 +191,16 @@ class Cases:
             inputs[name] = np.array(values, inputs[name].dtype).reshape(inputs[name].shape)
         return inputs
 
-    def _run(self, name: str, inputs: dict[str, Array], limit: float) -> Case:
+    def run(self, name: str, inputs: dict[str, Array], limit: float) -> Case:
         meter = Meter(_OVERRUN * limit)
         return Case(name, inputs, self._evaluator.run(inputs, self._wanted, meter))
 
 
-def _halve(shape: list[int], smallest: list[int]) -> list[int]:
-    """Halve as many leading axes as `smallest` has."""
-    halved = [max((size + 1) // 2, low) for size, low in zip(shape, smallest, strict=False)]
-    return halved + shape[len(halved) :]
+def _halve(shape: list[int], smallest: list[int], axes: slice, least: int) -> list[int]:
+    halved = list(shape)
+    pairs = zip(shape[axes], smallest[axes], strict=True)
+    halved[axes] = [min(size, max((size + 1) // 2, low, least)) for size, low in pairs]
+    return halved
 
 
 def _declared_range(value: ir.Value) -> InputRange:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from engines.datatypes import Array
-from engines.reference.floats import FP64, is_float, limits
+from engines.reference.floats import FP64, is_float, limits, widen
 from engines.reference.record import OutputError, Tolerances
 from engines.text import format_shape, quote
 
@@ -15,8 +15,6 @@ _BLOCK = 32768
 _OUTLIER_FACTOR = 5
 # Numbers below this stand for minus infinity in a mask, and say nothing of a tensor's scale.
 MASKED = -1e9
-# A cosine is blind to scale, so the lengths of the two tensors must agree within this share too.
-_LENGTH_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,14 +34,15 @@ def scale_of(array: Array) -> float:
             wide = block.astype(FP64)
             if not (wide.min() > MASKED and wide.max() < np.inf):
                 wide = wide[(wide > MASKED) & (wide < np.inf)]
-            squares, count = squares + float(np.square(wide).sum()), count + wide.size
+            squares, count = squares + float(wide @ wide), count + wide.size
     return math.sqrt(squares / count) if count and math.isfinite(squares) else 0.0
 
 
 def allowance(expected: Array, tolerances: Tolerances) -> Array:
     """How far each element of a floating-point tensor may be off."""
-    sizes = np.nan_to_num(np.abs(expected.astype(FP64)), posinf=0)
-    return np.asarray(_absolute(expected, tolerances) + tolerances.rtol * sizes)
+    sizes = np.abs(widen(expected))
+    sizes = np.where(sizes < np.inf, sizes, 0)
+    return np.asarray(absolute_tolerance(expected, tolerances) + tolerances.rtol * sizes)
 
 
 def compare(
@@ -52,12 +51,10 @@ def compare(
     tolerances: Tolerances,
     *,
     slack: Array | None = None,
-    by_cosine: bool = False,
 ) -> Comparison:
     """Floats must be within tolerance, and other types equal. NaN equals NaN.
 
-    `slack` widens the tolerance element by element. With `by_cosine`, a tensor that points the
-    same way as the reference passes too.
+    `slack` widens the tolerance element by element.
     """
     if expected.shape != actual.shape:
         shapes = format_shape(actual.shape), format_shape(expected.shape)
@@ -65,7 +62,7 @@ def compare(
     if object in (expected.dtype, actual.dtype):
         return _compare_text(expected, actual)
     floats = is_float(expected)
-    rtol, atol = (tolerances.rtol, _absolute(expected, tolerances)) if floats else (0, 0)
+    rtol, atol = (tolerances.rtol, absolute_tolerance(expected, tolerances)) if floats else (0, 0)
     tally = _Tally(rtol, atol, scale_of(expected))
     slack = np.broadcast_to(0.0 if slack is None else slack, expected.shape)
     with np.errstate(all="ignore"):
@@ -78,9 +75,6 @@ def compare(
             f"has {tally.wrong:,} of {expected.size:,} elements out of tolerance, such as "
             f"{got:.7g} where the reference has {wanted:.7g}"
         )
-    # Integers that are wider than a quantised type are indices or counts.
-    if by_cosine and tolerances.min_cosine and (floats or expected.dtype in (np.int8, np.uint8)):
-        problem = None if tally.aligned(tolerances.min_cosine) else problem
     error = OutputError(
         max_abs_error=_finite(tally.max_abs),
         max_rel_error=_finite(tally.max_rel),
@@ -125,7 +119,7 @@ class _Tally:
             gap = np.where(np.isfinite(gap), gap, np.where(same, 0, np.inf))
             size = np.nan_to_num(size, posinf=0)
             wanted, got = wanted[ordinary], got[ordinary]
-        self._products += (wanted * got).sum(), (wanted * wanted).sum(), (got * got).sum()
+        self._products += wanted @ got, wanted @ wanted, got @ got
         self.max_abs = max(self.max_abs, float(gap.max()))
         self.max_rel = max(self.max_rel, float((gap / np.maximum(size, self._scale)).max()))
         allowed = self._atol + self._rtol * size
@@ -135,7 +129,7 @@ class _Tally:
                 place = places[gap[places].argmax()]
                 self.example = float(actual[place]), float(expected[place])
             self.wrong += places.size
-            self.far += int(np.count_nonzero(gap > _OUTLIER_FACTOR * (allowed + slack)))
+            self.far += int(np.count_nonzero(gap > _OUTLIER_FACTOR * allowed + 2 * slack))
             self.excused += beyond - places.size
 
     @property
@@ -144,13 +138,8 @@ class _Tally:
         cosine = _finite(across / math.sqrt(wanted) / math.sqrt(got)) if wanted and got else None
         return cosine and max(-1.0, min(1.0, cosine))
 
-    def aligned(self, min_cosine: float) -> bool:
-        if self.cosine is None or self.cosine < min_cosine or self.max_abs == math.inf:
-            return False
-        return abs(math.sqrt(self._products[2] / self._products[1]) - 1) <= _LENGTH_TOLERANCE
 
-
-def _absolute(expected: Array, tolerances: Tolerances) -> float:
+def absolute_tolerance(expected: Array, tolerances: Tolerances) -> float:
     if not tolerances.atol_scaled:
         return tolerances.atol
     # Hardware may flush FP32's subnormals to zero, and FP16's are coarse.

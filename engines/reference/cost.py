@@ -4,6 +4,7 @@ One unit of work is one floating-point operation of a matrix product. A core doe
 second.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +18,9 @@ from engines.rules import Facts, evaluate
 _PER_NODE = 2e6
 _PER_ELEMENT = 100.0
 _PER_INPUT_ELEMENT = 1e3  # To draw it.
-_PER_RESIZED_ELEMENT = 5e3
+_PER_SAMPLED_ELEMENT = 5e3
+# These take as long as so many plain passes over their results.
+_PASSES = {"Conv": 4, "Erf": 6, "Gelu": 6, "MaxPool": 8, "Resize": 8, "Sigmoid": 4, "Upsample": 8}
 # `onnx.reference` computes these element by element in Python.
 _PER_SLOW_ELEMENT = 1e6
 _SLOW = {"Col2Im", "DeformConv", "MaxUnpool", "RoiAlign"}
@@ -40,6 +43,7 @@ def estimate(model: ir.Model, facts: Facts, shapes: Mapping[str, _Shape]) -> flo
         for dim, size in zip(facts[value].shape or (), shapes[value.name or ""], strict=False)
     }
 
+    @functools.cache
     def shape_of(value: ir.Value | None) -> _Shape:
         dims = facts[value].shape or () if value else ()
         known = [None if dim is None else evaluate(dim, sizes) for dim in dims]
@@ -48,7 +52,7 @@ def estimate(model: ir.Model, facts: Facts, shapes: Mapping[str, _Shape]) -> flo
     if any(math.prod(shape) > _MOST_ELEMENTS for shape in shapes.values()):
         return math.inf
     return _PER_INPUT_ELEMENT * sum(map(math.prod, shapes.values())) + sum(
-        _work(node, [*map(shape_of, node.inputs[:2])], [*map(shape_of, node.outputs)])
+        _work(node, [*map(shape_of, node.inputs[:4])], [*map(shape_of, node.outputs)])
         for node in model.graph.all_nodes()
     )
 
@@ -81,13 +85,14 @@ def _work(node: ir.Node, inputs: Sequence[_Shape], outputs: Sequence[_Shape]) ->
 def _price(node: ir.Node) -> float:
     """Of one element of its results."""
     op = node.op_type
-    cubic_grid = op == "GridSample" and "cubic" in node.attributes.get_string("mode", "linear")
-    if op in _SLOW or cubic_grid or (op == "MaxPool" and len(node.outputs) > 1):
+    if op in _SLOW:
         return _PER_SLOW_ELEMENT
-    return _PER_RESIZED_ELEMENT if op in ("GridSample", "Resize", "Upsample") else _PER_ELEMENT
+    return _PER_SAMPLED_ELEMENT if op == "GridSample" else _PER_ELEMENT * _PASSES.get(op, 1)
 
 
 def _products(op_type: str, inputs: Sequence[_Shape], elements: int) -> int:
+    if op_type == "QLinearConv" and len(inputs) > 3:
+        return elements * math.prod(inputs[3][1:])
     if len(inputs) < 2 or not inputs[0] or not inputs[1]:
         return 0
     first, second = inputs[:2]

@@ -1,5 +1,6 @@
 """Runs a graph node by node with NumPy."""
 
+import copy
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from engines.errors import EngineError
 from engines.graph.topology import name_of, named_subgraphs, reads, upstream
 from engines.reference import kernels
 from engines.reference.floats import is_float, round_to, widen
-from engines.reference.kernels.halves import type_sources, without_halves
+from engines.reference.kernels.halves import in_doubles, type_sources, without_halves
 from engines.reference.kernels.registry import Kernel, to_array
 from engines.text import quote, quote_all
 
@@ -66,7 +67,7 @@ class Evaluator:
         rounding: bool = True,
     ) -> None:
         self.model = model
-        self._rounding = rounding
+        self._rounding, self._wide = rounding, False
         self._kernels: dict[ir.Node, Kernel] = {}
         self.missing: list[ir.Node] = []
         for node in model.graph.all_nodes():
@@ -77,6 +78,12 @@ class Evaluator:
             else:
                 self.missing.append(node)
         self._bodies = {graph: _plan(graph, graph.outputs) for graph in model.graph.subgraphs()}
+
+    def widened(self) -> "Evaluator":
+        """The same evaluator, computing each node in FP64 and rounding its results once."""
+        wide = copy.copy(self)
+        wide._wide = True
+        return wide
 
     def run(
         self,
@@ -105,8 +112,11 @@ class Evaluator:
             raise MissingKernels([node])
         version = self.model.opset_imports.get(node.domain, 1)
         sources = type_sources(node, version)
+        given = widen(list(inputs)) if sources else inputs
+        if self._wide and sources:
+            given = in_doubles(node, version, given)
         try:
-            found = self._kernels[node](*(widen(list(inputs)) if sources else inputs), **bodies)
+            found = self._kernels[node](*given, **bodies)
         except EvaluationError:
             raise
         except Exception as error:  # NumPy and onnx.reference refuse inputs with any type of error.

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from engines.datatypes import Array
 from engines.graph.topology import MOVES, name_of
+from engines.reference.comparison import MASKED
 from engines.rules import Facts
 
 
@@ -28,6 +29,7 @@ STYLES = (
     Style((0.1, 0.9), (0, 0)),
 )
 _INDEXED = {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
+_PASSED_ON = MOVES | {"Cast"}
 _WORDS = ("", "a", "Tensor", "gate", "two words", "naïve")
 
 
@@ -63,7 +65,7 @@ def _draw(
     if dtype == ir.DataType.STRING:
         words = _WORDS if style is STYLES[0] else ("1", "2", "30")
         return rng.choice(words, shape)
-    if "mask" in name:
+    if "mask" in name or _masks_scores(value, facts):
         return _mask(shape, rng)
     if dtype == ir.DataType.BOOL:
         return rng.random(shape) < 0.5
@@ -90,16 +92,32 @@ def _mask(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     return np.asarray(np.arange(shape[-1]) < kept)
 
 
-def _index_limits(value: ir.Value, facts: Facts) -> Iterator[int]:
-    """The fixed sizes of the axes that this input indexes, after any casts and moves."""
+def _readers(value: ir.Value, through: frozenset[str]) -> Iterator[tuple[ir.Node, int]]:
+    """The nodes that read a value, directly or through these operators, each with the position."""
     pending, seen = [value], {value}
     while pending:
         for node, position in pending.pop().uses():
-            if node.op_type in _INDEXED and position == 1:
-                yield from _indexed_sizes(node, facts)
-            elif node.op_type in MOVES or node.op_type == "Cast":
+            yield node, position
+            if node.op_type in through and not (node.op_type in _INDEXED and position == 1):
                 pending += [output for output in node.outputs if output not in seen]
                 seen.update(node.outputs)
+
+
+def _masks_scores(value: ir.Value, facts: Facts) -> bool:
+    """Whether it is used as in `(1 - mask) * -3.4e38`."""
+    factors = (
+        facts[node.inputs[1 - position]].constant
+        for node, position in _readers(value, _PASSED_ON | {"Sub"})
+        if node.op_type == "Mul"
+    )
+    return any(x is not None and x.size == 1 and abs(x.item()) > -MASKED for x in factors)
+
+
+def _index_limits(value: ir.Value, facts: Facts) -> Iterator[int]:
+    """The fixed sizes of the axes that this input indexes, after any casts and moves."""
+    for node, position in _readers(value, _PASSED_ON):
+        if node.op_type in _INDEXED and position == 1:
+            yield from _indexed_sizes(node, facts)
 
 
 def _indexed_sizes(node: ir.Node, facts: Facts) -> list[int]:

@@ -28,7 +28,7 @@ class Tolerances(Record):
     atol: float
     atol_scaled: bool
     outliers: float = 0
-    min_cosine: float | None = unless_none()
+    min_cosine: float | None = unless_none()  # Only in records from earlier releases.
 
 
 class NodeTrace(Record):

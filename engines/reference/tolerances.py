@@ -27,7 +27,6 @@ _NAMES = {ir.DataType.FLOAT: "FP32", ir.DataType.FLOAT16: "FP16", ir.DataType.BF
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 # Rounding errors have long tails: in a transformer the worst is five times the 99th percentile.
 _OUTLIERS = 0.01
-MIN_COSINE = 0.98
 QUANTISERS = frozenset({
     "ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv",
     "QLinearMatMul", "QuantizeLinear",
@@ -68,7 +67,7 @@ def default_tolerances(precision: str, share: float = 1) -> Tolerances:
     )
 
 
-def choose_tolerances(precision: str, options: Options, *, quantised: bool) -> Tolerances:
+def choose_tolerances(precision: str, options: Options) -> Tolerances:
     """A user's `atol` is absolute. Whichever of the two is not set keeps its default."""
     changes: dict[str, object] = {}
     if options.rtol is not None:
@@ -77,6 +76,4 @@ def choose_tolerances(precision: str, options: Options, *, quantised: bool) -> T
         changes |= {"atol": options.atol, "atol_scaled": False}
     if changes:
         changes["outliers"] = 0
-    elif quantised:
-        changes["min_cosine"] = MIN_COSINE
     return default_tolerances(precision).model_copy(update=changes)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
 from engines.graph.topology import name_of, subgraphs
-from engines.reference.kernels.recurrent import by_length, has_lengths
+from engines.reference.kernels.classical import amend
 from engines.reference.kernels.registry import OBSOLETE_ATTRIBUTE, Kernel
 
 RANDOM = frozenset({
@@ -18,16 +18,26 @@ RANDOM = frozenset({
     "RandomUniformLike",
 })  # fmt: skip
 # It has no kernel for these below the given opset, whose definition only adds to the older ones.
-_EARLIEST = {"Clip": 6, "DequantizeLinear": 19, "Gemm": 6, "RNN": 7, "Split": 2}
+_EARLIEST = {"Clip": 6, "Gemm": 6, "Split": 2}
 
 
 def borrow(node: ir.Node, version: int) -> Kernel | None:
     if subgraphs(node):
         return None
+    if node.domain == "ai.onnx.ml":
+        return amend(node, functools.partial(_borrow, node, version))
+    return _borrow(node, version)
+
+
+def _borrow(node: ir.Node, version: int, *without: str) -> Kernel | None:
+    proto = _standalone(node, {OBSOLETE_ATTRIBUTE, *without})
+    if node.op_type == "RoiAlign" and version < 16:  # It would take the later default.
+        mode = onnx.helper.make_attribute("coordinate_transformation_mode", "output_half_pixel")
+        proto.attribute.append(mode)
+        version = 16
     if node.domain == "":
         version = max(version, _EARLIEST.get(node.op_type, 1))
         version = min(version, onnx.defs.onnx_opset_version())
-    proto = standalone(node)
     if node.op_type in RANDOM and "seed" not in node.attributes:
         # A run repeats itself, and two nodes still draw different numbers.
         seed = float(zlib.crc32(name_of(node).encode()) % 2**24)
@@ -47,10 +57,10 @@ def borrow(node: ir.Node, version: int) -> Kernel | None:
             warnings.simplefilter("ignore")
             return tuple(evaluator.run(None, feed, attributes={}))
 
-    return functools.partial(by_length, run) if has_lengths(node) else run
+    return run
 
 
-def standalone(node: ir.Node) -> onnx.NodeProto:
+def _standalone(node: ir.Node, without: set[str]) -> onnx.NodeProto:
     """A copy of the node that reads `in0`, `in1`... and writes `out0`, `out1`..."""
     inputs = ["" if value is None else f"in{i}" for i, value in enumerate(node.inputs)]
     count = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=1)
@@ -60,6 +70,6 @@ def standalone(node: ir.Node) -> onnx.NodeProto:
     proto.attribute.extend(
         ir.serde.serialize_attribute(attribute)
         for name, attribute in node.attributes.items()
-        if name != OBSOLETE_ATTRIBUTE
+        if name not in without
     )
     return proto

@@ -1,8 +1,12 @@
-"""How a node with FP16 or BF16 tensors is computed in FP32."""
+"""How a node is computed in a wider type than that of its tensors."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 
 from engines.graph.topology import MEASURES, MOVES
+from engines.reference.floats import FP64, is_float
 from engines.reference.kernels.unary import UNARY
 from engines.reference.schemas import type_variables
 
@@ -22,6 +26,17 @@ def type_sources(node: ir.Node, version: int) -> list[int | None] | None:
         name if value else None for name, value in zip(variables.inputs, node.inputs, strict=True)
     ]
     return [given.index(name) if name in given else None for name in variables.outputs]
+
+
+def in_doubles(node: ir.Node, version: int, inputs: Sequence[Any]) -> Sequence[Any]:
+    """The inputs, with those that have the type of the first result in FP64."""
+    variables = type_variables(node, version)
+    if not variables or node.op_type == "Range":  # Its length hangs on the rounding.
+        return inputs
+    return [
+        x.astype(FP64) if name == variables.outputs[0] and is_float(x) else x
+        for name, x in zip(variables.inputs, inputs, strict=True)
+    ]
 
 
 def without_halves(node: ir.Node) -> ir.Node:

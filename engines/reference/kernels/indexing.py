@@ -1,5 +1,6 @@
-"""Gathers and scatters, for which `onnx.reference` loops over the elements in Python."""
+"""Moves of elements that `onnx.reference` does in Python's loops, or wrongly at the edges."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,40 @@ _REDUCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.m
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Any:
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return np.asarray(data[(*batches, *np.moveaxis(indices, -1, 0))], data.dtype)
+
+
+@kernel("Slice", since=10)
+def slice_(
+    data: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+) -> Array:
+    cuts = [slice(None)] * data.ndim
+    chosen = range(len(starts)) if axes is None else axes.tolist()
+    strides = [1] * len(starts) if steps is None else steps.tolist()
+    for axis, start, end, step in zip(chosen, starts.tolist(), ends.tolist(), strides, strict=True):
+        # Going backwards from before the start, Python takes nothing and ONNX the first element.
+        cuts[axis] = slice(max(start, -data.shape[axis]), end, step)
+    return data[tuple(cuts)]
+
+
+@kernel("Squeeze", since=1)
+def squeeze(data: Array, given: Array | None = None, *, axes: Sequence[int] = ()) -> Array:
+    chosen = axes if given is None else given.reshape(-1).tolist()
+    return data.squeeze(tuple(chosen) or None)
+
+
+@kernel("Unsqueeze", since=1)
+def unsqueeze(data: Array, given: Array | None = None, *, axes: Sequence[int] = ()) -> Array:
+    return np.expand_dims(data, tuple(axes if given is None else given.reshape(-1).tolist()))
+
+
+@kernel("OneHot", since=9)
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Any:
+    """`onnx.reference` wraps indices that are out of range, and does not truncate floats."""
+    size, places = int(depth.item()), indices.astype(np.int64)
+    if size < 1:
+        raise ValueError(f"a depth of {size} leaves no place for a value")
+    hot = np.where(places < 0, places + size, places)[..., None] == np.arange(size)
+    return np.moveaxis(values[hot.astype(np.intp)], -1, axis)
 
 
 def _plain_reduction(node: ir.Node) -> bool:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from engines.datatypes import Array
 from engines.reference.floats import FP64
 from engines.reference.kernels.registry import kernel
+from engines.reference.kernels.resize import interpolate
 
 
 @kernel("NonMaxSuppression", since=10)
@@ -25,11 +25,7 @@ def non_max_suppression(
 ) -> Array:
     if boxes.shape != (len(scores), scores.shape[2], 4):
         raise ValueError(f"boxes of shape {list(boxes.shape)} do not fit the scores")
-    first, second = boxes[..., :2], boxes[..., 2:]
-    if center_point_box:
-        lows, highs = first - second / 2, first + second / 2
-    else:
-        lows, highs = np.minimum(first, second), np.maximum(first, second)
+    lows, highs = _corners(boxes, center_point_box)
     count, overlap = max(_setting(most, 0), 0), _setting(iou_threshold, 0)
     selected = []
     for batch, label in np.ndindex(scores.shape[:2]):
@@ -45,26 +41,70 @@ def _setting(given: Array | None, default: float) -> Any:
     return default if given is None or not given.size else given.item()
 
 
+def is_suppression(
+    picks: Array,
+    leeway: float,
+    boxes: Array,
+    scores: Array,
+    most: Array | None = None,
+    iou_threshold: Array | None = None,
+    score_threshold: Array | None = None,
+    *,
+    center_point_box: int = 0,
+) -> bool:
+    """Whether `picks` is a right result for some order of tied scores.
+
+    An overlap within `leeway` of the threshold may count either way.
+    """
+    if picks.shape[1:] != (3,) or ((picks < 0) | (picks >= scores.shape)).any():
+        return False
+    lows, highs = _corners(boxes, center_point_box)
+    count, overlap = max(_setting(most, 0), 0), _setting(iou_threshold, 0)
+    for batch, label in np.ndindex(scores.shape[:2]):
+        row = scores[batch, label]
+        possible = row > _setting(score_threshold, -np.inf)
+        certain = possible.copy()
+        chosen = picks[(picks[:, 0] == batch) & (picks[:, 1] == label), 2]
+        for box in chosen:
+            if not possible[box] or (row[certain] > row[box]).any():
+                return False
+            shares = _overlaps(lows[batch], highs[batch], box)
+            possible &= ~(shares > overlap + leeway)
+            certain &= ~(shares > max(overlap - leeway, 0))
+            possible[box] = certain[box] = False
+        if len(chosen) > count or (len(chosen) < count and certain.any()):
+            return False
+    return True
+
+
+def _corners(boxes: Array, center_point_box: int) -> tuple[Array, Array]:
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if center_point_box:
+        return first - second / 2, first + second / 2
+    return np.minimum(first, second), np.maximum(first, second)
+
+
+def _overlaps(lows: Array, highs: Array, box: Any) -> Any:
+    """Of one box with each: the area of their intersection over that of their union."""
+    (left, top), (right, bottom) = lows.T, highs.T
+    areas = (right - left) * (bottom - top)
+    width = np.minimum(right, right[box]) - np.maximum(left, left[box])
+    height = np.minimum(bottom, bottom[box]) - np.maximum(top, top[box])
+    shared = np.maximum(width, 0) * np.maximum(height, 0)
+    return shared / (areas + areas[box] - shared)
+
+
 def _survivors(lows: Array, highs: Array, ranked: Array, overlap: float) -> Iterator[int]:
     """Each box, the best first, that no earlier survivor overlaps by more than that share."""
-    (left, top), (right, bottom) = lows[ranked].T, highs[ranked].T
-    areas = (right - left) * (bottom - top)
-    alive = np.ones(len(ranked), bool)
+    lows, highs, alive = lows[ranked], highs[ranked], np.ones(len(ranked), bool)
     while alive.any():
         best = alive.argmax()
         yield ranked[best]
-        width = np.minimum(right, right[best]) - np.maximum(left, left[best])
-        height = np.minimum(bottom, bottom[best]) - np.maximum(top, top[best])
-        shared = np.maximum(width, 0) * np.maximum(height, 0)
-        alive &= ~(shared / (areas + areas[best] - shared) > overlap)
+        alive &= ~(_overlaps(lows, highs, best) > overlap)
         alive[best] = False
 
 
-def _not_cubic(node: ir.Node) -> bool:
-    return node.attributes.get_string("mode", "linear") in ("bilinear", "linear", "nearest")
-
-
-@kernel("GridSample", since=16, when=_not_cubic)
+@kernel("GridSample", since=16)
 def grid_sample(
     x: Array,
     grid: Array,
@@ -75,7 +115,7 @@ def grid_sample(
 ) -> Array:
     # The grid's last axis lists the coordinates from the innermost axis out.
     taps = [
-        _taps(_position(coordinate, size, padding_mode, align_corners), size, mode)
+        _taps(coordinate, size, mode, padding_mode, align_corners)
         for coordinate, size in zip(np.moveaxis(grid, -1, 0)[::-1], x.shape[2:], strict=True)
     ]
     batches = np.arange(len(grid)).reshape(-1, *[1] * len(taps))
@@ -88,22 +128,24 @@ def grid_sample(
     return np.moveaxis(result, -1, 1).astype(x.dtype)
 
 
-def _position(coordinate: Array, size: int, padding_mode: str, align_corners: int) -> Any:
-    """In pixels along one axis. It stays outside the image only where the padding is zeros."""
+def _taps(
+    coordinate: Array, size: int, mode: str, padding_mode: str, align_corners: int
+) -> list[tuple[Array, Array]]:
+    """The pixels that each coordinate reads along one axis, with their weights."""
     start, span = (0, size - 1) if align_corners else (-0.5, size)
-    offset = (coordinate.astype(FP64) + 1) / 2 * span
-    if padding_mode == "reflection" and span:
-        offset = span - np.abs(offset % (2 * span) - span)
-    return start + offset if padding_mode == "zeros" else np.clip(start + offset, 0, size - 1)
 
+    def pad(at: Any) -> Any:
+        """It stays outside the image only where the padding is zeros."""
+        if padding_mode == "reflection" and span:
+            at = start + span - np.abs((at - start) % (2 * span) - span)
+        return at if padding_mode == "zeros" else np.clip(at, 0, size - 1)
 
-def _taps(position: Array, size: int, mode: str) -> list[tuple[Array, Array]]:
-    """The pixels that each position reads along one axis, with their weights."""
-    below = np.floor(position)
-    taps = [(below, 1 - (position - below)), (below + 1, position - below)]
+    position = start + (coordinate.astype(FP64) + 1) / 2 * span
     if mode == "nearest":
-        taps = [(np.rint(position), np.ones_like(position))]
+        indices, weights = np.rint(pad(position))[None], np.ones((1, *position.shape))
+    else:
+        indices, weights = interpolate(position, 1, -0.75 if "cubic" in mode else None)
     return [
         (np.clip(index.astype(np.intp), 0, size - 1), weight * ((index >= 0) & (index < size)))
-        for index, weight in taps
+        for index, weight in zip(pad(indices), weights, strict=True)
     ]

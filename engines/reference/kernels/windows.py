@@ -11,7 +11,7 @@ import numpy as np
 
 from engines.datatypes import Array
 from engines.reference.floats import FP64
-from engines.reference.kernels.registry import kernel, one_result
+from engines.reference.kernels.registry import kernel
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,24 @@ def _taps(x: Array, axes: Sequence[_Axis], fill: float = 0) -> Iterator[Array]:
     return (x[position] for position in _positions(axes))
 
 
-@kernel("MaxPool", since=1, when=one_result)
+@kernel("MaxPool", since=1)
 def max_pool(x: Array, *, storage_order: int = 0, **window: Any) -> Array:
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
     return functools.reduce(np.maximum, _taps(x, _slide(x.shape[2:], **window), lowest))
+
+
+def max_pool_with_indices(
+    x: Array, *, storage_order: int = 0, **window: Any
+) -> tuple[Array, Array]:
+    best, axes = max_pool(x, **window), _slide(x.shape[2:], **window)
+    plane = np.arange(math.prod(x.shape[2:])).reshape(
+        x.shape[2:], order="F" if storage_order else "C"
+    )
+    places = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * plane.ndim) * plane.size
+    indices = np.full(best.shape, -1, np.int64)
+    for seen, place in zip(_taps(x, axes), _taps(places + plane, axes, -1), strict=True):
+        indices = np.where((indices < 0) & ((seen == best) | (seen != seen)), place, indices)
+    return best, indices
 
 
 @kernel("AveragePool", since=1)

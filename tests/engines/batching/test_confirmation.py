@@ -103,3 +103,12 @@ def test_outputs_that_are_all_nan_confirm_nothing(tried):
     batching, _ = tried("z = Mul(x, zero)  y = Div(z, z)")
 
     assert (batching.safe, batching.confirmed) == (True, False)
+
+
+def test_a_costly_model_is_confirmed_in_two_runs_and_still_refuted(tried, monkeypatch):
+    monkeypatch.setattr("engines.batching.confirmation._COSTLY", 0)
+
+    batching, seen = tried("y = Neg(x)")
+
+    assert (batching.confirmed, [len(x) for x in seen]) == (True, [1, 3])
+    assert not tried("y = Softmax(x)", "y = Softmax<axis=0>(x)")[0].safe

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from engines.options import Options
 from engines.reference.comparison import compare
-from engines.reference.tolerances import choose_tolerances, default_tolerances, precision_of
+from engines.reference.tolerances import default_tolerances, precision_of
 from tests.cases.graphs import graph
 
 FP32 = default_tolerances("FP32")
@@ -58,15 +57,6 @@ def test_shapes_and_text_must_be_equal():
         "shape [1], but the reference has []" in compare(np.array(1), np.array([1]), FP32).problem
     )
     assert '"b" where' in compare(np.array(["a"], object), np.array(["b"], object), FP32).problem
-
-
-def test_the_cosine_forgives_noise_but_neither_a_turn_nor_a_scale():
-    tolerances = choose_tolerances("FP32", Options(), quantised=True)
-
-    def passes(other):
-        return compare(X, other, tolerances, by_cosine=True).error.passed
-
-    assert [passes(x) for x in (X + X[::-1] / 20, X + X[::-1] / 2, X * 2)] == [True, False, False]
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,18 @@
 import weakref
 
 import numpy as np
+import onnx_ir as ir
+import onnxruntime
 import pytest
 
 from engines.graph import intake
 from engines.reference.evaluator import Evaluator, MissingKernels, NodeFailed
-from engines.reference.second_opinion import run_on_onnxruntime
 from tests.cases import field
-from tests.cases.graphs import graph
+from tests.cases.graphs import graph, proto
+
+
+def run_on_onnxruntime(model, inputs):
+    return onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString()).run(None, inputs)
 
 
 def floats(*shape, seed=0):
@@ -124,6 +129,14 @@ WINDOWS = [
 ]
 POOLS = [*WINDOWS, "kernel_shape=[3,2], strides=[2,3], pads=[1,1,1,1], ceil_mode=1"]
 BYTES = np.random.default_rng(0).integers(0, 256, (2, 4, 8, 9), np.uint8)
+QUANTISED = {
+    "a": BYTES,
+    "s": np.float32(0.1),
+    "z": np.uint8(127),
+    "t": np.float32([0.01, 0.03]),
+    "u": np.float32(0.77),
+}
+SCALES = {"s": np.float32([1, 1, 0.6, 1.7]), "n": [2, 4, 1, 21]}
 OWN_KERNELS = [
     *((f"y = {op}<{w}>(x)", 19, {}) for op in ("MaxPool", "AveragePool", "LpPool") for w in POOLS),
     ("y = AveragePool<kernel_shape=[3,2], pads=[1,1,1,1], count_include_pad=1>(x)", 19, {}),
@@ -136,6 +149,32 @@ OWN_KERNELS = [
     ("y = MatMulInteger(a, b, z)", 18, {"a": BYTES, "b": BYTES[0, 0].T, "z": np.uint8(7)}),
     ("y = ConvInteger(a, b, z)", 18, {"a": BYTES, "b": BYTES[..., :2, :2], "z": np.uint8(7)}),
     ("y = DequantizeLinear(a, s, z)", 11, {"a": BYTES, "s": np.float32(0.5), "z": np.uint8(7)}),
+    (
+        "q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z)",
+        13,
+        {"s": np.float32([1e-12, 0.1, 0.02, 9]), "z": np.int8([1, -128, 5, 0])},
+    ),
+    (
+        "y = QLinearConv<pads=[1,1,1,1]>(a, s, z, b, t, z, u, z, c)",
+        18,
+        QUANTISED | {"b": BYTES[..., :2, :2], "c": np.int32([9000, -5])},
+    ),
+    ("y = QLinearMatMul(a, s, z, b, t, z, u, z)", 18, QUANTISED | {"b": BYTES[0, 0].T[:, :2]}),
+    *(
+        (f"v, y = MaxPool<{w}, storage_order={order}>(x)", 19, {})
+        for w in POOLS
+        for order in (0, 1)
+    ),
+    *(
+        (f'y = Resize<{mode}, coordinate_transformation_mode="{how}">(x, , {given})', 19, SCALES)
+        for mode in ('nearest_mode="floor"', 'mode="linear"', 'mode="cubic", antialias=1')
+        for how in ("half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
+        for given in ("s", ", n")
+    ),
+    ("y = Slice(x, a, b, c, d)", 18, {"a": [-100], "b": [-200], "c": [3], "d": [-1]}),
+    ("y = Unsqueeze<axes=[3,0]>(x)", 11, {}),
+    ("y = OneHot(i, d, v)", 11, {"i": [[-1, 7, 2]], "d": np.float32(4.5), "v": floats(2)}),
+    ("y = RoiAlign(x, r, i)", 10, {"r": np.float32([[1, 0.5, 6, 4.5]]), "i": [1]}),
     ("y = LRN<size=3, alpha=0.5>(x)", 18, {}),
     ("y = BatchNormalization(x, s, b, b, s)", 9, {"s": abs(floats(4)), "b": floats(4, seed=1)}),
     ("y = LogSoftmax(x)", 11, {}),
@@ -150,7 +189,7 @@ OWN_KERNELS = [
             20,
             {"g": 2 * floats(2, 5, 6, 2)},
         )
-        for mode in ("linear", "nearest")
+        for mode in ("linear", "nearest", "cubic")
         for padding in ("zeros", "border", "reflection")
         for align in (0, 1)
     ),
@@ -200,10 +239,15 @@ def test_our_own_kernels_agree_with_onnx_runtime(nodes, opset, weights):
 
 
 @pytest.mark.parametrize(("op", "gates", "outputs"), [("LSTM", 4, "y, h, c"), ("GRU", 3, "y, h")])
-@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
-def test_a_recurrent_layer_stops_at_each_sequences_length(op, gates, outputs, direction, count):
+@pytest.mark.parametrize(
+    ("direction", "count"), [("forward", 1), ("reverse", 1), ("bidirectional", 2)]
+)
+@pytest.mark.parametrize("more", ["", ", clip=0.5"])
+def test_a_recurrent_layer_heeds_its_lengths_and_attributes(
+    op, gates, outputs, direction, count, more
+):
     text = f"""(float[5,3,2] x) => ({outputs}) {{
-        {outputs} = {op}<hidden_size=4, direction="{direction}">(x, w, r, , n, start) }}"""
+        {outputs} = {op}<hidden_size=4, direction="{direction}"{more}>(x, w, r, , n, start) }}"""
     weights = {"w": floats(count, 4 * gates, 2), "r": floats(count, 4 * gates, 4)}
     model = graph(text, n=np.int32([2, 4, 2]), start=floats(count, 3, 4), **weights)
     inputs = {"x": floats(5, 3, 2)}
@@ -212,6 +256,35 @@ def test_a_recurrent_layer_stops_at_each_sequences_length(op, gates, outputs, di
 
     for result, expected in zip(results, run_on_onnxruntime(model, inputs), strict=True):
         np.testing.assert_allclose(result, expected, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        'y = ai.onnx.ml.Normalizer<norm="MAX">(x)  z = Identity(y)',
+        """y, z = ai.onnx.ml.TreeEnsembleClassifier<nodes_treeids=[0,0,0], nodes_nodeids=[0,1,2],
+            nodes_featureids=[0,0,0], nodes_modes=["BRANCH_LEQ","LEAF","LEAF"],
+            nodes_values=[0.0,0.0,0.0], nodes_truenodeids=[1,0,0], nodes_falsenodeids=[2,0,0],
+            class_treeids=[0,0], class_nodeids=[1,2], class_ids=[0,0], class_weights=[-0.7,0.4],
+            classlabels_int64s=[3,8]>(x)""",
+        """y, z = ai.onnx.ml.SVMClassifier<kernel_type="RBF", kernel_params=[0.3,0.0,2.0],
+            vectors_per_class=[1,1,1], support_vectors=[1.0,0.0,0.0,1.0,-1.0,-1.0],
+            coefficients=[1.0,-1.0,-0.5,0.7,0.9,-1.0], rho=[0.1,0.0,-0.1], classlabels_ints=[0,1,2],
+            prob_a=[-2.0,-1.0,-3.0], prob_b=[0.1,0.0,0.2]>(x)""",
+        'y = Cast<to=8>(x)  z = StringNormalizer<stopwords=["a"], is_case_sensitive=1>(words)',
+    ],
+    ids=["Normalizer", "margins of trees", "probabilities of an SVM", "text"],
+)
+def test_what_onnx_reference_has_wrong_in_classical_models_is_mended(nodes):
+    words = np.array(["", "a", "naïve", "a b"], object)
+    given = proto(f"(float[9,2] x) => (y, z) {{ {nodes} }}", words=words)
+    given.opset_import.add(domain="ai.onnx.ml", version=1)
+    model, inputs = intake.from_proto(given).model, {"x": floats(9, 2)}
+
+    results = Evaluator(model).run(inputs).values()
+
+    for result, expected in zip(results, run_on_onnxruntime(model, inputs), strict=True):
+        assert result.ravel().tolist() == pytest.approx(expected.ravel().tolist(), abs=1e-5)
 
 
 @pytest.mark.parametrize("trips", ["", "most"])

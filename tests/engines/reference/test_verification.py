@@ -11,7 +11,7 @@ from benchmarks.verification_harness import (
     verify_on_onnxruntime,
 )
 from benchmarks.verification_node_tests import verify_node_test
-from engines.errors import BadInput, DeviceLost, ModelRefused
+from engines.errors import DeviceLost, ModelRefused
 from engines.graph import intake
 from engines.options import Options
 from engines.reference.cases import Budget
@@ -22,6 +22,7 @@ from tests.cases.graphs import graph, proto
 
 RNG = np.random.default_rng(0)
 W = RNG.standard_normal((16, 16), np.float32) / 4
+SAMPLE_ONLY = Budget(total=0)
 NETWORK = """(float[n,16] x) => (float[n,16] y) {
     [first] a = MatMul(x, w)   [bend] b = Erf(a)   [elu] c = Elu(b)
     [second] d = MatMul(c, w)  [skip] e = Add(d, a)  [last] y = Softmax(e) }"""
@@ -112,8 +113,8 @@ class TestGoodModels:
             "(bfloat16[n] x) => (y) { t = Cast<to=1>(x)  e = Exp(t)  y = Cast<to=16>(e) }",
             "(float x) => (float y) { y = Acosh(x) }",
             "(float[0,3] x) => (float[0,3] y) { y = Softmax(x) }",
-            "(float[n] x) => (y, z) { o = Sub(x, x)  y = Div(o, o)  z = Div(x, o) }",
-            "(float[n] x) => (y) { o = Sub(x, x)  q = Div(o, o)  y = Max(x, q) }",
+            "(float[n] x) => (y) { o = Sub(x, x)  y = Div(x, o) }",
+            "(float[n,99] x) => (y) { t = Sin(x)  d = Sub(t, x)  q = Sqrt(d)  y = Max(x, q) }",
             "(float[n] x) => (y) { e = Exp(x)  b = Exp(e)  c = Exp(b)  y = Cast<to=2>(c) }",
             "(int32[n] a, int32[n] b) => (int32[n] y) { y = Div(a, b) }",
             "(float[n,999] x) => (y) { m = ReduceMean(x)  d = Sub(x, m)  y = ReduceSum(d) }",
@@ -126,7 +127,7 @@ class TestGoodModels:
 
         assert record.passed, record.reason
 
-    def test_a_kernel_that_the_reference_has_wrong_rejects_nothing(self, tmp_path):
+    def test_a_kernel_that_onnx_reference_has_wrong_rejects_nothing(self, tmp_path):
         # The kernel of onnx.reference leaves out `clip`.
         text = "(float[5,1,16] x) => (y) { y = GRU<hidden_size=4, clip=0.1>(x, w, r) }"
         model = graph(text, w=floats(1, 12, 16), r=floats(1, 12, 4))
@@ -260,7 +261,9 @@ class TestChoices:
     def test_a_choice_that_the_backend_cannot_show_is_not_compared(self):
         model = graph(self.THIRDS.format("c = Less(m, x)  y = NonZero(c)"), three=np.float32(3))
 
-        record = verify_with(model, {"Mul": slightly_low}, {"x": self.WHOLE}, reopen=refuse)
+        record = verify_with(
+            model, {"Mul": slightly_low}, {"x": self.WHOLE}, reopen=refuse, budget=SAMPLE_ONLY
+        )
 
         assert record.passed is None
         assert "did not show what it chose at Less" in record.reason
@@ -274,7 +277,9 @@ class TestChoices:
         def choosing(index):
             indices = np.int64([[index]])
             kernels = {"ArgMax": lambda x, axis: indices, "TopK": lambda x, k: (x[:, [1]], indices)}
-            return verify_with(model, kernels, {"x": np.float32([[0, 5, 5, 1]])})
+            return verify_with(
+                model, kernels, {"x": np.float32([[0, 5, 5, 1]])}, budget=SAMPLE_ONLY
+            )
 
         assert [choosing(index).passed for index in range(4)] == [False, True, True, False]
         assert "tied" in omitted(choosing(2))
@@ -286,23 +291,10 @@ class TestChoices:
 
         def favouring_the_second(by):
             kernels = {"Sigmoid": lambda x: 1 / (1 + np.exp(-x)) + np.float32([0, by])}
-            return verify_with(model, kernels, {"x": np.float32([[[1e-4, 0]]])})
+            return verify_with(model, kernels, {"x": np.float32([[[1e-4, 0]]])}, budget=SAMPLE_ONLY)
 
         assert favouring_the_second(1e-4).passed
         assert favouring_the_second(0.1).first_divergence == "scores"
-
-    def test_a_quantised_graph_is_judged_by_cosine(self):
-        text = """(float[8,16] x) => (y) { q = QuantizeLinear(x, s, z)
-            d = DequantizeLinear(q, s, z)  y = MatMul(d, w) }"""
-        model = graph(text, s=np.float32(0.05), z=np.int8(0), w=W)
-
-        def rounding(offset):
-            kernels = {"QuantizeLinear": lambda x, s, z: np.rint(x / s + offset).astype(np.int8)}
-            return verify_with(model, kernels, reopen=refuse)
-
-        assert rounding(0.3).passed
-        assert 0.99 < rounding(0.3).outputs["y"].cosine < 0.9999
-        assert rounding(20).passed is False
 
 
 class TestOmissions:
@@ -343,7 +335,7 @@ class TestOmissions:
         shape = "1000,1000" if "Reduce" in nodes else "1"
         text = f"(float[{shape}] x) => (y) {{ e = Neg(x)  {nodes} }}"
 
-        record = verify_with(graph(text, s=[200_000]), {}, budget=Budget(total=5e8))
+        record = verify_with(graph(text, s=[2_000_000]), {}, budget=Budget(total=5e8))
 
         assert (record.passed, record.cases) == (None, [])
 
@@ -370,19 +362,6 @@ class TestOmissions:
         assert record.passed is None
         assert "divided by zero. Upload a sample" in record.reason
 
-    def test_a_sample_that_the_backend_refuses_gives_way_to_generated_inputs(self):
-        def bounded(x):
-            if len(x) > 1000:
-                raise BadInput("Beyond the profile.")
-            return -x
-
-        model = graph("(float[n] x) => (y) { y = Neg(x) }")
-
-        record = verify_with(model, {"Neg": bounded}, {"x": floats(5000)})
-
-        assert (record.passed, record.inputs) == (True, "generated")
-        assert "Beyond the profile" in omitted(record)
-
 
 class TestInputsAndOptions:
     def test_generated_indices_span_their_table_and_masks_pad_the_ends_of_rows(self):
@@ -397,6 +376,15 @@ class TestInputsAndOptions:
         assert set(mask.flat) == {0, 1}
         assert mask[:, 0].all()
         assert (np.diff(mask) <= 0).all()
+
+    def test_a_costly_corner_runs_once_at_its_full_length_and_once_with_all_its_rows(self):
+        model = graph("(float[batch,sequence,16] x) => (y) { y = MatMul(x, w) }", w=W)
+        rows, length, _ = default_profiles(model)[0]["x"].max
+
+        record = verify_with(model, {}, budget=Budget(cheap=1e7))
+
+        _, usual, long, many = (case.shapes["x"] for case in record.cases)
+        assert (usual[0], long[:2], many[0]) == (2, [1, length], rows)
 
     def test_the_seed_decides_the_inputs(self):
         model = graph(NETWORK, w=W)
