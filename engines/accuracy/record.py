@@ -1,5 +1,6 @@
 """The accuracy record. It is public: fields may be added, never changed."""
 
+import math
 from typing import Literal
 
 from engines.report import Record, unless_none
@@ -33,3 +34,8 @@ class Accuracy(Record):
     @property
     def worst_output(self) -> str | None:
         return min(self.outputs, key=lambda name: self.outputs[name].agreement, default=None)
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that only full agreement reads as 100%."""
+    return f"{math.floor(round(share * 10_000, 8)) / 100:g}%"

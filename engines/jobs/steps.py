@@ -11,7 +11,7 @@ from engines.backends.tensorrt.machine import Machine
 from engines.backends.tensorrt.plans import BuildRequest
 from engines.graph.files import ModelFiles
 from engines.host import Host
-from engines.reference.record import NodeTrace, Verification
+from engines.reference.record import NodeTrace, Omission, Verification
 from engines.report import Batching, Finding, Placement, Port, Record, Refusal, Report, unless_none
 from engines.signature import Signature
 from engines.submission import Submission
@@ -138,6 +138,14 @@ class Build(Step[BuildResult]):
     timing_cache: Path
 
 
+class Measurement(Record):
+    """A narrowed or quantised model beside its float form."""
+
+    accuracy: list[Accuracy] = []
+    not_measured: list[Omission] = []
+    shortfall: str | None = None  # Why `min_agreement` is not met.
+
+
 class Verified(Record):
     verification: Verification
     # The FP16 or BF16 graph on the rounding evaluator, where no GPU is there to run its plan.
@@ -145,6 +153,7 @@ class Verified(Record):
     trace: list[NodeTrace] = []
     spare_failure: str | None = unless_none()  # Why the engine for other shapes is of no use.
     batching: Batching | None = None  # What became of a proof that rows are independent.
+    measurement: Measurement | None = unless_none()  # The outcome takes it over.
 
     @property
     def failure(self) -> Verification | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from engines import pipeline
+from engines.accuracy.sides import defaults_of
 from engines.backends.base import Engine
 from engines.backends.loading import open_engine
 from engines.batching.confirmation import confirm, unconfirmed
@@ -16,50 +16,48 @@ from engines.errors import ModelRefused
 from engines.graph import intake
 from engines.graph.defaults import with_inputs
 from engines.graph.files import ModelFiles
+from engines.jobs.measure import measure
 from engines.jobs.steps import OnProgress, Verified, Verify
 from engines.jobs.variants import reopen
 from engines.reference.engine import RoundingEngine
 from engines.reference.exposure import Reopen
 from engines.reference.record import NodeTrace, Verification
+from engines.reference.samples import read_samples, runnable
 from engines.reference.verification import verify
 from engines.report import Batching
 
 
 def run(step: Verify, _: OnProgress) -> Verified:
     prepared, options, signature = step.prepared, step.submission.options, step.loadable.signature
+    assert prepared.served
+    if options.verify == "off":
+        return _unverified(step)
+    original, samples = _read(step)
+    trace: list[NodeTrace] = []
+
+    def compare(
+        candidate: ir.Model, engine: Engine, opener: Reopen, traced: bool = False
+    ) -> Verification:
+        if traced:
+            trace.clear()
+        tracer, profiles = trace.append if traced else None, signature.profiles
+        return verify(original, candidate, engine, opener, profiles, options, runs, trace=tracer)
+
+    runs = runnable(samples, original, defaults_of(signature))
+    rounding = measurement = spare_failure = None
     with closing(open_engine(step.loadable)) as engine:
-        if options.verify == "off":
-            reason = "Verification is turned off."
-            skipped = Verification(passed=None, backend=engine.traits.backend, reason=reason)
-            return Verified(
-                verification=skipped,
-                batching=_batching(step, engine, skipped),
-                spare_failure=_try_spare(step, None),
-            )
-        original = with_inputs(intake.load(step.submission.files), signature.defaults)
-        samples = pipeline.load_samples(step.submission, original)
-        trace: list[NodeTrace] = []
-
-        def compare(
-            candidate: ir.Model, engine: Engine, opener: Reopen, traced: bool = False
-        ) -> Verification:
-            if traced:
-                trace.clear()
-            tracer, profiles = trace.append if traced else None, signature.profiles
-            return verify(
-                original, candidate, engine, opener, profiles, options, samples, trace=tracer
-            )
-
-        assert prepared.served
-        served = _load(step.folder / prepared.served)
-        verification = compare(served, engine, partial(reopen, step, step.loadable), step.trace)
-        batching = _batching(step, engine, verification, original, next(iter(samples), None))
-
-    rounding = spare_failure = None
-    if verification.passed is not False and prepared.converted:
-        converted = _load(step.folder / prepared.converted)
-        rounding = compare(converted, RoundingEngine(converted), RoundingEngine, step.trace)
-    if verification.passed is not False or options.verify == "warn":
+        final = _load(step.folder / prepared.served)
+        verification = compare(final, engine, partial(reopen, step, step.loadable), step.trace)
+        batching = _batching(step, engine, verification, original, next(iter(runs), None))
+        may_serve = verification.passed is not False or options.verify == "warn"
+        if may_serve and prepared.converted:
+            final = _load(step.folder / prepared.converted)
+            if verification.passed is not False:
+                rounding = compare(final, RoundingEngine(final), RoundingEngine, step.trace)
+                may_serve = rounding.passed is not False or options.verify == "warn"
+        if may_serve:
+            measurement = measure(step, original, final, engine, samples)
+    if may_serve:
         spare_failure = _try_spare(step, compare)
     return Verified(
         verification=verification,
@@ -67,7 +65,33 @@ def run(step: Verify, _: OnProgress) -> Verified:
         trace=trace,
         batching=batching,
         spare_failure=spare_failure,
+        measurement=measurement,
     )
+
+
+def _unverified(step: Verify) -> Verified:
+    """It must still load, and meet `min_agreement`."""
+    measurement = None
+    with closing(open_engine(step.loadable)) as engine:
+        reason = "Verification is turned off."
+        skipped = Verification(passed=None, backend=engine.traits.backend, reason=reason)
+        batching = _batching(step, engine, skipped)
+        if step.submission.options.min_agreement:
+            original, samples = _read(step)
+            final = _load(step.folder / str(step.prepared.converted or step.prepared.served))
+            measurement = measure(step, original, final, engine, samples)
+    return Verified(
+        verification=skipped,
+        batching=batching,
+        spare_failure=_try_spare(step, None),
+        measurement=measurement,
+    )
+
+
+def _read(step: Verify) -> tuple[ir.Model, list[dict[str, Array]]]:
+    defaults = step.loadable.signature.defaults
+    original = with_inputs(intake.load(step.submission.files), defaults)
+    return original, list(read_samples(step.submission.samples, original, defaults))
 
 
 def _try_spare(

@@ -4,7 +4,7 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,9 +18,9 @@ from engines.graph.topology import name_of
 from engines.reference.rows import pieces
 from engines.report import Port, ReportedDim
 from engines.signature import Signature
+from engines.submission import MOST_SAMPLE_BYTES
 from engines.text import format_shape, quote, quote_all
 
-MOST_BYTES = 2**30
 _MOST_RUNS = 100_000
 _HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 _DAMAGE = (
@@ -31,17 +31,20 @@ _DAMAGE = (
 def load_samples(
     paths: Sequence[Path], model: ir.Model, defaults: Mapping[str, Array] | None = None
 ) -> list[dict[str, Array]]:
-    """Inputs that the model can run as they are: where its batch is fixed, a batch at a time.
+    """`defaults` stand in for the inputs that a sample may leave out."""
+    return runnable(read_samples(paths, model, defaults or {}), model, defaults or {})
 
-    `defaults` stand in for the inputs that a sample may leave out.
-    """
-    defaults = defaults or {}
+
+def runnable(
+    samples: Iterable[dict[str, Array]], model: ir.Model, defaults: Mapping[str, Array]
+) -> list[dict[str, Array]]:
+    """Inputs that the model can run as they are: where its batch is fixed, a batch at a time."""
     ports = [
         Port(name=name_of(value), datatype=None, shape=_declared(value))
         for value in model.graph.inputs
     ]
     fixed, loaded = [Signature(inputs=ports, outputs=[])], []
-    for sample in read_samples(paths, model, defaults):
+    for sample in samples:
         runs = [p.inputs for p in pieces(sample, fixed)] if _misfits(sample, model) else [sample]
         loaded += [{**defaults, **inputs} for inputs in runs]
     return loaded
@@ -70,7 +73,7 @@ def read_samples(
 
 class _Reader:
     def __init__(self, model: ir.Model, optional: Container[str]) -> None:
-        self._model, self._left = model, MOST_BYTES
+        self._model, self._left = model, MOST_SAMPLE_BYTES
         self._inputs = {name_of(value): value for value in model.graph.inputs}
         self._required = [name for name in self._inputs if name not in optional]
 
@@ -124,8 +127,8 @@ class _Reader:
         self._left -= _bytes(shape, dtype, value)
         if self._left < 0:
             raise BadOptions(
-                f"The samples may hold {MOST_BYTES:,} bytes together, but {quote(name)} of shape "
-                f"{format_shape(shape)} takes them beyond that."
+                f"The samples may hold {MOST_SAMPLE_BYTES:,} bytes together, but {quote(name)} of "
+                f"shape {format_shape(shape)} takes them beyond that."
             )
         if (declared := _declared(value)) is not None and not _fits(shape, declared):
             raise _wrong_shape(value, shape)

@@ -31,7 +31,11 @@ MODEL_BODY = {
                         "model": _BYTES,
                         "data": {"type": "array", "items": _BYTES},
                         "options": {"type": "string", "description": "The options, as JSON."},
-                        "sample": _BYTES | {"description": "Inputs to verify with, as .npz."},
+                        "sample": {
+                            "type": "array",
+                            "items": _BYTES,
+                            "description": "Real inputs, each as .npz, or .npy for a lone input.",
+                        },
                     },
                 }
             },

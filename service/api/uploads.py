@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from starlette.requests import Request
 
 from engines.graph.files import is_plain_location
 from engines.options import REPEATABLE, Options
+from engines.submission import MOST_SAMPLES, too_many_samples
 from engines.text import quote
 from service.api.bodies import check_uncompressed, too_large
 from service.api.context import Server
@@ -62,8 +64,8 @@ async def _receive(request: Request, folder: Path, most_bytes: int) -> Upload:
         raise BadRequest("A multipart upload needs a part named model, but has none.")
     if part := parts.single.get("options"):
         options = _merged(options, _json_options(part.path))
-    model, sample = parts.single["model"], parts.single.get("sample")
-    return Upload(model, parts.data, sample, Options.parse(options))
+    samples = list(parts.samples.values())
+    return Upload(parts.single["model"], parts.data, samples, Options.parse(options))
 
 
 async def _stream(request: Request, write: Callable[[bytes], object], most_bytes: int) -> None:
@@ -82,11 +84,12 @@ class _Sink:
 
 @dataclass
 class _Parts:
-    """Writes each part to a file whose name is ours, hashing it on the way."""
+    """Writes each part to a place that is ours, hashing it on the way."""
 
     folder: Path
     single: dict[str, ReceivedFile] = field(default_factory=dict)
     data: dict[str, ReceivedFile] = field(default_factory=dict)
+    samples: dict[str, ReceivedFile] = field(default_factory=dict)
     complete: bool = False
     _open: tuple[_Sink, dict[str, ReceivedFile], str] | None = None
 
@@ -98,7 +101,11 @@ class _Parts:
                     f"but got {quote(file_name or '')}."
                 )
             table, key = self.data, file_name
-        elif part in ("model", "options", "sample"):
+        elif part == "sample":
+            if len(self.samples) == MOST_SAMPLES:
+                raise TooLarge(too_many_samples(file_name or part))
+            table, key = self.samples, f"sample-{len(self.samples) + 1}"
+        elif part in ("model", "options"):
             table, key = self.single, part
         else:
             raise BadRequest(
@@ -106,9 +113,13 @@ class _Parts:
             )
         if key in table:
             raise BadRequest(f"The upload has {quote(key)} twice.")
-        if (count := len(self.single) + len(self.data)) >= _MOST_PARTS:
+        if (count := len(self.single) + len(self.data) + len(self.samples)) >= _MOST_PARTS:
             raise TooLarge(f"An upload may have at most {_MOST_PARTS:,} parts.")
-        self._open = _Sink(self.folder / f"part-{count}"), table, key
+        path = self.folder / f"part-{count}"
+        if part == "sample":  # An error calls a sample by the name of its file.
+            path.mkdir()
+            path /= _plain_name(file_name or "") or key
+        self._open = _Sink(path), table, key
 
     def write(self, chunk: bytes) -> None:
         assert self._open
@@ -124,6 +135,12 @@ class _Parts:
     def abandon(self) -> None:
         if self._open:
             self._open[0].file.close()
+
+
+def _plain_name(file_name: str) -> str:
+    """The end of a name, with nothing in it that a file system acts on."""
+    last = re.split(r"[/\\]", file_name)[-1]
+    return re.sub(r"[^\w .()+,=-]", "_", last, flags=re.ASCII)[-100:].strip(". ")
 
 
 def _multipart_parser(boundary: bytes, parts: _Parts) -> Callable[[bytes], object]:

@@ -1,9 +1,8 @@
 """Accuracy, and what was not compared, as labelled lines for `output.facts`."""
 
-import math
 from collections.abc import Sequence
 
-from engines.accuracy.record import Accuracy
+from engines.accuracy.record import Accuracy, percent
 from engines.reference.record import Omission, Verification
 from engines.text import quote
 from service.cli.output import counted
@@ -26,11 +25,6 @@ def accuracy_facts(
     return [("Accuracy", _sentence(each)) for each in accuracy] + [
         ("Not compared", text) for text in texts
     ]
-
-
-def percent(share: float) -> str:
-    """Rounded down, so that only full agreement reads as 100%."""
-    return f"{math.floor(round(share * 10_000, 8)) / 100:g}%"
 
 
 def _sentence(accuracy: Accuracy) -> str:

@@ -205,8 +205,9 @@ model = _group(
     click.option("--repair/--no-repair", default=True, help="Rewrite what the target refuses."),
     click.option(
         "--sample",
-        type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
-        help="Real inputs, as .npz, to verify and to choose precisions with.",
+        multiple=True,
+        type=click.Path(exists=True, path_type=Path),
+        help="Real inputs: an .npz, an .npy for a lone input, or a folder of them. May repeat.",
     ),
     _graph_limits,
 )
@@ -273,8 +274,9 @@ def submission(path: Path, flags: dict[str, Any]) -> "Submission":
     from engines.graph.files import GraphLimits, ModelFiles
     from engines.options import Options
     from engines.submission import Submission
+    from service.cli.samples import sample_files
 
-    sample = flags.pop("sample")
+    samples = sample_files(flags.pop("sample"))
     files = ModelFiles(
         path.absolute(), limits=GraphLimits(flags.pop("max_nodes"), flags.pop("max_nesting"))
     )
@@ -283,7 +285,7 @@ def submission(path: Path, flags: dict[str, Any]) -> "Submission":
             flags["profiles"] = json.loads(flags["profiles"])
         except (ValueError, RecursionError) as error:
             raise BadOptions(f"--profiles must be JSON, but is not: {error}.") from None
-    return Submission(files=files, options=Options.parse(flags), samples=[sample] if sample else [])
+    return Submission(files=files, options=Options.parse(flags), samples=samples)
 
 
 def take_machine(flags: dict[str, Any]) -> "MachineSettings":

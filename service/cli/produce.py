@@ -64,9 +64,12 @@ def verify(submission: Submission, machine: MachineSettings, trace: bool, as_jso
     if as_json:
         verified = outcome.verified.model_dump(mode="json") if outcome.verified else {}
         passed = {"verdict": outcome.verdict, "blockers": outcome.blockers, "error": outcome.error}
-        print_json({"verification": None} | verified | passed)
+        measured = {"accuracy": outcome.accuracy, "not_measured": outcome.not_measured}
+        print_json({"verification": None} | verified | measured | passed)
     elif outcome.verified:
-        click.echo(format_verified(name, outcome.verified))
+        click.echo(format_verified(name, outcome.verified, outcome.accuracy, outcome.not_measured))
+        if outcome.error and not outcome.verified.failure:
+            click.echo(one_line(f"Error: {outcome.error}"), err=True)
     else:
         if production.report and production.report.blockers:
             click.echo(format_report(name, production.report))

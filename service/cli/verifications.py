@@ -1,20 +1,43 @@
 """A verification as text."""
 
+from collections.abc import Sequence
+
 import click
 
+from engines.accuracy.record import Accuracy, percent
 from engines.jobs.steps import Verified
-from engines.reference.record import OutputError, Verification
+from engines.reference.record import Omission, OutputError, Verification
 from engines.text import format_shape
-from service.cli.output import one_line, paragraph, section, stacked, table
+from service.cli.accuracy import accuracy_facts
+from service.cli.output import facts, one_line, paragraph, section, stacked, table
 
 _VERDICTS = {True: ("passed", "green"), False: ("failed", "red"), None: ("not compared", "yellow")}
 
 
-def format_verified(file_name: str, verified: Verified) -> str:
+def format_verified(
+    file_name: str,
+    verified: Verified,
+    accuracy: Sequence[Accuracy] = (),
+    not_measured: Sequence[Omission] = (),
+) -> str:
     blocks = [section("Trace", [f"  {one_line(str(node))}" for node in verified.trace])]
     for verification in filter(None, [verified.verification, verified.rounding]):
         blocks += _blocks(file_name, verification)
-    return stacked(*blocks)
+    lines = facts(accuracy_facts(accuracy, not_measured))
+    return stacked(*blocks, "\n".join(lines), *map(_agreements, accuracy))
+
+
+def _agreements(accuracy: Accuracy) -> str:
+    rows = [
+        (
+            name,
+            each.measure,
+            percent(each.agreement),
+            "" if each.max_abs_error is None else f"{each.max_abs_error:.2g}",
+        )
+        for name, each in accuracy.outputs.items()
+    ]
+    return "\n".join(table([("output", "measure", "agreement", "abs error"), *rows]))
 
 
 def _blocks(file_name: str, verification: Verification) -> list[str]:

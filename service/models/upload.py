@@ -45,26 +45,27 @@ class ReceivedFile:
 class Upload:
     model: ReceivedFile
     data: dict[str, ReceivedFile]
-    sample: ReceivedFile | None
+    samples: list[ReceivedFile] | None
     options: Options
     limits: GraphLimits | None = None
 
     @property
     def received(self) -> list[ReceivedFile]:
-        return [self.model, *self.data.values(), *filter(None, [self.sample])]
+        return [self.model, *self.data.values(), *(self.samples or [])]
 
     @property
     def submission(self) -> Submission:
         data = {name: file.path for name, file in self.data.items()}
         files = ModelFiles(self.model.path, data, self.limits)
-        samples = [self.sample.path] if self.sample else []
+        samples = [file.path for file in self.samples or []]
         return Submission(files=files, options=self.options, samples=samples)
 
     @property
     def source(self) -> Source:
+        digests = [file.sha256 for file in self.samples or []]
         return Source(
             model=self.model.sha256,
             data={name: file.sha256 for name, file in self.data.items()},
-            sample=self.sample.sha256 if self.sample else None,
+            sample=digests[0] if len(digests) == 1 else digests or None,
             options=self.options.given(),
         )

@@ -10,7 +10,7 @@ from urllib3.fields import RequestField
 from engines.graph.files import ModelFiles, posix_path
 from engines.graph.reading import read_with_data
 from engines.submission import Submission
-from engines.text import quote
+from engines.text import printable, quote
 from service.cli.exits import Failure
 
 _CHUNK_BYTES = 1 << 20
@@ -21,7 +21,7 @@ class Upload:
         self._boundary = secrets.token_hex(16)
         files = [("model", "model.onnx", submission.files.model)]
         files += [("data", *found) for found in _data_of(submission.files).items()]
-        files += [("sample", "sample.npz", path) for path in submission.samples]
+        files += [("sample", printable(path.name), path) for path in submission.samples]
 
         options = json.dumps(submission.options.given()).encode()
         self._pieces: list[bytes | _File] = [self._head("options", None), options, b"\r\n"]

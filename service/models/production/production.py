@@ -10,7 +10,15 @@ from engines.backends.loading import Loadable
 from engines.backends.stages import StoredStage
 from engines.errors import ModelRefused
 from engines.host import Host
-from engines.jobs.steps import Prepare, Prepared, Progress, Verified, Verify, WantedPlan
+from engines.jobs.steps import (
+    Measurement,
+    Prepare,
+    Prepared,
+    Progress,
+    Verified,
+    Verify,
+    WantedPlan,
+)
 from engines.jobs.worker import Crashed, LimitExceeded, Worker
 from engines.report import LEAST_GPU_SHARE, Batching, Finding, Refusal, Report
 from engines.submission import Submission
@@ -142,12 +150,20 @@ class Production:
             trace=trace,
         )
         verified = await self._worker.run(step)
-        self._update(verified=verified, plans=[self._as_run(p, verified) for p in outcome.plans])
+        measurement = verified.measurement or Measurement()
+        self._update(
+            verified=verified.model_copy(update={"measurement": None}),
+            accuracy=measurement.accuracy,
+            not_measured=measurement.not_measured,
+            plans=[self._as_run(each, verified) for each in outcome.plans],
+        )
         if verified.failure and self._submission.options.verify == "require":
             raise ModelRefused(
                 f"Verification failed: {verified.failure.reason} To serve it all the same, set "
                 f"rtol and atol, or verify=warn."
             )
+        if measurement.shortfall:
+            raise ModelRefused(measurement.shortfall)
         if verified.batching:
             await self._settle_batching(verified.batching, prepared.batchable)
         if why := verified.spare_failure:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from engines.errors import BadOptions
+from engines.reference import samples
 from engines.reference.floats import BF16
 from engines.reference.samples import load_samples
 from tests.cases.graphs import graph
@@ -97,3 +98,59 @@ def test_a_malformed_header_gets_a_clear_error(tmp_path, header):
 
     with pytest.raises(BadOptions, match="cannot be read"):
         load_sample(tmp_path / "bad.npz", graph(MODEL))
+
+
+def test_an_npy_file_is_told_by_its_content_and_feeds_a_lone_input(tmp_path):
+    with (tmp_path / "0a1b").open("wb") as file:
+        np.save(file, X.astype(np.float64))
+
+    sample = load_sample(
+        tmp_path / "0a1b", graph("(float[n,2] x) => (float[n,2] y) { y = Neg(x) }")
+    )
+
+    np.testing.assert_array_equal(sample["x"], X, strict=True)
+    with pytest.raises(BadOptions, match=r'Sample "0a1b": An \.npy file holds one array'):
+        load_sample(tmp_path / "0a1b", graph(MODEL))
+
+
+def test_a_fixed_batch_gets_every_row_and_the_last_is_filled_up(tmp_path):
+    model = graph("(float[2,1] x, float[1] g) => (float[2,1] y) { y = Mul(x, g) }")
+    np.savez(tmp_path / "s.npz", x=np.arange(5)[:, None], g=[7])
+
+    runs = load_samples([tmp_path / "s.npz"], model)
+
+    assert [run["x"].ravel().tolist() for run in runs] == [[0, 1], [2, 3], [4, 4]]
+    assert all(run["g"].tolist() == [7] for run in runs)
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("(float[3,2] x) => (float[2] y) { y = ReduceSum<keepdims=0>(x) }", (4, 2)),
+        ("(float[3] x) => (float[3] y) { y = Neg(x) }", (4,)),
+        ("(float[1,2] x) => (float[1,2] y) { y = Neg(x) }", (0, 2)),
+    ],
+    ids=["channels", "vector", "no-rows"],
+)
+def test_a_fixed_axis_that_holds_no_rows_must_fit(load, text, shape):
+    with pytest.raises(BadOptions, match="but the sample's has"):
+        load(text, x=np.ones(shape))
+
+
+def test_a_sample_may_leave_out_an_input_with_a_default(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+
+    (sample,) = load_samples([tmp_path / "x.npy"], graph(MODEL), {"k": K})
+
+    assert (sample["x"].shape, sample["k"].tolist()) == ((3, 2), [0, 1, 2])
+
+
+def test_the_limit_on_bytes_holds_for_all_files_together(tmp_path, monkeypatch):
+    monkeypatch.setattr(samples, "MOST_SAMPLE_BYTES", 2 * (X.nbytes + K.nbytes))
+    paths = [tmp_path / f"{name}.npz" for name in "abc"]
+    for path in paths:
+        np.savez(path, x=X, k=K)
+
+    assert len(load_samples(paths[:2], graph(MODEL))) == 2
+    with pytest.raises(BadOptions, match=r'Sample "c\.npz": The samples may hold 96 bytes'):
+        load_samples(paths, graph(MODEL))

@@ -3,7 +3,12 @@ import { badge, h, someOf, table } from "../dom.js";
 import { bytes, count, figure } from "../format.js";
 import { section } from "../report/sections.js";
 
-export function recordSections({ verification, rounding, engines }, link) {
+const AGAINST = { float: "the float form", live: "the live version" };
+
+export function recordSections(
+  { verification, rounding, engines, accuracy = [], not_measured = [] },
+  link,
+) {
   const checks = [verification, rounding].filter(Boolean);
   return [
     checks.length > 0 &&
@@ -12,6 +17,8 @@ export function recordSections({ verification, rounding, engines }, link) {
         {},
         checks.map((check) => comparison(check, link)),
       ),
+    accuracy.length + not_measured.length > 0 &&
+      section("Accuracy", {}, [accuracy.map(agreement), not_measured.map(omission)]),
     engines.length > 0 && section("TensorRT plans", { amount: engines.length }, engines.map(plan)),
   ];
 }
@@ -38,7 +45,28 @@ function comparison(
     reason && h("p", reason),
     first_divergence && h("p", "It first diverges at ", link(first_divergence)),
     rows.length > 0 && table(["Tensor", "Max abs. error", "Max rel. error"], rows),
-    someOf(not_compared, 3, ({ what, reason }) => h("p.muted", `Not compared: ${what}. ${reason}`)),
+    someOf(not_compared, 3, omission),
+  ];
+}
+
+function omission({ what, reason }) {
+  return h("p.muted", `Not compared: ${what}. ${reason}`);
+}
+
+/** Rounded down, so that only full agreement reads as 100%. */
+function percent(share) {
+  return `${Math.floor(share * 10000 + 1e-8) / 100}%`;
+}
+
+function agreement({ against, rows, measure, agreement: share, outputs, inputs }) {
+  const row = ([name, each]) => [h("code", name), each.measure, percent(each.agreement)];
+  const isGenerated = inputs === "generated";
+  const on = `${count(rows, "row")} of ${isGenerated ? "generated inputs" : "samples"}`;
+  return [
+    h("p", h("strong", percent(share)), ` agreement (${measure}) with ${AGAINST[against]}, on ${on}`),
+    isGenerated && h("p.muted", "That says little about real inputs. Upload samples of them."),
+    Object.keys(outputs).length > 1 &&
+      table(["Output", "Measure", "Agreement"], Object.entries(outputs).map(row)),
   ];
 }
 

@@ -1,0 +1,52 @@
+"""Finds the files that `--sample` names."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from engines.errors import BadOptions
+from engines.submission import MOST_SAMPLE_BYTES, MOST_SAMPLES, too_many_samples
+from engines.text import quote
+
+_ENDINGS = ".npz", ".npy"
+_HEADER_BYTES = 1 << 16  # Of each file, which the limit on its arrays does not count.
+
+
+def sample_files(given: Sequence[Path]) -> list[Path]:
+    """Each file once, in the order given. Too much is refused here, before any of it is sent."""
+    files: dict[Path, None] = {}
+    left = MOST_SAMPLE_BYTES
+    for path in (each.absolute() for each in given):
+        for file in _in_folder(path) if path.is_dir() else [path]:
+            if file in files:
+                continue
+            if not file.is_file():
+                raise BadOptions(f"The sample {quote(file)} is not a file.")
+            if len(files) == MOST_SAMPLES:
+                raise BadOptions(too_many_samples(file.name))
+            left -= max(0, file.stat().st_size - _HEADER_BYTES)
+            if left < 0:
+                raise BadOptions(
+                    f"The samples may hold {MOST_SAMPLE_BYTES:,} bytes together, but "
+                    f"{quote(file.name)} takes them beyond that."
+                )
+            files[file] = None
+    return list(files)
+
+
+def _in_folder(folder: Path) -> Iterator[Path]:
+    """By name, with those of the folders inside it. Hidden files and folders are left out."""
+    is_empty = True
+    for parent, folders, names in os.walk(folder, onerror=_unreadable):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if name.lower().endswith(_ENDINGS) and not name.startswith("."):
+                is_empty = False
+                yield Path(parent, name)
+    if is_empty:
+        raise BadOptions(f"The folder {quote(folder)} holds no sample: no .npz or .npy file.")
+
+
+def _unreadable(error: OSError) -> NoReturn:
+    raise BadOptions(f"Cannot read {quote(error.filename)}: {error.strerror}.")
