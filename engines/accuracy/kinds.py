@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from engines.accuracy.record import Measure
+from engines.accuracy.record import TOP_1
 from engines.graph.topology import data_dependent, name_of, upstream
 from engines.report import Port
 from engines.signature import Signature
@@ -22,7 +22,7 @@ _IMAGES = {"Conv", "ConvTranspose", "Resize", "Upsample"}
 
 @dataclass(frozen=True)
 class Kind:
-    measure: Measure
+    measure: str
     axis: int = -1  # That of the classes, or of a vector's elements.
     is_guess: bool = False  # Only its last layer speaks for scores, so it may be a regression.
     is_unordered: bool = False  # Its entries were selected, and near ties can swap them.
@@ -55,16 +55,16 @@ def _kind(value: ir.Value, port: Port, varying: set[ir.Value]) -> Kind:
     if is_selected or op == "Sigmoid":
         return Kind("closeness")
     if last and op in ("Softmax", "LogSoftmax"):
-        return Kind("top-1", last.attributes.get_int("axis", -1))
+        return Kind(TOP_1, last.attributes.get_int("axis", -1))
     if not has_vectors:
         return Kind("closeness")
     is_map = op in _IMAGES or (len(shape or ()) > 3 and op not in {"Transpose", *_PRODUCTS})
     if _SCORES.search(name):
-        return Kind("top-1", 1 if is_map else -1)
+        return Kind(TOP_1, 1 if is_map else -1)
     if _EMBEDDINGS.search(name) or op in _NORMS or (last and _divides_by_length(last)):
         return Kind("cosine", 1 if op in _IMAGES else -1)
     if op in _PRODUCTS and len(shape or ()) <= 3:
-        return Kind("top-1", is_guess=True)
+        return Kind(TOP_1, is_guess=True)
     return Kind("closeness")
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from engines.accuracy.kinds import Kind
-from engines.accuracy.record import Accuracy, Measure, OutputAccuracy
+from engines.accuracy.record import TOP_1, Accuracy, OutputAccuracy
 from engines.datatypes import Array
 from engines.reference.floats import is_float
 from engines.reference.rows import Piece
@@ -62,7 +62,7 @@ class _OutputTally:
 
     def __init__(self, kind: Kind) -> None:
         self.kind, self.items, self._score = kind, 0, 0.0
-        self._measure: Measure = kind.measure
+        self._measure = kind.measure
         self._distance = _Distance()
 
     def add(self, expected: Array, actual: Array) -> None:
@@ -109,7 +109,7 @@ class _OutputTally:
         if measure in ("closeness", "matched") or size < 2 or (measure == "iou" and size != 4):
             self._measure = "closeness"
             return np.asarray(~_spoilt(expected, actual).reshape(len(expected), -1).any(1))
-        likeness = {"top-1": _same_top, "cosine": _cosine}.get(measure) or _overlap_for(expected)
+        likeness = {TOP_1: _same_top, "cosine": _cosine}.get(measure) or _overlap_for(expected)
         first, second = (np.moveaxis(x, axis, -1).reshape(-1, size) for x in (expected, actual))
         step, scores = max(1, _CHUNK // size), []
         for start in range(0, len(first), step):
