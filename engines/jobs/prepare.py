@@ -1,8 +1,11 @@
 """Judges a model, and saves the graphs that the host will build or serve."""
 
+import onnx_ir as ir
+
 from engines import pipeline
 from engines.backends.assigning import Saver, assign
 from engines.backends.stages import StoredStage
+from engines.jobs import handover
 from engines.jobs.lineup import Lineup
 from engines.jobs.steps import OnProgress, Prepare, Prepared, WantedPlan
 
@@ -15,7 +18,7 @@ def run(step: Prepare, _: OnProgress) -> Prepared:
         return Prepared(report=checked.report)
     lineup, saver = (
         Lineup(checked.report, graphs, options, host, target),
-        Saver(step.folder, target),
+        _Saver(step.folder, target),
     )
     if step.serve and not lineup.may_serve:
         return Prepared(
@@ -40,7 +43,7 @@ def run(step: Prepare, _: OnProgress) -> Prepared:
     rewrites = list(dict.fromkeys(checked.report.rewrites + saver.rewrites))
     final, first = graphs.final.model, stages[0]
     serves_final = lineup.runs_plans or lineup.serving[0].part.model is final
-    return Prepared(
+    prepared = Prepared(
         report=lineup.report.model_copy(update={"rewrites": rewrites}),
         signature=graphs.signature,
         plans=plans,
@@ -51,3 +54,14 @@ def run(step: Prepare, _: OnProgress) -> Prepared:
         converted=saver.graph(final).model if lineup.for_target and not serves_final else None,
         batchable=graphs.batchable,
     )
+    uploaded, repaired = graphs.uploaded, graphs.repaired
+    facts = repaired.facts if repaired.model is uploaded else None
+    left = handover.Uploaded(uploaded, facts, saver.file_of(uploaded))
+    handover.leave(step.folder, step.submission, left)
+    return prepared
+
+
+class _Saver(Saver):
+    def file_of(self, model: ir.Model) -> str | None:
+        """None if it was not saved as it is."""
+        return self._saved[model].model if model in self._saved else None

@@ -16,6 +16,7 @@ from engines.errors import ModelRefused
 from engines.graph import intake
 from engines.graph.defaults import with_inputs
 from engines.graph.files import ModelFiles
+from engines.jobs import handover
 from engines.jobs.measure import measure
 from engines.jobs.steps import OnProgress, Verified, Verify
 from engines.jobs.variants import reopen
@@ -25,6 +26,7 @@ from engines.reference.record import NodeTrace, Verification
 from engines.reference.samples import read_samples, runnable
 from engines.reference.verification import verify
 from engines.report import Batching
+from engines.rules import Facts, infer
 
 
 def run(step: Verify, _: OnProgress) -> Verified:
@@ -32,7 +34,8 @@ def run(step: Verify, _: OnProgress) -> Verified:
     assert prepared.served
     if options.verify == "off":
         return _unverified(step)
-    original, samples = _read(step)
+    uploaded, samples = _read(step)
+    original, facts = uploaded.model, uploaded.facts or infer(uploaded.model)
     trace: list[NodeTrace] = []
 
     def compare(
@@ -41,24 +44,26 @@ def run(step: Verify, _: OnProgress) -> Verified:
         if traced:
             trace.clear()
         tracer, profiles = trace.append if traced else None, signature.profiles
-        return verify(original, candidate, engine, opener, profiles, options, runs, trace=tracer)
+        return verify(
+            original, candidate, engine, opener, profiles, options, runs, trace=tracer, facts=facts
+        )
 
     runs = runnable(samples, original, defaults_of(signature))
     rounding = measurement = spare_failure = None
     with closing(open_engine(step.loadable)) as engine:
-        final = _load(step.folder / prepared.served)
+        final = _load(step.folder / prepared.served, uploaded)
         verification = compare(final, engine, partial(reopen, step, step.loadable), step.trace)
-        batching = _batching(step, engine, verification, original, next(iter(runs), None))
+        batching = _batching(step, engine, verification, original, facts, next(iter(runs), None))
         may_serve = verification.passed is not False or options.verify == "warn"
         if may_serve and prepared.converted:
-            final = _load(step.folder / prepared.converted)
+            final = _load(step.folder / prepared.converted, uploaded)
             if verification.passed is not False:
                 rounding = compare(final, RoundingEngine(final), RoundingEngine, step.trace)
                 may_serve = rounding.passed is not False or options.verify == "warn"
         if may_serve:
             measurement = measure(step, original, final, engine, samples)
     if may_serve:
-        spare_failure = _try_spare(step, compare)
+        spare_failure = _try_spare(step, compare, uploaded)
     return Verified(
         verification=verification,
         rounding=rounding,
@@ -77,9 +82,10 @@ def _unverified(step: Verify) -> Verified:
         skipped = Verification(passed=None, backend=engine.traits.backend, reason=reason)
         batching = _batching(step, engine, skipped)
         if step.submission.options.min_agreement:
-            original, samples = _read(step)
-            final = _load(step.folder / str(step.prepared.converted or step.prepared.served))
-            measurement = measure(step, original, final, engine, samples)
+            uploaded, samples = _read(step)
+            file = step.prepared.converted or step.prepared.served
+            final = _load(step.folder / str(file), uploaded)
+            measurement = measure(step, uploaded.model, final, engine, samples)
     return Verified(
         verification=skipped,
         batching=batching,
@@ -88,21 +94,27 @@ def _unverified(step: Verify) -> Verified:
     )
 
 
-def _read(step: Verify) -> tuple[ir.Model, list[dict[str, Array]]]:
+def _read(step: Verify) -> tuple[handover.Uploaded, list[dict[str, Array]]]:
     defaults = step.loadable.signature.defaults
-    original = with_inputs(intake.load(step.submission.files), defaults)
-    return original, list(read_samples(step.submission.samples, original, defaults))
+    uploaded = handover.take(step.folder, step.submission) or handover.Uploaded(
+        with_inputs(intake.load(step.submission.files), defaults)
+    )
+    return uploaded, list(read_samples(step.submission.samples, uploaded.model, defaults))
 
 
 def _try_spare(
-    step: Verify, compare: Callable[[ir.Model, Engine, Reopen], Verification] | None
+    step: Verify,
+    compare: Callable[[ir.Model, Engine, Reopen], Verification] | None,
+    uploaded: handover.Uploaded | None = None,
 ) -> str | None:
     """Why the spare must not serve. It is held to the same standard as the engine."""
     if (spare := step.spare) is None:
         return None
     try:
         with closing(open_engine(spare)) as engine:
-            found = compare and compare(_load(spare.paths[0]), engine, partial(reopen, step, spare))
+            found = compare and compare(
+                _load(spare.paths[0], uploaded), engine, partial(reopen, step, spare)
+            )
     except ModelRefused as error:
         return str(error)
     if found and found.passed is False and step.submission.options.verify == "require":
@@ -115,6 +127,7 @@ def _batching(
     engine: Engine,
     verification: Verification,
     model: ir.Model | None = None,
+    facts: Facts | None = None,
     sample: dict[str, Array] | None = None,
 ) -> Batching | None:
     """The report's word on batching from now on, if it changes."""
@@ -127,8 +140,10 @@ def _batching(
     if not (model and verification.cases and verification.tolerances):
         return unconfirmed(proved, verification.reason or "Verification ran nothing.")
     signature = step.loadable.signature.model_copy(update={"batched_inputs": batchable})
-    return confirm(proved, model, signature, engine, verification.tolerances, sample)
+    return confirm(proved, model, signature, engine, verification.tolerances, sample, facts)
 
 
-def _load(path: Path) -> ir.Model:
+def _load(path: Path, uploaded: handover.Uploaded | None) -> ir.Model:
+    if uploaded and path.name == uploaded.saved_as:
+        return uploaded.model
     return intake.load(ModelFiles(path)).model
