@@ -16,6 +16,7 @@ from engines.graph.repairs import adapt_for_onnxruntime
 from engines.options import Options
 from engines.reference.comparison import worst
 from engines.reference.verification import verify
+from engines.rules import infer
 
 
 class Recorder:
@@ -40,11 +41,13 @@ def report_seeds(name, run, seeds) -> bool:
     verdicts = [record.passed for record in records]
     errors = [e for record in records for e in (record.outputs or record.inner).values()]
     error, last = worst(errors), records[-1]
+    figure = "unbounded" if error.max_rel_error is None else f"{error.max_rel_error:.1e}"
     print(
         f"{name}: {verdicts.count(True)} passed, {verdicts.count(None)} null, "
-        f"{verdicts.count(False)} rejected; worst relative error {error.max_rel_error:.1e}, "
-        f"lowest cosine {error.cosine:.6f}"
+        f"{verdicts.count(False)} rejected; worst relative error {figure}, "
+        f"{sum('Rounding' in str(record.not_compared) for record in records)} needed noise"
     )
+    last = next((record for record in records if record.passed is False), last)
     print("   ", [next(iter(case.shapes.values())) for case in last.cases], last.reason or "")
     return False not in verdicts
 
@@ -66,10 +69,11 @@ def measure(path: Path, folder: Path, args) -> bool:
     model, reopen = load(path), onnxruntime_opener(folder)
     candidate, _ = adapt_for_onnxruntime(model)
     engine, profiles = reopen(candidate), default_profiles(model)
+    facts = infer(model)
     engine = Recorder(engine) if args.time else engine
 
     def run(seed):
-        return verify(model, candidate, engine, reopen, profiles, Options(), seed=seed)
+        return verify(model, candidate, engine, reopen, profiles, Options(), seed=seed, facts=facts)
 
     if args.time:
         return report_time(path.stem, run, engine)

@@ -25,7 +25,8 @@ def amend(node: ir.Node, without: _Without) -> Kernel | None:
     get, labels = node.attributes, class_labels(node)
     if node.op_type == "Normalizer" and get.get_string("norm", "MAX") == "MAX":
         return _by_maximum
-    plain = get.get_string("post_transform", "NONE") == "NONE"
+    # TreeEnsemble, which has no labels, gives this attribute as a number.
+    plain = labels is not None and get.get_string("post_transform", "NONE") == "NONE"
     if node.op_type == "TreeEnsembleClassifier" and plain and labels is not None:
         one_score = len(labels) == 2 and len(set(get.get_ints("class_ids", ()))) == 1
         if one_score and min(get.get_floats("class_weights", ()), default=0) < 0:
