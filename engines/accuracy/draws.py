@@ -2,7 +2,9 @@
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -19,7 +21,19 @@ from engines.signature import Signature
 
 _ROWS = 64  # As many as are drawn, if the budget allows.
 _MOST_WORK = 5e10  # For all runs of one version, as `cost` counts it. One run is always made.
+_MOST_CHOICES = 5
 _Shapes = dict[str, list[int]]
+
+
+class _Cut(NamedTuple):
+    """How the usual shapes are made cheaper. The last two are for the axes after the first."""
+
+    rows: int = sys.maxsize
+    divisor: int = 1  # It keeps a size that is the sum of others so.
+    longest: int = sys.maxsize
+
+
+_CUTS = _Cut(), _Cut(2), _Cut(2, divisor=8), _Cut(2, longest=32), _Cut(1, longest=1)
 
 
 class Draws:
@@ -30,32 +44,31 @@ class Draws:
         shared = {port.name for port in other.inputs} - other.defaults.keys()
         self._left_out = own.defaults.keys() - shared
 
-    def of(self, style: Style) -> Iterator[Piece]:
-        """Nothing, if the ranges have no shapes in common."""
+    def of(self, style: Style) -> Iterator[Iterator[Piece]]:
+        """Runs for one choice of shapes after another, as a graph may tie its sizes together."""
         own, other = self._signatures
+        seen = []
         for profiles in itertools.product(own.profiles or [{}], other.profiles or [{}]):
             for shapes, work in self._candidates(*profiles):
-                rng = np.random.default_rng(0)
-                inputs = self._draw(shapes, profiles, rng, style)
-                if not (admits(own, inputs) and admits(other, inputs)):
+                if shapes in seen or len(seen) == _MOST_CHOICES:
                     continue
-                rows = max(1, next((len(x) for x in inputs.values() if x.ndim), 1))
-                yield Piece(inputs, rows)
-                for _ in range(1, min(_ROWS // rows, int(_MOST_WORK // max(work, 1)))):
-                    yield Piece(self._draw(shapes, profiles, rng, style), rows)
-                return
+                rng = np.random.default_rng(0)
+                draw = partial(self._draw, shapes, profiles, rng, style)
+                if admits(own, first := draw()) and admits(other, first):
+                    seen.append(shapes)
+                    rows = max(1, next((len(x) for x in first.values() if x.ndim), 1))
+                    runs = min(_ROWS // rows, int(_MOST_WORK // max(work, 1)))
+                    yield _pieces(first, draw, rows, runs)
 
     def _candidates(self, own: Profile, other: Profile) -> Iterator[tuple[_Shapes, float]]:
-        """The usual shapes, then with fewer rows, then shorter, and at last the smallest."""
-        caps = [(sys.maxsize, sys.maxsize), (2, sys.maxsize), (2, 32), (1, 1)]
-        for index, cap in enumerate(caps, 1):
+        for cut in _CUTS:
             for first, second in (own, other), (other, own):
                 shapes = {
-                    name: _shape(name, first, second, cap)
+                    name: _shape(name, first, second, cut)
                     for name in map(name_of, self._model.graph.inputs)
                 }
                 work = estimate(self._model, self._facts, shapes)
-                if work <= _MOST_WORK or (index == len(caps) and np.isfinite(work)):
+                if work <= _MOST_WORK or (cut is _CUTS[-1] and np.isfinite(work)):
                     yield shapes, work
 
     def _draw(
@@ -74,13 +87,23 @@ class Draws:
         return {name: array for name, array in inputs.items() if name not in self._left_out}
 
 
-def _shape(name: str, first: Profile, second: Profile, cap: tuple[int, int]) -> list[int]:
-    """The usual shape of `first`, capped on axis 0 and on the others, and moved into `second`."""
+def _pieces(
+    first: dict[str, Array], draw: Callable[[], dict[str, Array]], rows: int, runs: int
+) -> Iterator[Piece]:
+    yield Piece(first, rows)
+    for _ in range(1, runs):
+        yield Piece(draw(), rows)
+
+
+def _shape(name: str, first: Profile, second: Profile, cut: _Cut) -> list[int]:
+    """The usual shape of `first`, cut down, and moved into `second`."""
     if (own := first.get(name) or second.get(name)) is None:
         return [1]
     other = second.get(name, own)
     other = other if len(other.min) == len(own.min) else own
+    wished = [min(size, cut.rows) for size in own.opt[:1]]
+    wished += [min(size // cut.divisor, cut.longest) for size in own.opt[1:]]
     return [
-        max(own.min[axis], other.min[axis], min(usual, other.max[axis], cap[axis > 0]))
-        for axis, usual in enumerate(own.opt)
+        max(own.min[axis], other.min[axis], min(size, other.max[axis]))
+        for axis, size in enumerate(wished)
     ]

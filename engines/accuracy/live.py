@@ -70,6 +70,10 @@ class Duel:
     def accuracy(self) -> Accuracy | None:
         return self._tally.record("live", self._inputs, self._new.engine.traits.backend)
 
+    @property
+    def was_answered(self) -> bool:
+        return bool(self.accuracy or self.unrunnable)
+
     def run(self, pieces: Iterable[Piece]) -> "Duel":
         for piece in pieces:
             if obstacle := self._add(piece):

@@ -1,6 +1,6 @@
 """Runs a new version and the live one on the same inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 
 from engines.accuracy.draws import Draws
@@ -15,7 +15,7 @@ from engines.graph.defaults import with_inputs
 from engines.graph.files import ModelFiles
 from engines.jobs.steps import Compare, Compared, OnProgress
 from engines.reference.generation import STYLES
-from engines.reference.rows import pieces
+from engines.reference.rows import Piece, pieces
 from engines.reference.samples import read_samples
 
 
@@ -37,7 +37,7 @@ def run(step: Compare, _: OnProgress) -> Compared:
             left_out = (
                 f"Of the samples' rows, {duel.rows_left_out:,} were left out. {duel.obstacle}"
             )
-        if duel.accuracy or duel.unrunnable:
+        if duel.was_answered:
             unrunnable = duel.unrunnable
         else:
             duel = _on_generated(Draws(model, *signatures), new, live, kinds)
@@ -58,10 +58,20 @@ def _on_generated(draws: Draws, new: Side, live: Side, kinds: Mapping[str, Kind]
     """With the first style that suits the live version, or else the first that it answers."""
     duels = []
     for style in STYLES:
-        duels.append(duel := Duel(new, live, kinds, "generated").run(draws.of(style)))
-        if (duel.accuracy or duel.unrunnable) and not duel.live_gave_nan:
+        duels.append(duel := _first_answered(draws.of(style), new, live, kinds))
+        if duel.was_answered and not duel.live_gave_nan:
             return duel
-    return next((duel for duel in duels if duel.accuracy or duel.unrunnable), duels[0])
+    return next((duel for duel in duels if duel.was_answered), duels[0])
+
+
+def _first_answered(
+    choices: Iterable[Iterable[Piece]], new: Side, live: Side, kinds: Mapping[str, Kind]
+) -> Duel:
+    duel = Duel(new, live, kinds, "generated")
+    for runs in choices:
+        if duel.run(runs).was_answered:
+            break
+    return duel
 
 
 def _refuses_indices(step: Compare, new: Side, live: Side, kinds: Mapping[str, Kind]) -> str | None:
@@ -75,4 +85,4 @@ def _refuses_indices(step: Compare, new: Side, live: Side, kinds: Mapping[str, K
     if not required <= {value.name for value in model.graph.inputs}:
         return None
     draws = Draws(model, live.signature, new.signature)
-    return Duel(new, live, kinds, "generated").run(draws.of(STYLES[0])).unrunnable
+    return _first_answered(draws.of(STYLES[0]), new, live, kinds).unrunnable

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from engines.accuracy.sides import defaults_of
 from engines.backends.base import Engine
 from engines.backends.loading import open_engine
 from engines.batching.confirmation import confirm, unconfirmed
@@ -48,7 +47,7 @@ def run(step: Verify, _: OnProgress) -> Verified:
             original, candidate, engine, opener, profiles, options, runs, trace=tracer, facts=facts
         )
 
-    runs = runnable(samples, original, defaults_of(signature))
+    runs = runnable(samples, original, signature.defaults)
     rounding = measurement = spare_failure = None
     with closing(open_engine(step.loadable)) as engine:
         final = _load(step.folder / prepared.served, uploaded)

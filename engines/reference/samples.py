@@ -17,7 +17,7 @@ from engines.errors import BadOptions
 from engines.graph.topology import name_of
 from engines.reference.rows import pieces
 from engines.report import Port, ReportedDim
-from engines.signature import Signature
+from engines.signature import Default, Signature
 from engines.submission import MOST_SAMPLE_BYTES
 from engines.text import format_shape, quote, quote_all
 
@@ -29,14 +29,14 @@ _DAMAGE = (
 
 
 def load_samples(
-    paths: Sequence[Path], model: ir.Model, defaults: Mapping[str, Array] | None = None
+    paths: Sequence[Path], model: ir.Model, defaults: Mapping[str, Default] | None = None
 ) -> list[dict[str, Array]]:
     """`defaults` stand in for the inputs that a sample may leave out."""
     return runnable(read_samples(paths, model, defaults or {}), model, defaults or {})
 
 
 def runnable(
-    samples: Iterable[dict[str, Array]], model: ir.Model, defaults: Mapping[str, Array]
+    samples: Iterable[dict[str, Array]], model: ir.Model, defaults: Mapping[str, Default]
 ) -> list[dict[str, Array]]:
     """Inputs that the model can run as they are: where its batch is fixed, a batch at a time."""
     ports = [
@@ -44,9 +44,15 @@ def runnable(
         for value in model.graph.inputs
     ]
     fixed, loaded = [Signature(inputs=ports, outputs=[])], []
+    types = {name_of(value): value.dtype for value in model.graph.inputs}
+    given = {
+        name: np.frombuffer(bytes.fromhex(default.hex), dtype.numpy()).reshape(default.shape)
+        for name, default in defaults.items()
+        if (dtype := types[name])
+    }
     for sample in samples:
         runs = [p.inputs for p in pieces(sample, fixed)] if _misfits(sample, model) else [sample]
-        loaded += [{**defaults, **inputs} for inputs in runs]
+        loaded += [given | inputs for inputs in runs]
     return loaded
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from engines.accuracy import draws
 from engines.jobs import compare
 from engines.jobs.steps import Compare, Compared
 from tests.cases.graphs import proto
@@ -116,3 +117,13 @@ def test_rows_that_only_the_new_version_answers_are_left_out(compared):
 
 def test_a_table_that_has_grown_is_no_fault(compared):
     assert only_accuracy(compared(lookup(100), lookup(10))).agreement == 1
+
+
+def test_sizes_that_must_add_up_still_do_when_they_are_cut_down(compared, monkeypatch):
+    inputs = "float[n, past, 999] a, float[n, sequence, 999] b, float[n, total] gains"
+    nodes = """c = Concat<axis=1>(a, b) m = ReduceSum<keepdims=0>(c, last)
+        y = Einsum<equation="nt,nt->n">(m, gains)"""
+    model = proto(f"({inputs}) => (float[n] y) {{ {nodes} }}", last=[2])
+    monkeypatch.setattr(draws, "_MOST_WORK", 2e8)
+
+    assert only_accuracy(compared(model, model)).rows > 1

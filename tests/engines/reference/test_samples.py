@@ -8,6 +8,7 @@ from engines.errors import BadOptions
 from engines.reference import samples
 from engines.reference.floats import BF16
 from engines.reference.samples import load_samples
+from engines.signature import Default
 from tests.cases.graphs import graph
 
 MODEL = "(float[n,2] x, int64[n] k) => (float[n,2] y) { y = Gather(x, k) }"
@@ -139,8 +140,9 @@ def test_a_fixed_axis_that_holds_no_rows_must_fit(load, text, shape):
 
 def test_a_sample_may_leave_out_an_input_with_a_default(tmp_path):
     np.save(tmp_path / "x.npy", X)
+    default = Default(shape=[3], hex=K.tobytes().hex())
 
-    (sample,) = load_samples([tmp_path / "x.npy"], graph(MODEL), {"k": K})
+    (sample,) = load_samples([tmp_path / "x.npy"], graph(MODEL), {"k": default})
 
     assert (sample["x"].shape, sample["k"].tolist()) == ((3, 2), [0, 1, 2])
 
