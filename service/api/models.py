@@ -14,6 +14,7 @@ from engines.report import Report
 from engines.text import quote
 from service.api.bodies import while_connected
 from service.api.context import Context
+from service.api.errors import Error
 from service.api.openapi import MODEL_BODY
 from service.api.uploads import received
 from service.errors import BadRequest
@@ -48,6 +49,10 @@ async def check(context: Context, request: Request) -> Report:
     responses={
         200: {"model": VersionRecord, "description": "The newest version is the same, and ready."},
         201: {"model": VersionRecord, "description": "With `wait`: ready."},
+        409: {
+            "model": VersionRecord | Error,
+            "description": "With `wait`: held, though not by `promote=manual`. Or it is read-only.",
+        },
         422: {"model": VersionRecord, "description": "With `wait`: rejected or quarantined."},
         503: {"model": VersionRecord, "description": "With `wait`: failed."},
         507: {"model": VersionRecord, "description": "With `wait`: failed, for a full disk."},
@@ -64,7 +69,7 @@ async def upload_model(
         ready = [version for version in registry.all_versions() if version.state == "ready"]
         version = await registry.add(name, upload)
     if version in ready and version.state == "ready":
-        response.status_code = 200
+        response.status_code = 409 if wait and version.is_held_unasked else 200
     elif wait:
         await registry.settle(version)
         registry.version(name, str(version.number))  # It may have been deleted since.
@@ -76,6 +81,8 @@ async def upload_model(
 def _settled_status(version: Version) -> int:
     if isinstance(version.fault, OSError) and version.fault.errno in NO_SPACE:
         return 507
+    if version.state == "ready" and version.is_held_unasked:
+        return 409
     return {"ready": 201, "rejected": 422, "quarantined": 422}.get(version.state, 503)
 
 
@@ -91,7 +98,7 @@ async def show_model(context: Context, name: str) -> ModelRecord:
 
 @router.patch("/models/{name}", openapi_extra=_CHANGE_BODY)
 async def change_model(context: Context, request: Request, name: str) -> ModelRecord:
-    """Pin a ready version as the default, which is also how to roll back. Null ends the pin."""
+    """Pin a ready version as the default, to promote it or to roll back. Null ends the pin."""
     change = await _read_change(request)
     await context.registry.pin(name, change.default_version)
     return model_record(context.registry, name)

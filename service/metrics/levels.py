@@ -37,6 +37,7 @@ GAUGES = {
     "tensorgate_model_default_version": Gauge(
         "The version that answers when a request names none.", ("model",), min
     ),
+    "tensorgate_model_held": Gauge("1 for a version that is kept from going live.", MODEL, max),
     "tensorgate_queue_length": Gauge("Requests that wait for the engine.", MODEL, sum),
     "tensorgate_verification_passed": Gauge("1 if the engine matched the reference.", MODEL, min),
     "tensorgate_verification_max_abs_error": Gauge("The worst absolute error.", MODEL, max),
@@ -63,6 +64,8 @@ def read_levels(registry: Registry, host: Host) -> Iterator[Level]:
         labels, outcome = [version.name, str(version.number)], version.outcome
         backend = traits.backend if (traits := outcome.traits) else ""
         yield "tensorgate_model_info", [*labels, version.state, backend], 1
+        if version.held:
+            yield "tensorgate_model_held", labels, 1
         if version.runner:
             yield "tensorgate_queue_length", labels, version.traffic.waiting
             yield from _placement(version, labels, host)

@@ -14,6 +14,7 @@ from service.errors import BadRequest, NotFound, Unavailable
 from service.models.jobs import Jobs
 from service.models.loader import Loader
 from service.models.model import Model, Mounted
+from service.models.promotion.gate import Gate
 from service.models.snapshot import Shelf, StoreReader
 from service.models.store.catalog import Intent, StoredVersion
 from service.models.store.storage import StoreDown
@@ -34,7 +35,8 @@ class Inventory:
         # Set by a model repository: it reads one model again, and mounts what it finds.
         self.reread: Callable[[str], Awaitable[None]] | None = None
         self.refusals: dict[str, str] = {}  # Set by it too: why a model's last reading failed.
-        self._loader = Loader(jobs, self._choose_default, on_device_lost)
+        self._gate = Gate(store, jobs, self._succession, self.read_store)
+        self._loader = Loader(jobs, self._gate.decide, self._choose_default, on_device_lost)
         self._reader = StoreReader(store, jobs.watchdog.witness, self._take_up)
         self._models: dict[str, Model] = {}
         self._mounted: dict[str, list[Version]] = {}
@@ -80,8 +82,10 @@ class Inventory:
         if name in self.refusals and name not in self._models:
             raise Unavailable(self._why_refused(name))
         version = self.version(name, number) if number else self.model(name).intended
-        if version.runner:
+        if version.runner and (number or version.may_be_live):
             return version.runner
+        if version.runner:
+            raise Unavailable(version.why_not_live)
         raise Unavailable(f"Version {version.number} of {quote(name)} is {version.standing}")
 
     async def read_store(self, name: str | None = None) -> None:
@@ -165,6 +169,11 @@ class Inventory:
     def _listed(self, name: str) -> list[Version]:
         return self.versions(name) if name in self._models else []
 
+    def _succession(self, name: str) -> list[Version]:
+        """Without a deleted version that lingers here."""
+        found = self._models[name].succession if name in self._models else []
+        return [version for version in found if version.number in self._shelf(name).records]
+
     def _take_up(self, asked_to_load: set[str]) -> None:
         stored = {name for name, shelf in self._reader.snapshot.items() if shelf.records}
         for name in sorted(stored | self._models.keys()):
@@ -182,6 +191,11 @@ class Inventory:
             stored.get(record.version) or Version(record)
             for record in filter(None, shelf.records.values())
         ]
+        for version in versions:
+            if version.stored.gated:
+                version.decision = shelf.decisions.get(version.number)
+                is_pinned = version.number == shelf.intent.pinned  # Perhaps by an earlier release.
+                version.is_promoted = is_pinned or version.number in shelf.promoted
         model = self._models.setdefault(name, Model())
         if outgoing := self._outgoing(model, versions, shelf.intent):
             versions = [*versions, outgoing]
@@ -192,7 +206,9 @@ class Inventory:
         for version in set(earlier).difference(versions):
             self._loader.drop(version)
         # The default first, as builds take turns.
-        for version in sorted(versions, key=lambda v: (v is not model.pinned, -v.number)):
+        for version in sorted(
+            versions, key=lambda v: (v is not model.pinned, bool(v.held), -v.number)
+        ):
             self._loader.obey(version, model.intent, retry=retry)
         model.choose_default()
 
@@ -201,6 +217,7 @@ class Inventory:
         default = model.versions.get(model.default.version) if model.default else None
         if default is None or default in left or any(v.read_only for v in [default, *left]):
             return None
+        left = [version for version in left if not version.held]
         newest_loaded = max((v.number for v in left if v.runner), default=0)
         successors = [v for v in left if v.number == intent.pinned] or [
             v for v in left if v.number > newest_loaded

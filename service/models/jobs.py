@@ -1,17 +1,17 @@
 """Everything that needs a child process, and how many may run at once."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from engines.backends.base import Engine
-from engines.backends.loading import open_engine
+from engines.backends.loading import Loadable, open_engine
 from engines.backends.spare import WithSpare
 from engines.errors import MachineFault, StalePlan
 from engines.graph.files import sha256_of
 from engines.host import Host
-from engines.jobs.steps import Admit, Check, Step
+from engines.jobs.steps import Admit, Check, Compare, Compared, Step
 from engines.jobs.worker import Worker
 from engines.report import Record, Report
 from engines.submission import Submission
@@ -30,6 +30,7 @@ from service.settings import Settings
 
 _MOST_CHECKS = _MOST_LOADS = 4
 _Result = TypeVar("_Result", bound=Record)
+Decide = Callable[[Version], Awaitable[None]]
 
 
 class Jobs:
@@ -40,6 +41,7 @@ class Jobs:
         # Apart, so that a check of a second never waits behind a build of minutes.
         self._checks = asyncio.Semaphore(_MOST_CHECKS)
         self._builds = asyncio.Semaphore(settings.max_builds)
+        self._comparisons = asyncio.Semaphore(settings.max_builds)
         self._loads = asyncio.Semaphore(_MOST_LOADS)
         self.reception = Reception(settings)
         use_one_heap()
@@ -59,6 +61,21 @@ class Jobs:
         target = self.host.target(upload.options.target)
         return await self.run(Check(submission=upload.submission, target=target))
 
+    async def compare(self, new: Version, live: Version) -> Compared:
+        """Run two versions that are built for this host on the same inputs."""
+        (ours, our_spare), (theirs, their_spare) = map(self._loadables, (new.outcome, live.outcome))
+        async with self._loads:
+            submission = await asyncio.to_thread(self._submission, new)
+        step = Compare(
+            submission=submission,
+            new=ours,
+            live=theirs,
+            new_spare=our_spare,
+            live_spare=their_spare,
+        )
+        async with self._worker(self._comparisons) as worker:
+            return await worker.run(step)
+
     async def known_outcome(self, version: Version) -> Outcome | None:
         """What this kind of host has made of a version, whether or not its files are intact."""
         async with self._loads:
@@ -66,7 +83,12 @@ class Jobs:
             return await asyncio.to_thread(read, version.source_key, self._host_key)
 
     def has_served(self, version: Version) -> bool:
-        return any(not each.error for each in self._store.artifacts.outcomes(version.source_key))
+        return self.served_outcome(version) is not None
+
+    def served_outcome(self, version: Version) -> Outcome | None:
+        """That of some host, in some release, that found the version fit to serve."""
+        outcomes = self._store.artifacts.outcomes(version.source_key)
+        return next((outcome for outcome in outcomes if not outcome.error), None)
 
     def keep_what_is_made(self, mounted: Version) -> None:
         """No record names a mounted version, so only pins save what it needs from collection."""
@@ -76,20 +98,20 @@ class Jobs:
             storage.pin(name, scratch)
 
     async def bring_up(
-        self, version: Version, on_change: OnChange
+        self, version: Version, on_change: OnChange, decide: Decide
     ) -> tuple[Outcome, Runner | None]:
         """Make whatever is missing, load it and warm it up. A rejected version has no runner."""
         try:
-            return await self._bring_up(version, on_change)
+            return await self._bring_up(version, on_change, decide)
         except StalePlan:
             artifacts = self._store.artifacts
             for each in version.outcome.built:
                 await asyncio.to_thread(artifacts.drop_plan, each.engine.id)
             await asyncio.to_thread(artifacts.drop_outcome, version.source_key, self._host_key)
-            return await self._bring_up(version, on_change)
+            return await self._bring_up(version, on_change, decide)
 
     async def _bring_up(
-        self, version: Version, on_change: OnChange
+        self, version: Version, on_change: OnChange, decide: Decide
     ) -> tuple[Outcome, Runner | None]:
         if not (outcome := await self._recall(version)):
             version.is_being_made = True
@@ -99,6 +121,10 @@ class Jobs:
             self._metrics.count(each.engine)
         if outcome.error:
             return outcome, None
+        if version.awaits_decision:
+            version.is_being_made = True
+            on_change("verifying", outcome, None)
+            await decide(version)
         on_change(version.state, outcome, None)
         async with self._loads:
             engine = await self._open(version, outcome)
@@ -171,7 +197,7 @@ class Jobs:
 
     def _load(self, version: Version, outcome: Outcome) -> Engine:
         label = label_of(version.name, version.number, version.source_key)
-        target = loadable(outcome.stages, outcome, self.host, self._store)
+        target, spare = self._loadables(outcome)
         # Made-up inputs must not be the first that a model meets, nor what quarantines it.
         is_proven = version.stored.source.options.get("verify") != "off" and not version.crashes
         with self.watchdog.loading(label):
@@ -179,14 +205,18 @@ class Jobs:
             if is_proven:
                 warm_up(engine, target.signature)
         give_back_memory()  # Loading takes far more than a model keeps.
-        if spare := outcome.spare:
+        if spare:
             engine = WithSpare(
-                engine,
-                lambda: open_engine(loadable([spare], outcome, self.host, self._store)),
-                version.traffic.count_beyond_range,
+                engine, lambda: open_engine(spare), version.traffic.count_beyond_range
             )
         where = {"model": version.name, "version": version.number}
         return WatchedEngine(engine, self.watchdog, label, where)
+
+    def _loadables(self, outcome: Outcome) -> tuple[Loadable, Loadable | None]:
+        """What serves, and its spare."""
+        where = outcome, self.host, self._store
+        spare = loadable([outcome.spare], *where) if outcome.spare else None
+        return loadable(outcome.stages, *where), spare
 
     @asynccontextmanager
     async def _worker(self, slots: asyncio.Semaphore) -> AsyncIterator[Worker]:

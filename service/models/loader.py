@@ -11,7 +11,7 @@ from engines.jobs.steps import Progress
 from engines.jobs.worker import ChildBug
 from service import logs
 from service.errors import describe
-from service.models.jobs import Jobs
+from service.models.jobs import Decide, Jobs
 from service.models.memory import give_back_memory
 from service.models.records import State
 from service.models.store.artifacts import Outcome
@@ -30,10 +30,12 @@ class Loader:
     def __init__(
         self,
         jobs: Jobs,
+        decide: Decide,
         on_runner: Callable[[str], None],
         on_device_lost: Callable[[DeviceLost], None],
     ) -> None:
         self._jobs, self._on_runner, self._on_device_lost = jobs, on_runner, on_device_lost
+        self._decide = decide
         self._coming_up: set[Version] = set()
         self._winding_down: dict[asyncio.Task[Any], str] = {}
         self._is_stopping = False
@@ -91,7 +93,7 @@ class Loader:
                 version.update(state, outcome, progress)
 
         try:
-            outcome, runner = await self._jobs.bring_up(version, report)
+            outcome, runner = await self._jobs.bring_up(version, report, self._decide)
         except Exception as error:
             if version.task is task:
                 self._fail(version, error)

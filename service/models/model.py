@@ -1,5 +1,6 @@
 """The versions under one name, and which of them answers by default."""
 
+from itertools import chain
 from typing import NamedTuple
 
 from service.models.config import ModelConfig
@@ -31,14 +32,20 @@ class Model:
 
     @property
     def intended(self) -> Version:
-        """The version that would be the default if all were ready."""
-        return self.pinned or next(reversed(self.versions.values()))
+        """The version that would be the default if all were ready, or else the newest."""
+        return next(chain(self.succession, reversed(self.versions.values())))
+
+    @property
+    def succession(self) -> list[Version]:
+        """The versions that may answer by default, best first."""
+        allowed = [version for version in self.versions.values() if version.may_be_live]
+        return sorted(allowed, key=lambda v: (v is not self.pinned, -v.number))
 
     def choose_default(self) -> None:
-        """The pinned version, or else the newest that is loaded."""
-        loaded = [version.runner for version in self.versions.values() if version.runner]
+        """The pinned version, or else the newest that is loaded and not held."""
+        loaded = [version.runner for version in self.succession if version.runner]
         if not (pinned := self.pinned):
-            self.default = loaded[-1] if loaded else None
+            self.default = loaded[0] if loaded else None
         elif pinned.runner or not pinned.is_pending or self.default not in loaded:
             # Never a stand-in for a pinned version that has failed: it was rolled back from.
             self.default = pinned.runner

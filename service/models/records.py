@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, field_validator
 
 from engines.accuracy.record import Accuracy
 from engines.jobs.steps import Progress
-from engines.reference.record import Verification
+from engines.reference.record import Omission, Verification
 from engines.report import Finding, Record, StageSummary, Verdict, unless_none
 
 State = Literal[
@@ -57,6 +57,7 @@ class VersionRecord(Record):
     engines: list[EngineRecord]
     verification: Verification | None
     accuracy: list[Accuracy] = []
+    not_measured: list[Omission] = Field([], description="What `accuracy` lacks, and why.")
     held: str | None = Field(None, description="Why it has not taken over from the live version.")
     rounding: Verification | None = unless_none()
     progress: Progress | None = unless_none()
@@ -67,7 +68,7 @@ class ModelRecord(Record):
     name: str
     default_version: int | None = Field(description="What answers a request that names none.")
     pinned_version: int | None = Field(
-        description="Null while the newest ready one is the default."
+        description="Null while the default is the newest ready one that is not held."
     )
     unloaded: bool
     read_only: bool = Field(description="Whether it comes from `--model-repository`.")
@@ -77,7 +78,7 @@ class ModelRecord(Record):
 class ModelChange(Record):
     model_config = ConfigDict(extra="forbid")
 
-    default_version: int | None = Field(description="Null follows the newest ready version.")
+    default_version: int | None = Field(description="Null follows the newest that is not held.")
 
     @field_validator("default_version", mode="before")
     @classmethod

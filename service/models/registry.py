@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,10 @@ class Registry(Inventory):
         config: ModelConfig | None = None,
         number: int | None = None,
     ) -> Version:
-        """Store an upload durably, and start on it. The newest version's twin is that version."""
+        """Store an upload durably, and start on it. The newest version's twin is that version.
+
+        One with a `config` comes by Triton's load, and is never held.
+        """
         self.check_writable(name)
         await self.jobs.admit(upload)
         storage = self.store.storage
@@ -53,6 +57,11 @@ class Registry(Inventory):
         self.check_writable(name)
         model = self.model(name)
         version = model.versions[model.default.version] if model.default else model.intended
+        if not version.may_be_live:
+            raise Conflict(
+                f"A configuration alone applies to the files of the live version, but "
+                f"{quote(name)} has none. Promote one, or send the files too."
+            )
         source = version.stored.source
         if options is not None:
             self.jobs.host.check_buildable(options.target)
@@ -67,7 +76,7 @@ class Registry(Inventory):
         await self._tell_workers(version.name, [version])
 
     async def pin(self, name: str, number: int | None) -> None:
-        """Make a version the default. With None, the newest that is ready is the default."""
+        """Make a version the default, and end its hold. With None, the newest is the default."""
         await self.read_store(name)
         self.model(name)
         version = None if number is None else self.version(name, str(number))
@@ -78,6 +87,8 @@ class Registry(Inventory):
                 f"Only a ready version can be the default, but version {number} of {quote(name)} "
                 f"is {version.standing}"
             )
+        if version and not version.may_be_live:
+            await asyncio.to_thread(self.store.catalog.promote, name, version.number)
         await self._amend(name, lambda _: {"pinned": number})
         logs.event("default chosen", model=name, pinned=number)
         await self._tell_workers(name, [version] if version else [])
@@ -145,13 +156,25 @@ class Registry(Inventory):
     async def _add(
         self, name: str, source: Source, config: ModelConfig | None, number: int | None
     ) -> Version:
-        stored = await asyncio.to_thread(self.store.catalog.add, name, source, config, number)
+        add = partial(self.store.catalog.add, gated=config is None, outdated=self._outdated(name))
+        stored = await asyncio.to_thread(add, name, source, config, number)
         await self.read_store(name)
         version = self.version(name, str(stored.version))
         if self.model(name).intent.unloaded or version.state == "failed":
             await self._ask_to_load(name)
         await self._tell_workers(name)
         return version
+
+    def _outdated(self, name: str) -> set[int]:
+        """The versions that are held for the sake of one that is no longer live."""
+        live = self._gate.live(name)
+        return {
+            version.number
+            for version in self._listed(name)
+            if version.is_held_unasked
+            and version.decision
+            and version.decision.against != (live and live.number)
+        }
 
     async def _ask_to_load(self, name: str, **more: Any) -> None:
         def change(intent: Intent) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from service.models.store.catalog import (
     Catalog,
     Crash,
     DamagedRecord,
+    Decision,
     Entries,
     Intent,
     StoredVersion,
@@ -30,6 +31,8 @@ class Shelf:
     records: dict[int, StoredVersion | None] = field(default_factory=dict)  # None if damaged.
     intent_number: int = 0
     intent: Intent = field(default_factory=Intent)
+    decisions: dict[int, Decision] = field(default_factory=dict)
+    promoted: set[int] = field(default_factory=set)
 
 
 class StoreReader:
@@ -125,10 +128,15 @@ def _shelf(catalog: Catalog, name: str, entries: Entries, earlier: Shelf) -> She
         else _read(catalog, name, number)
         for number in entries.live
     }
+    decisions = {
+        number: earlier.decisions.get(number) or _decision(catalog, name, number)
+        for number in entries.decided & entries.live
+    }
+    intent = earlier.intent_number, earlier.intent
     # A listing can miss an intent that is being replaced, but their numbers never go down.
-    if entries.intent <= earlier.intent_number:
-        return Shelf(records, earlier.intent_number, earlier.intent)
-    return Shelf(records, *catalog.intent(name, entries.intent))
+    if entries.intent > earlier.intent_number:
+        intent = catalog.intent(name, entries.intent)
+    return Shelf(records, *intent, decisions, entries.promoted)
 
 
 def _is_thinned(earlier: Shelf | None, now: Shelf) -> bool:
@@ -142,3 +150,11 @@ def _read(catalog: Catalog, name: str, number: int) -> StoredVersion | None:
     except DamagedRecord as damage:
         logs.event("record damaged", logging.ERROR, record=str(damage))
         return None
+
+
+def _decision(catalog: Catalog, name: str, number: int) -> Decision:
+    try:
+        return catalog.decision(name, number)
+    except DamagedRecord as damage:
+        logs.event("record damaged", logging.ERROR, record=str(damage))
+        return Decision(held="The store's record of whether it may go live is damaged.")

@@ -4,12 +4,13 @@ import asyncio
 from contextlib import ExitStack
 
 from engines.jobs.steps import Progress
+from engines.text import quote
 from service import logs
 from service.metrics.traffic import Traffic
 from service.models.config import ModelConfig
 from service.models.records import WORKING, State
 from service.models.store.artifacts import Outcome
-from service.models.store.catalog import Crash, StoredVersion
+from service.models.store.catalog import Crash, Decision, StoredVersion
 from service.models.store.storage import StoreDown
 from service.models.upload import Upload
 from service.scheduling.runner import Runner
@@ -19,6 +20,7 @@ class Version:
     def __init__(self, stored: StoredVersion, mounted: Upload | None = None) -> None:
         self.stored, self.name, self.number = stored, stored.name, stored.version
         self.config = stored.config or ModelConfig()
+        self.promote: str = stored.source.options.get("promote", "auto")
         self.source_key = stored.source.key
         self.mounted, self.read_only = mounted, mounted is not None
         self.state: State = "queued"
@@ -28,6 +30,8 @@ class Version:
         self.traffic = Traffic()  # Its counts outlive each runner.
         self.task: asyncio.Task[None] | None = None
         self.crashes: list[Crash] = []
+        self.decision: Decision | None = None
+        self.is_promoted = False  # By a user, which overrules the decision.
         self.fault: Exception | None = None  # Why it has failed.
         self.is_being_made = False  # Not merely loaded: this can take an hour.
         self.holdings = ExitStack()  # Closed when the version is gone.
@@ -47,14 +51,40 @@ class Version:
         return not self.is_settled or self.awaits_store
 
     @property
+    def held(self) -> str | None:
+        return self.decision.held if self.decision and not self.is_promoted else None
+
+    @property
+    def is_held_unasked(self) -> bool:
+        return bool(self.held) and self.promote != "manual"
+
+    @property
+    def awaits_decision(self) -> bool:
+        return self.stored.gated and not (self.decision or self.is_promoted)
+
+    @property
+    def may_be_live(self) -> bool:
+        """Only the store says so, and it never takes that back."""
+        return not (self.awaits_decision or self.held)
+
+    @property
     def standing(self) -> str:
         """The state and its cause, to end a sentence with."""
         return f"{self.state}: {self.outcome.error}" if self.outcome.error else f"{self.state}."
+
+    @property
+    def why_not_live(self) -> str:
+        """For a request that names no version, when this held one is all there is."""
+        return (
+            f"The model {quote(self.name)} has no live version. Version {self.number} is held, and "
+            f"answers only requests that name it, until it is promoted. {self.held}"
+        )
 
     def update(self, state: State, outcome: Outcome, progress: Progress | None = None) -> None:
         if state != self.state:
             backend = outcome.traits and outcome.traits.backend
             facts = {"verdict": outcome.verdict, "backend": backend, "error": outcome.error}
+            facts["held"] = self.held if state == "ready" else None
             known = {key: value for key, value in facts.items() if value}
             logs.event(f"version {state}", model=self.name, version=self.number, **known)
         self.state, self.outcome, self.progress = state, outcome, progress

@@ -6,6 +6,7 @@ from service.errors import NotFound
 from service.models.records import ModelList, ModelRecord, VersionRecord
 from service.models.registry import Registry
 from service.models.store.artifacts import Obtained, Outcome
+from service.models.store.catalog import Decision
 from service.models.version import Version
 
 
@@ -34,7 +35,7 @@ def model_record(registry: Registry, name: str) -> ModelRecord:
 
 def version_record(registry: Registry, version: Version) -> VersionRecord:
     outcome, source, verified = version.outcome, version.stored.source, version.outcome.verified
-    traits = outcome.traits
+    traits, decision = outcome.traits, version.decision or Decision(held=None)
     return VersionRecord(
         name=version.name,
         version=version.number,
@@ -49,6 +50,9 @@ def version_record(registry: Registry, version: Version) -> VersionRecord:
         stages=[stage.summary for stage in outcome.stages],
         engines=[each.engine for each in _listed(_plans(registry, version), outcome)],
         verification=verified.verification if verified else None,
+        accuracy=outcome.accuracy + decision.accuracy,
+        not_measured=outcome.not_measured + decision.not_measured,
+        held=version.held,
         rounding=verified.rounding if verified else None,
         progress=version.progress,
         error=outcome.error,

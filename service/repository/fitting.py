@@ -46,8 +46,14 @@ def fit_options(
 ) -> Options:
     """`base` has the options that hold unless the configuration says otherwise."""
     own = config.own_options
+    if "promote" in own:
+        raise BadRequest(
+            "The parameter tensorgate.promote has no meaning here, as version_policy decides "
+            "which versions answer."
+        )
+    kept = {"keep_fp32": own.pop("keep_fp32").split()} if "keep_fp32" in own else {}
     own_dims = Options.parse({"dim": own.pop("dim", "").split()}).dim
-    options = base | _device_options(config) | _precision_options(config) | own
+    options = base | _device_options(config) | _precision_options(config) | own | kept
     implied = []
     if not options.keys() & _RANGE_OPTIONS:
         implied = _ranges(config, model, served)

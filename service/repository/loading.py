@@ -40,7 +40,9 @@ async def load_model(registry: Registry, repository: Repository, name: str, load
         await registry.load(name)
         # A stored model's history may hold rejected versions, which are no news.
         if registry.default_version(name) is None:
-            _check_ready([registry.model(name).intended])
+            _check_ready([intended := registry.model(name).intended])
+            if intended.held:
+                raise Conflict(intended.why_not_live)
 
 
 def _check_ready(versions: list[Version]) -> None:
@@ -99,7 +101,7 @@ def _uploaded_options(registry: Registry, current: Version) -> dict[str, Any]:
         source = version.stored.source
         is_plain = version.stored.config is None and version.number <= current.number
         if is_plain and source.model == current.stored.source.model:
-            return source.options
+            return {key: value for key, value in source.options.items() if key != "promote"}
     return LIKE_TRITON
 
 

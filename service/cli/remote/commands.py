@@ -24,7 +24,8 @@ def push(
 ) -> None:
     """Upload MODEL as a new version, and follow its build.
 
-    External data is found beside MODEL. The exit status is the verdict.
+    External data is found beside MODEL. The exit status is 0 if the version is live, or is held
+    because --promote manual asked for that.
     """
     from service.cli.remote import push
 
@@ -99,7 +100,7 @@ def infer(**arguments: Any) -> None:
 def promote(
     name: str, version: int | None, previous: bool, newest: bool, url: str, as_json: bool
 ) -> None:
-    """Pin the version that answers by default, or roll back."""
+    """Pin the version that answers by default: a held one, or to roll back."""
     if (version is not None) + previous + newest != 1:
         raise click.UsageError("Give one of VERSION, --previous and --newest.")
     from service.cli.remote import models

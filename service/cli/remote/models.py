@@ -24,6 +24,7 @@ def list_all(url: str, as_json: bool) -> None:
     rows = [_model_row(model) for model in listed.models if model.versions]
     text = stacked(
         _table(("NAME", "VERSION", *_COLUMNS, "NOTES"), rows) if rows else "",
+        _holds(listed.models),
         section("Refused in the model repository", facts((listed.refused or {}).items()), "red"),
     )
     click.echo(text or f"{client.url} has no models. Add one with `tensorgate push MODEL.onnx`.")
@@ -40,8 +41,16 @@ def show(url: str, name: str, number: int | None, as_json: bool) -> None:
         return
     rows = [_version_row(model, each) for each in model.versions]
     overview = "" if number else _table(("VERSION", *_COLUMNS, "OPTIONS"), rows)
-    summary = versions.format_version(client, model, record)
-    click.echo(stacked(overview, summary, *(details(report) if report else [])))
+    is_default = record.version == model.default_version
+    summary = versions.format_version(client, record, is_default=is_default)
+    click.echo(
+        stacked(
+            overview,
+            "" if number else _holds([model], record),
+            summary,
+            *(details(report) if report else []),
+        )
+    )
 
 
 def promote(url: str, name: str, number: int | None, previous: bool, as_json: bool) -> None:
@@ -60,7 +69,8 @@ def promote(url: str, name: str, number: int | None, previous: bool, as_json: bo
         click.echo(f"New versions will not replace it until `tensorgate promote {name} --newest`.")
     else:
         now = model.default_version or "none"
-        click.echo(f"{name} follows its newest ready version, which is {now}.{moved}")
+        unheld = " that is not held" if any(each.held for each in model.versions) else ""
+        click.echo(f"{name} follows its newest ready version{unheld}, which is {now}.{moved}")
 
 
 def remove(url: str, name: str, number: int | None, is_sure: bool, as_json: bool) -> None:
@@ -93,16 +103,31 @@ def _previous(model: ModelRecord) -> int:
     earlier = [
         each.version
         for each in model.versions
-        if each.state in ("ready", "unloaded") and each.version < (model.default_version or 0)
+        if each.state in ("ready", "unloaded")
+        and not each.held
+        and each.version < (model.default_version or 0)
     ]
     if not earlier:
-        raise Failure(f"{model.name} has no ready version before its default one.", NO)
+        raise Failure(
+            f"{model.name} has no version to roll back to that is ready and not held.", NO
+        )
     return max(earlier)
 
 
 def _foremost(model: ModelRecord) -> VersionRecord:
     """The default version, or else the newest."""
     return max(model.versions, key=lambda v: (v.version == model.default_version, v.version))
+
+
+def _holds(models: list[ModelRecord], but_for: VersionRecord | None = None) -> str:
+    """Why versions are held, unless a later one has gone live since."""
+    reasons = [
+        (f"{model.name} {each.version}", each.held)
+        for model in models
+        for each in model.versions
+        if each.held and each is not but_for and each.version > (model.default_version or 0)
+    ]
+    return section("Held", facts(reasons), "yellow")
 
 
 def _table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
@@ -119,7 +144,8 @@ def _model_row(model: ModelRecord) -> tuple[str, ...]:
     notes = {
         counted(len(model.versions), "version"): len(model.versions) > 1,
         "pinned": model.pinned_version,
-        f"version {newest.version} is {newest.state}": newest is not record,
+        f"version {newest.version} is {'held' if newest.held else newest.state}": newest
+        is not record,
         "read-only": model.read_only,
     }
     shown = ", ".join(note for note, applies in notes.items() if applies)

@@ -37,11 +37,12 @@ def run(url: str, name: str | None, submission: Submission, wait: bool, as_json:
         record = client.read(response.data, VersionRecord)
         if wait:
             record = _follow(client, record, line)
+    model = client.get(path, ModelRecord) if record.state == "ready" else None
     if as_json:
         print_json(record)
     else:
-        click.echo(_describe(client, record, is_repeat=response.status == 200))
-    if not _is_accepted(record):
+        click.echo(_describe(client, model, record, is_repeat=response.status == 200))
+    if not _is_accepted(model, record):
         sys.exit(NO)
 
 
@@ -75,34 +76,43 @@ def _follow(client: Client, record: VersionRecord, line: ProgressLine) -> Versio
     return record
 
 
-def _is_accepted(record: VersionRecord) -> bool:
-    """A CPU may serve all that the target refuses, but that is a yes only if it was asked for."""
-    if record.state != "ready":
-        return record.state in WORKING or record.state == "unloaded"
-    if record.verdict == "supported" or record.device == "gpu":
-        return True
-    return record.options.get("fallback") == "cpu"
+def _is_accepted(model: ModelRecord | None, record: VersionRecord) -> bool:
+    if model is None:
+        return record.state in WORKING  # With --no-wait, that it is stored is all there is to know.
+    return record.options.get("promote") == "manual" if record.held else _is_live(model, record)
 
 
-def _describe(client: Client, record: VersionRecord, is_repeat: bool) -> str:
-    model = client.get(model_path(record.name), ModelRecord)
+def _is_live(model: ModelRecord, record: VersionRecord) -> bool:
+    """The model's record may come from a worker or a replica that is still loading the version."""
+    if record.state != "ready" or record.held:
+        return False
+    if model.pinned_version:
+        return model.pinned_version == record.version
+    return (model.default_version or 0) <= record.version
+
+
+def _describe(
+    client: Client, model: ModelRecord | None, record: VersionRecord, is_repeat: bool
+) -> str:
+    is_live = model is not None and _is_live(model, record)
     report = find_report(client, record)
     return stacked(
         "The server has these files and options already." if is_repeat else "",
-        format_version(client, model, record),
+        format_version(client, record, is_default=is_live),
         *(essentials(report) if report else []),
         _next_step(model, record),
     )
 
 
-def _next_step(model: ModelRecord, record: VersionRecord) -> str:
+def _next_step(model: ModelRecord | None, record: VersionRecord) -> str:
     if record.state in WORKING:
         advice, command = "Look again with", f"show {record.name} {record.version}"
-    elif record.state != "ready":
+    elif model is None:
         return ""
-    elif model.default_version == record.version:
+    elif _is_live(model, record):
         advice, command = "Try it with", f"infer {record.name}"
     else:
-        advice = f"Version {model.default_version} stays the default. Change that with"
-        command = f"promote {record.name} {record.version}"
+        default = model.pinned_version or model.default_version
+        stays = f"Version {default} stays the default" if default else "No version is the default"
+        advice, command = f"{stays}. Change that with", f"promote {record.name} {record.version}"
     return f"{advice}: {styled(f'tensorgate {command}', 'cyan')}"

@@ -11,10 +11,11 @@ from engines.reference.record import Verification
 from engines.report import Report
 from engines.support.targets import TARGETS
 from engines.text import quote
+from service.cli.accuracy import accuracy_facts
 from service.cli.output import Styled, counted, facts, one_line, size, styled
 from service.cli.remote.client import Client, Refusal, model_path
 from service.cli.reports import runs_with, share_of_work
-from service.models.records import WORKING, EngineRecord, ModelRecord, VersionRecord
+from service.models.records import WORKING, EngineRecord, VersionRecord
 
 _COLOURS = dict.fromkeys(WORKING, "cyan") | {"ready": "green", "unloaded": "yellow"}
 _AGES = (86400, "day"), (3600, "hour"), (60, "minute")
@@ -33,6 +34,8 @@ def state_of(record: VersionRecord) -> Styled:
     text: str = record.state
     if progress := record.progress:
         text += f" {progress.done / (progress.total or 1):.0%}"
+    if record.held and record.state == "ready":
+        return styled("ready, held", "yellow")
     return styled(text, _COLOURS.get(record.state, "red"))
 
 
@@ -55,18 +58,20 @@ def age_of(record: VersionRecord) -> str:
     return next(ages, "just now")
 
 
-def format_version(client: Client, model: ModelRecord, record: VersionRecord) -> str:
+def format_version(client: Client, record: VersionRecord, *, is_default: bool) -> str:
     title = click.style(one_line(f"{record.name} version {record.version}"), bold=True)
-    number = None if record.version == model.default_version else record.version
+    number = None if is_default else record.version
     endpoint = f"{client.url}{model_path(record.name, number, '/v2')}/infer"
     is_ready = record.state == "ready"
     rows = [
         ("Cause", record.error or ""),
+        ("Held", record.held or ""),
         ("Verdict", _verdict(record)),
         ("Options", options_of(record)),
         *(("Plan", _plan(engine)) for engine in record.engines),
         ("Verified", _verification(record.verification)),
         ("Rounding", _verification(record.rounding)),
+        *accuracy_facts(record.accuracy, record.not_measured, record.verification),
         *(_stages(record) if is_ready else ()),
         ("Endpoint", endpoint if is_ready else ""),
     ]

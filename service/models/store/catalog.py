@@ -5,7 +5,7 @@ import json
 import re
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -13,8 +13,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from engines.accuracy.record import Accuracy
 from engines.graph.files import ModelFiles
 from engines.options import Options
+from engines.reference.record import Omission
 from engines.report import Record, unless_none
 from engines.text import quote
 from service.errors import BadRequest
@@ -22,7 +24,7 @@ from service.models.config import ModelConfig
 from service.models.store.storage import Storage
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-_KEY = re.compile(r"models/([^/]+)/([1-9][0-9]*)\.(json|deleted|intent)")
+_KEY = re.compile(r"models/([^/]+)/([1-9][0-9]*)\.(json|deleted|intent|decision|promoted)")
 _STAMP = "last-change"
 
 
@@ -54,7 +56,9 @@ class Source(Record):
 
     @property
     def key(self) -> str:
-        return key_of(self.model, self.data, self.sample, self.options)
+        """Of what decides the outcome, which `promote` does not."""
+        options = {name: value for name, value in self.options.items() if name != "promote"}
+        return key_of(self.model, self.data, self.sample, options)
 
     @property
     def samples(self) -> list[str]:
@@ -78,6 +82,17 @@ class StoredVersion(Record):
     created: datetime
     source: Source
     config: ModelConfig | None = unless_none()
+    # Whether it needs a decision to go live. Triton's loads and earlier releases' uploads do not.
+    gated: bool = False
+
+
+class Decision(Record):
+    """Whether a version may go live. It is made once, by the first process that has built it."""
+
+    held: str | None
+    against: int | None = None  # The version that was live.
+    accuracy: list[Accuracy] = []
+    not_measured: list[Omission] = []
 
 
 class Crash(Record):
@@ -100,7 +115,7 @@ class Intent(Record):
 
 
 class DamagedRecord(Exception):
-    """A version's record cannot be read."""
+    """A version's record, or the decision on it, cannot be read."""
 
 
 @dataclass
@@ -110,6 +125,8 @@ class Entries:
     used: set[int] = field(default_factory=set)
     deleted: set[int] = field(default_factory=set)
     intents: set[int] = field(default_factory=set)
+    decided: set[int] = field(default_factory=set)
+    promoted: set[int] = field(default_factory=set)
 
     @property
     def live(self) -> set[int]:
@@ -119,9 +136,17 @@ class Entries:
     def intent(self) -> int:
         return max(self.intents, default=0)
 
+    def note(self, number: int, suffix: str) -> None:
+        kinds = {"intent": self.intents, "decision": self.decided, "promoted": self.promoted}
+        kinds.get(suffix, self.used).add(number)
+        if suffix == "deleted":
+            self.deleted.add(number)
+
 
 class Catalog:
     """`models/NAME/N.json` is a version, `N.deleted` its tombstone, and `K.intent` the K-th intent.
+
+    `N.decision` says whether the version is held, and `N.promoted` that a user has overruled that.
 
     Each is created exclusively and never changed, so one listing shows whatever is new. A record
     outlives its deletion, so that its number is never given out again. So listings only grow,
@@ -132,9 +157,16 @@ class Catalog:
         self._storage = storage
 
     def add(
-        self, name: str, source: Source, config: ModelConfig | None = None, wish: int | None = None
+        self,
+        name: str,
+        source: Source,
+        config: ModelConfig | None = None,
+        wish: int | None = None,
+        *,
+        gated: bool = False,
+        outdated: Container[int] = (),
     ) -> StoredVersion:
-        """Add a version, or return the newest one if it is the same.
+        """Add a version, or return the newest one if it is the same and not among the `outdated`.
 
         It gets the number `wish` if that is above every number so far.
         """
@@ -142,12 +174,13 @@ class Catalog:
             entries = self.entries(name)
             last = max(entries.used, default=0)
             number = max(last + 1, wish or 0)
-            if number != wish and (twin := self._twin(name, entries, source, config)):
+            twin = None if number == wish else self._twin(name, entries, source, config)
+            if twin and twin.version not in outdated:
                 self._restamp()  # Whoever added it may not have got so far.
                 return twin
             now = datetime.now(timezone.utc)
             new = StoredVersion(
-                name=name, version=number, created=now, source=source, config=config
+                name=name, version=number, created=now, source=source, config=config, gated=gated
             )
             if self._storage.create(f"models/{name}/{number}.json", new.dump()):
                 self._restamp()
@@ -164,6 +197,22 @@ class Catalog:
         self._storage.create(f"models/{name}/{number}.deleted", b"")
         self._restamp()
 
+    def decide(self, name: str, number: int, decision: Decision) -> None:
+        """The first decision stands."""
+        self._storage.create(f"models/{name}/{number}.decision", decision.dump())
+        self._restamp()
+
+    def decision(self, name: str, number: int) -> Decision:
+        key = f"models/{name}/{number}.decision"
+        try:
+            return Decision.model_validate_json(self._storage.read(key) or b"")
+        except ValidationError:
+            raise DamagedRecord(key) from None
+
+    def promote(self, name: str, number: int) -> None:
+        self._storage.create(f"models/{name}/{number}.promoted", b"")
+        self._restamp()
+
     def stamp(self) -> bytes | None:
         """It is new after each change that has returned. None says nothing."""
         return self._storage.read(_STAMP)
@@ -175,10 +224,7 @@ class Catalog:
         """Every model's numbers, from one listing."""
         found: defaultdict[str, Entries] = defaultdict(Entries)
         for match in filter(None, map(_KEY.fullmatch, self._storage.listing(prefix))):
-            entries, number = found[match[1]], int(match[2])
-            (entries.intents if match[3] == "intent" else entries.used).add(number)
-            if match[3] == "deleted":
-                entries.deleted.add(number)
+            found[match[1]].note(int(match[2]), match[3])
         return found
 
     def entries(self, name: str) -> Entries:

@@ -165,9 +165,10 @@ def test_a_version_out_of_tolerance_is_rejected_unless_told_to_warn(server):
     assert rejected["error"].startswith("Verification failed")
     assert server.http.get("/api/v1/models/strict").json()["default_version"] == 1
 
-    warned = server.deploy("strict", dense()[0], verify="warn", **strict)
+    warned = server.deploy("strict", dense()[0], verify="warn", promote="force", **strict)
     assert False in (warned["verification"]["passed"], warned.get("rounding", {}).get("passed"))
-    assert server.deploy("strict", scaler(), verify="off")["verification"]["passed"] is None
+    unverified = server.deploy("strict", scaler(), verify="off", promote="force")
+    assert unverified["verification"]["passed"] is None
 
 
 def test_a_check_answers_200_for_any_target_and_stores_nothing(server):

@@ -87,18 +87,48 @@ def test_a_file_that_changes_is_not_sent_as_if_whole(tmp_path, size):
     ("model", "flags", "status", "words"),
     [
         (contradiction, [], 1, 'MatMul "head" [shape-conflict]'),
-        (determinant, [], 1, "unsupported, so the CPU serves it"),
+        (determinant, [], 0, "unsupported, so the CPU serves it"),
         (determinant, ["--fallback", "cpu"], 0, 'Det "det" [unsupported-op]'),
         (scaler, ["--target", "orin-11"], 2, "but the target is orin-11"),
         (scaler, ["--name", "a b"], 2, "Give another as --name"),
         (scaler, ["--batching", "off", "--verify", "off"], 0, "batching=off verify=off"),
     ],
 )
-def test_push_exits_with_the_verdict(server, tmp_path, model, flags, status, words):
+def test_push_exits_with_0_if_the_version_is_live(server, tmp_path, model, flags, status, words):
+    server.http.delete("/api/v1/models/judged")
+
     result = call(server.url, "push", save(tmp_path / "judged.onnx", model()), *flags)
 
     assert result.exit_code == status
     assert words in result.output
+    assert server.http.get("/v2/models/judged/ready").is_success == (status == 0)
+
+
+def test_a_held_version_is_a_no_unless_that_was_asked_for_and_every_command_says_why(
+    server, tmp_path
+):
+    def said(*arguments):
+        result = call(server.url, *arguments)
+        return result.exit_code, " ".join(result.stdout.split())
+
+    server.deploy("gated", scaler(), target="cpu")
+    push = "push", save(tmp_path / "gated.onnx", dense()[0]), "--target", "cpu"
+    why = 'It would break the callers of version 1: axis 1 of input "x" took only 2'
+
+    status, text = said(*push)
+    assert (status, said(*push, "--json")[0]) == (1, 1)
+    assert text.startswith(f"gated version 2: ready, held Held {why}")
+    assert "/v2/models/gated/versions/2/infer" in text
+    assert text.endswith(
+        "Version 1 stays the default. Change that with: tensorgate promote gated 2"
+    )
+    assert "version 2 is held" in said("list")[1]
+    for arguments in ["list"], ["show", "gated"], ["show", "gated", 2]:
+        assert why in said(*arguments)[1]
+
+    assert said(*push, "--promote", "manual")[0] == 0
+    assert said(*push, "--promote", "force")[0] == 0
+    assert said("promote", "gated", "--previous")[1].startswith("gated is pinned to version 1.")
 
 
 def test_push_says_when_a_pin_keeps_the_new_version_from_answering(server, tmp_path):
@@ -107,6 +137,7 @@ def test_push_says_when_a_pin_keeps_the_new_version_from_answering(server, tmp_p
 
     result = call(server.url, "push", save(tmp_path / "held.onnx", scaler(3)))
 
+    assert result.exit_code == 1
     assert "/v2/models/held/versions/2/infer" in result.stdout
     assert (
         "Version 1 stays the default. Change that with: tensorgate promote held 2" in result.stdout

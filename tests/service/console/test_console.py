@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 from tests import programs
 from tests.cases.graphs import proto
 from tests.cases.small import determinant, scaler, with_external_data
+from tests.cases.staged import sandwich
 from tests.engines.jobs.laborious import laborious
 from tests.servers import PATIENCE, Server, eventually
 from tests.service.console.browsing import HOSTILE, copied, drop, open_request, press, selected
@@ -171,6 +172,38 @@ def test_versions_are_rolled_back_promoted_and_deleted(page, server):
     press(page, "Delete")
     expect(page.get_by_role("heading", name="Models")).to_be_visible()
     assert server.http.get("/api/v1/models/m").status_code == 404
+
+
+def test_a_held_version_says_why_and_is_made_live(page, server):
+    server.deploy("gated", scaler(2))
+    page.goto(server.url)
+    drop(page, {"gated.onnx": scaler(3)})
+    page.get_by_text("Ranges and more options").click()
+    page.get_by_label("Precision").select_option("fp32")
+    page.get_by_label("Promote").select_option("manual")
+    page.get_by_label("Least agreement").fill("0.5")
+    press(page, "Deploy")
+
+    expect(page.locator(".hold")).to_contain_text("Version 2 is held. It was uploaded with promote")
+    expect(page.get_by_role("row").filter(has_text="Version 2")).to_contain_text("ready held")
+    given = {"precision": "fp32", "promote": "manual", "min_agreement": 0.5}
+    assert server.record("gated", 2)["options"] == given
+    press(page, "Make version 2 live")
+    expect(page.locator(".hold")).to_have_count(0)
+    assert server.infer("gated", {"x": np.ones((1, 2), np.float32)})["y"][0, 0] == 3
+
+
+def test_the_stages_for_the_target_and_those_on_this_server_are_shown(page, server):
+    page.goto(server.url)
+    drop(page, {"sandwich.onnx": sandwich()})
+    page.get_by_text("Ranges and more options").click()
+    page.get_by_label("Target").select_option("orin-10")
+    page.get_by_label("Precision").select_option("fp16")
+    page.get_by_label("Keep in FP32").fill("*, *")
+    press(page, "Check")
+
+    names = ["Stage 0: TensorRT", "Stage 1: ONNX Runtime", "Stage 2: TensorRT"]
+    expect(page.get_by_label("Stages").locator("strong")).to_have_text(names)
 
 
 def test_copied_requests_run_whatever_the_names_and_values(page, server, tmp_path):

@@ -82,7 +82,7 @@ def test_sigterm_lets_a_run_finish_and_neither_it_nor_sigkill_counts(tmp_path):
 
             assert answer.result().json()["outputs"][0]["data"] == [500_000]
         server.process.wait(PATIENCE)
-    assert [path.name for path in (server.store / "models/counter").iterdir()] == ["1.json"]
+    assert list((server.store / "models/counter").glob("*.intent")) == []
     assert list((server.store / "witnesses").iterdir()) == []
 
 

@@ -179,12 +179,12 @@ def test_mounted_versions_are_read_only_swap_warm_and_survive_collection(tmp_pat
 
 async def with_a_failing_pin(folder):
     async with opened(folder) as registry:
-        good, _ = [await deploy(registry, "m", scaler(k)) for k in (1, 2)]
+        good, other = [await deploy(registry, "m", scaler(k)) for k in (1, 2)]
+        own = good.stored.source.blobs | good.outcome.blobs - other.outcome.blobs
         await registry.pin("m", 1)
         await registry.unload("m")
-        for digest in good.stored.source.blobs | good.outcome.blobs:
-            if digest not in registry.version("m", "2").outcome.blobs:
-                registry.store.storage.blob(digest).unlink()
+        for digest in own:
+            registry.store.storage.blob(digest).unlink()
 
         await registry.load("m")
 

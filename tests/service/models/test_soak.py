@@ -40,7 +40,7 @@ def test_rounds_of_load_and_unload_leave_memory_and_descriptors_flat(server):
     soaking.load_and_unload(server, "cycled", 40)
 
     assert_flat(server, before)
-    assert len(list((server.store / "models/cycled").iterdir())) == 2
+    assert len(list((server.store / "models/cycled").iterdir())) == 3
 
 
 def test_good_bad_and_abandoned_requests_leave_memory_and_descriptors_flat(server):

@@ -48,6 +48,7 @@ def fit(text, x=("n", 3, "h"), y=("n",)):
         (TENSORRT % "FP16", {"precision": "fp16"}),
         (TENSORRT % "FP32", {}),
         (own("verify", "warn"), {"verify": "warn"}),
+        (own("keep_fp32", "a /head/*"), {"keep_fp32": ["/head/*", "a"]}),
         ("max_batch_size: 4" + own("dim", "h:1:2:3 n:2"), {"dim": ["h:1:2:3", "n:2"]}),
         ("max_batch_size: 4" + own("max_shapes", "x:2x3x4"), {"max_shapes": "x:2x3x4"}),
     ],
@@ -104,6 +105,7 @@ def test_a_reshape_carries_the_variable_sizes_over():
         ('input { name: "x" dims: 5 reshape { shape: [1, 3, 2] } }', "cannot be reshaped"),
         ('input { name: "x" dims: 3 reshape { shape: [1, 3, -1] } }', "cannot be reshaped"),
         (TENSORRT % "INT8", "quantize the model"),
+        (own("promote", "manual"), "version_policy decides"),
         (own("speed", "11"), 'Unknown option "speed"'),
     ],
 )

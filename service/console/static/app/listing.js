@@ -1,6 +1,6 @@
 // What the list of models and a model's page share: fresh records, and cells that show them.
 import { badge, fill, h } from "../dom.js";
-import { figure } from "../format.js";
+import { figure, printable } from "../format.js";
 import { read } from "./api.js";
 import { problem } from "./widgets.js";
 
@@ -37,8 +37,9 @@ export function watch(path, problems, signal, show) {
   return refresh;
 }
 
-export function stateBadge({ state }) {
-  return badge(state, STEPS.includes(state) ? "busy" : state);
+export function stateBadge({ state, held }) {
+  const hold = held && [" ", Object.assign(badge("held", "warning"), { title: printable(held) })];
+  return [badge(state, STEPS.includes(state) ? "busy" : state), hold];
 }
 
 /** The cells under TRAFFIC, summed over some versions' statistics. */

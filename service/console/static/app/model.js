@@ -10,8 +10,9 @@ const AWAITING_LOAD = ["unloaded", "quarantined", "failed"];
 
 /** With no version `wanted`, it shows the default one, or else the newest. */
 export function modelPage(name, wanted, signal) {
-  const [controls, outages, problems, list, detail] = [
+  const [controls, outages, problems, holds, list, detail] = [
     h("div.actions"),
+    h("div"),
     h("div"),
     h("div"),
     h("div"),
@@ -43,6 +44,9 @@ export function modelPage(name, wanted, signal) {
       h("span.unseen", "Actions"),
     ];
     refill(list, h("div.card.versions", table(headings, model.versions.map(row).reverse())));
+    const isNews = (record) => record === current || record.version > (model.default_version ?? 0);
+    const held = model.versions.filter((record) => record.held && isNews(record));
+    refill(holds, held.reverse().map(hold));
     refill(controls, modelActions(model));
     if (view?.shows(current)) return;
     view?.close();
@@ -87,6 +91,15 @@ export function modelPage(name, wanted, signal) {
     });
   }
 
+  function hold({ version, state, held }) {
+    return h(
+      "div.hold",
+      { role: "status" },
+      h("p", h("strong", `Version ${version} is held. `), held),
+      state === "ready" && button(`Make version ${version} live`, () => pin(version)),
+    );
+  }
+
   function modelActions({ versions, pinned_version, read_only }) {
     const removeAll = () =>
       remove(name, `It has ${count(versions.length, "version")}.`, null, true);
@@ -97,12 +110,12 @@ export function modelPage(name, wanted, signal) {
     ];
   }
 
-  function versionActions({ versions, default_version, read_only }, { version, state }) {
+  function versionActions({ versions, default_version, read_only }, { version, state, held }) {
     const action = (verb, label, onclick) =>
       h("button.quiet", { "aria-label": `${label} version ${version}`, onclick }, verb);
     const isDefault = version === default_version;
     const [verb, label] =
-      version < default_version ? ["Roll back", "Roll back to"] : ["Promote", "Promote"];
+      version < default_version && !held ? ["Roll back", "Roll back to"] : ["Promote", "Promote"];
     const consequence = isDefault
       ? "It is the default version."
       : "Requests that name it will fail.";
@@ -115,7 +128,8 @@ export function modelPage(name, wanted, signal) {
     );
   }
 
-  return h("div.page", h("div.title", h("h1", name), controls), outages, problems, list, detail);
+  const title = h("div.title", h("h1", name), controls);
+  return h("div.page", title, outages, problems, holds, list, detail);
 }
 
 function describe({ name, default_version, pinned_version }, record) {

@@ -16,6 +16,9 @@ export class Options {
       field("Fallback", select("fallback", ["auto", "cpu", "none"])),
       field("Batching", select("batching", ["auto", "off"])),
       field("Verify", select("verify", ["require", "warn", "off"])),
+      field("Promote", select("promote", ["auto", "manual", "force"])),
+      field("Least agreement", text("min_agreement", "from 0 to 1")),
+      field("Keep in FP32", text("keep_fp32", "node, /head/*")),
       field("DLA core", text("dla_core", "the less loaded")),
       field("Relative tolerance", text("rtol", "by precision")),
       field("Absolute tolerance", text("atol", "by precision")),
@@ -24,7 +27,7 @@ export class Options {
     this.main = [
       field("Target", this.target),
       field("Placement", select("placement", ["gpu", "dla-prefer", "dla-only"])),
-      field("Precision", select("precision", ["model", "fp16", "bf16"])),
+      field("Precision", select("precision", ["model", "fp32", "fp16", "bf16"])),
     ];
     const add = button(
       "Add a range",
@@ -49,6 +52,7 @@ export class Options {
       (control) => control.value.trim() && control.selectedIndex !== 0,
     );
     const options = Object.fromEntries(changed.map(({ name, value }) => [name, value.trim()]));
+    if (options.keep_fp32) options.keep_fp32 = options.keep_fp32.split(/\s*,\s*/).filter(Boolean);
     const dim = [...this.ranges.children].map(rangeOf).filter(Boolean);
     return dim.length ? { ...options, dim } : options;
   }

@@ -1,5 +1,6 @@
 // One version: its progress while it is built, then its report and a request to try.
 import { fill, h } from "../dom.js";
+import { hasStages, stagesSection } from "../report/sections.js";
 import { reportView } from "../report/view.js";
 import { events, modelPath, read } from "./api.js";
 import { STEPS } from "./listing.js";
@@ -34,12 +35,11 @@ export function versionView(record, onChange) {
     fill(element, error);
     if (!record.verdict) return;
     const report = await read(`${path}/report`, { signal: viewing.signal });
-    const panels = [
-      [
-        "Report",
-        reportView(report, `Version ${record.version}`, (link) => recordSections(record, link)),
-      ],
+    const more = (link) => [
+      recordSections(record, link),
+      runsOtherwise(record, report) && stagesSection("On this server", record.stages),
     ];
+    const panels = [["Report", reportView(report, `Version ${record.version}`, more)]];
     if (record.state === "ready") panels.push(["Try a request", requestView(record, report)]);
     fill(element, error, panels.length > 1 ? tabs(panels) : panels[0][1]);
   }
@@ -52,6 +52,13 @@ export function versionView(record, onChange) {
       (isBusy(other) ? following : other.state === record.state),
     close: () => viewing.abort(),
   };
+}
+
+/** The report is for the target, and this server may lack its GPU. */
+function runsOtherwise(record, report) {
+  const where = ({ stages }) => stages.map(({ backend, device }) => `${backend} ${device}`).join();
+  const differs = record.stages.length > 0 && where(record) !== where(report);
+  return differs && [record, report].some(hasStages);
 }
 
 function progress({ state, progress }) {

@@ -1,5 +1,5 @@
 // The sections of a report that list no findings.
-import { h, someOf } from "../dom.js";
+import { badge, h, someOf } from "../dom.js";
 import { count, firstOf, gist, groupBy, percent, shape, tensorType } from "../format.js";
 
 export function section(title, { amount, open = true }, ...content) {
@@ -38,6 +38,36 @@ export function placementSection({ placement }, { drawn }, link) {
       reason,
     ),
   );
+}
+
+const LIBRARIES = { tensorrt: "TensorRT", onnxruntime: "ONNX Runtime" };
+
+/** Whether there is more to say than that the whole model runs where it was meant to. */
+export function hasStages({ stages }) {
+  return stages.length > 1 || Boolean(stages[0]?.reason);
+}
+
+/** A report's stages have their nodes, and a record's do not. */
+export function stagesSection(title, stages, link) {
+  const stage = ([index, { backend, device, work_share, reason, nodes }]) =>
+    h(
+      "div.remark",
+      h(
+        "p.about",
+        h("strong", `Stage ${index}: ${LIBRARIES[backend] ?? backend}`),
+        badge(device.toUpperCase(), device),
+        h("span.muted", nodes && `${count(nodes.length, "node")}, `, shareOfWork(work_share)),
+      ),
+      reason && h("p", reason),
+      nodes && h("div.nodes", someOf(nodes, 1, link)),
+    );
+  return section(title, { amount: stages.length }, someOf([...stages.entries()], 4, stage));
+}
+
+/** Never 100% for a part, or 0% for something. */
+function shareOfWork(share) {
+  if (share < 0.001) return "under 0.1% of the work";
+  return `${share > 0.999 && share < 1 ? "over 99.9%" : percent(share)} of the work`;
 }
 
 export function interfaceSection({ inputs, outputs, profiles, batching }) {

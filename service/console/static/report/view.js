@@ -4,7 +4,7 @@ import { count, percent, shorten } from "../format.js";
 import { readGraph } from "../graph/nodes.js";
 import { Picture } from "../graph/picture.js";
 import { findingSections } from "./findings.js";
-import { interfaceSection, placementSection } from "./sections.js";
+import { hasStages, interfaceSection, placementSection, stagesSection } from "./sections.js";
 
 /** `more(link)` may add sections. `link(name)` makes a link to a node in the picture. */
 export function reportView(report, title, more = () => []) {
@@ -27,6 +27,7 @@ export function reportView(report, title, more = () => []) {
   const sections = [
     blockers,
     more(link),
+    hasStages(report) && stagesSection("Stages", report.stages, link),
     placementSection(report, graph, link),
     others,
     interfaceSection(report),

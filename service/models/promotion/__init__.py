@@ -1,0 +1,1 @@
+"""Whether a new version takes over from the live one."""
