@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -10,7 +11,9 @@ from engines.batching import prove
 from engines.datatypes import Array
 from engines.describing import describe_graph, describe_ports, describe_tensors
 from engines.graph import intake
+from engines.graph.copying import copy_with_facts
 from engines.graph.defaults import overridable, with_inputs
+from engines.graph.editing import origin
 from engines.options import Options, Precision
 from engines.placement import place, repair_for_dla
 from engines.placement.quantization import QUANTIZERS
@@ -34,13 +37,16 @@ from engines.support import check_support, shape_tensor_inputs
 from engines.support.targets import TARGETS, Target
 from engines.text import quote_all
 
+if TYPE_CHECKING:
+    from engines.graph.precision import Converted
+
 _NO_BATCHING = Batching(safe=False, reason="Nothing is proved of an invalid model.")
 
 
 @dataclass(frozen=True)
 class Graphs:
     uploaded: ir.Model
-    repaired: Part  # In the file's own precision.
+    repaired: Part  # In the file's own precision, except where that overflows.
     final: Part  # As the target would get the whole of it.
     staged: Staged
     signature: Signature
@@ -84,9 +90,12 @@ def _check_whole(submission: Submission, target: Target) -> Checked:
 
 
 def check_names(submission: Submission) -> None:
-    """Raise BadOptions if the ranges or the sample do not fit the model's inputs."""
+    """Raise BadOptions if the ranges, the samples or `keep_fp32` do not fit the model."""
     with suppress(intake.MalformedGraph):
         taken = intake.load(submission.files)
+        _named_nodes(taken.model, submission.options)
+        if not (submission.samples or submission.options.has_ranges):
+            return
         model = with_inputs(taken, overridable(taken))
         if not has_errors((facts := infer(model)).findings):
             choose_ranges(model, facts, submission.options, TARGETS["cpu"])
@@ -99,6 +108,14 @@ def load_samples(submission: Submission, model: ir.Model) -> list[dict[str, Arra
     from engines.reference import samples
 
     return samples.load_samples(submission.samples, model)
+
+
+def _named_nodes(model: ir.Model, options: Options) -> set[str]:
+    if not options.keep_fp32:
+        return set()
+    from engines.graph.precision import named_nodes
+
+    return named_nodes(model, options.keep_fp32)
 
 
 def _check(
@@ -120,12 +137,13 @@ def _check(
         return Checked(described)
 
     proof = prove(model, facts, defaults)
-    draft = _Draft(model, facts, options, target)
+    draft = _Draft(model, facts, options, target, load_samples(submission, model))
     if options.repair:
         draft.repair()
+    draft.widen()
     ranges = draft.ranges
     repaired = Part(draft.model, draft.facts, profiles=ranges.profiles)
-    draft.specialize(load_samples(submission, model))
+    draft.specialize()
     uploaded = model.graph.all_nodes()
     placed = place(draft.model, draft.facts, target, options.placement, ranges.profiles, uploaded)
 
@@ -156,8 +174,17 @@ def _check(
 class _Draft:
     """A graph on its way to a target. Each change makes a copy, which is then judged afresh."""
 
-    def __init__(self, model: ir.Model, facts: Facts, options: Options, target: Target) -> None:
-        self._options, self._target = options, target
+    def __init__(
+        self,
+        model: ir.Model,
+        facts: Facts,
+        options: Options,
+        target: Target,
+        samples: list[dict[str, Array]],
+    ) -> None:
+        self._options, self._target, self._samples = options, target, samples
+        self._named = _named_nodes(model, options)
+        self._widened: set[str | None] = set()
         self.rewrites: list[Rewrite] = []
         self.notes: list[Finding] = []
         self.model, self.facts = model, facts
@@ -173,39 +200,67 @@ class _Draft:
             return
         from engines.graph.repairs import repair
 
-        copy = self.model.clone()
-        if rewrites := repair(copy, infer(copy), self._target, self.support):
+        copy, facts = copy_with_facts(self.model, self.facts)
+        if rewrites := repair(copy, facts, self._target, self.support):
             facts = infer(copy)
             # A repair can turn an input into a shape tensor, or the reverse.
             self.ranges = choose_ranges(copy, facts, self._options, self._target)
             self._adopt(copy, rewrites, facts)
 
-    def specialize(self, samples: list[dict[str, Array]]) -> None:
+    def widen(self) -> None:
+        """Move to FP32 the nodes of a narrow file that overflow, or that the user names."""
+        types = {fact.dtype for fact in self.facts.tensors.values()}
+        repair = self._options.repair and ir.DataType.FLOAT16 in types
+        if not (repair or (self._named and types & {ir.DataType.FLOAT16, ir.DataType.BFLOAT16})):
+            return
+        from engines.graph.precision import widen_halves
+
+        before = {node.name for node in self.model.graph.all_nodes()}
+        converted = widen_halves(
+            self.model, self.facts, self._profiles, self._samples, self._named, repair=repair
+        )
+        self._take(converted)
+        moved = {rewrite.node for rewrite in converted.rewrites}
+        nodes = self.model.graph.all_nodes()
+        self._widened = {n.name for n in nodes if origin(n) in moved or n.name not in before}
+
+    def specialize(self) -> None:
         """Shape the graph for the DLA, and convert its precision."""
         options, precision = self._options, self._options.precision
         if options.placement != "gpu" and self._target.has_dla:
-            copy = self.model.clone()
+            copy, facts = copy_with_facts(self.model, self.facts)
             if options.repair and (
-                rewrites := repair_for_dla(copy, infer(copy), self._target, self._profiles)
+                rewrites := repair_for_dla(copy, facts, self._target, self._profiles)
             ):
                 self._adopt(copy, rewrites)
             if precision in ("model", "fp32") and self._computes_in_fp32():
                 precision = "fp16"
                 self.notes.append(_FP16_FOR_DLA)
         if precision != "model":
-            self._convert(precision, samples)
+            self._convert(precision)
 
-    def _convert(self, precision: Precision, samples: list[dict[str, Array]]) -> None:
+    def _convert(self, precision: Precision) -> None:
         from engines.graph.precision import convert_precision, narrow_fp64
 
         if precision == "fp32":
             converted = narrow_fp64(self.model, self.facts)
         else:
             converted = convert_precision(
-                self.model, self.facts, precision, self._profiles, samples, self._target
+                self.model,
+                self.facts,
+                precision,
+                self._profiles,
+                self._samples,
+                self._target,
+                self._named,
+                self._widened,
             )
+        self._take(converted)
+
+    def _take(self, converted: "Converted") -> None:
         self.notes += converted.findings
-        self._adopt(converted.model, converted.rewrites)
+        if converted.model is not self.model:
+            self._adopt(converted.model, converted.rewrites, converted.facts)
 
     def _computes_in_fp32(self) -> bool:
         nodes = list(self.model.graph.all_nodes())
@@ -214,7 +269,7 @@ class _Draft:
         return any(
             self.facts[value].dtype == ir.DataType.FLOAT
             for node in nodes
-            if node.op_type != "Cast"
+            if node.op_type != "Cast" and node.name not in self._widened
             for value in node.outputs
         )
 

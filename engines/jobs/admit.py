@@ -6,7 +6,7 @@ from engines.jobs.steps import Admit, Admitted, OnProgress
 
 def run(step: Admit, _: OnProgress) -> Admitted:
     asked = step.submission
-    if asked.samples or asked.options.has_ranges:
+    if asked.samples or asked.options.has_ranges or asked.options.keep_fp32:
         from engines import pipeline
 
         pipeline.check_names(asked)

@@ -52,6 +52,19 @@ def check(model: Path, html: Path | None, as_json: bool, **options: Any) -> None
 
 @main.command()
 @flags.model_file
+@click.option("-o", "--output", required=True, type=_DESTINATION, help="Where to write the graph.")
+@flags.model
+@flags.as_json
+def export(model: Path, output: Path, as_json: bool, **options: Any) -> None:
+    """Write MODEL as a builder gets it: repaired and converted. Needs no TensorRT."""
+    startup.hasten()
+    from service.cli import export
+
+    export.run(flags.submission(model, options), output, as_json)
+
+
+@main.command()
+@flags.model_file
 @click.option("-o", "--output", required=True, type=_DESTINATION, help="Where to write the plan.")
 @flags.model
 @flags.machine

@@ -1,6 +1,8 @@
-"""Rewrites a graph to FP16 or BF16, except for the nodes that need FP32, or from FP64 to FP32."""
+"""Changes the floating-point types of a graph, and has in FP32 the nodes that need it."""
 
 from engines.graph.precision.conversion import Converted, convert_precision
+from engines.graph.precision.naming import named_nodes
 from engines.graph.precision.narrowing import narrow_fp64
+from engines.graph.precision.widening import widen_halves
 
-__all__ = ["Converted", "convert_precision", "narrow_fp64"]
+__all__ = ["Converted", "convert_precision", "named_nodes", "narrow_fp64", "widen_halves"]

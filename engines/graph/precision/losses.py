@@ -1,6 +1,5 @@
 """Finds the nodes whose rounding shows in the outputs, by running the converted graph."""
 
-import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
+from engines.graph.precision.survey import Survey
 from engines.graph.topology import name_of, nested, upstream
 from engines.reference.cases import Case
 from engines.reference.comparison import Comparison, compare
@@ -20,6 +20,8 @@ from engines.text import quote
 
 # A threshold or a rounding that flips more of its elements than this has lost its meaning.
 _MOST_FLIPPED = 0.1
+_WORK_FOR_TRIALS, _MOST_TRIALS = 3e11, 64
+_MOST_DEPTH, _LEAST_STEPS = 16, 8
 
 
 @dataclass(frozen=True)
@@ -36,45 +38,55 @@ class LossSearch:
 
     def __init__(
         self,
-        evaluator: Evaluator,
-        cases: Sequence[Case],
-        wanted: Sequence[ir.Value],
+        survey: Survey,
         tolerances: Tolerances,
         convert: Callable[[Collection[ir.Node]], ir.Model],
     ) -> None:
-        self._evaluator, self._cases, self._wanted = evaluator, cases, wanted
-        self._tolerances, self._convert = tolerances, convert
+        self._survey, self._tolerances, self._convert = survey, tolerances, convert
+        self._evaluator, self._wanted = survey.evaluator, survey.wanted
+        self._cases = list(survey.cases)
 
-    def run(self, candidates: Collection[ir.Node], trials: int) -> dict[ir.Node, str]:
+    def run(self, candidates: Sequence[ir.Node]) -> dict[ir.Node, str]:
         """Keep ever more nodes before each loss, then try to let each of them go again.
 
-        For `trials` runs, each new loss starts a new search close to it. After those the search
-        only widens, so that it ends.
+        While there are trials left, each new loss starts a search close to it. Where that fails,
+        the graph magnifies small errors from further up, and all that comes before is kept.
         """
         kept: dict[ir.Node, str] = {}
-        depth, last = 1, None
-        for attempt in itertools.count():
-            if not (loss := self._find_loss(kept)):
-                break
-            if attempt < trials and loss.first is not last:
+        if not (loss := self._find_loss(kept)):
+            return kept
+        # Such a graph may lose much on some inputs and nothing on others, so it gets more of them.
+        self._cases += self._survey.further_cases()
+        work = sum(self._survey.work(case.inputs) for case in self._cases)
+        trials = min(_MOST_TRIALS, int(_WORK_FOR_TRIALS / max(work, 1)))
+        attempts, depth, last = 0, 1, None
+        while loss:
+            if loss.first is not last:
                 depth, last = 1, loss.first
-            free = set(candidates) - kept.keys()
-            more, depth = _nearest([loss.first], free, depth)
-            if not more:
-                more, depth = _nearest(loss.outputs, free, depth)
-            if not more:
+            attempts += 1
+            free = [node for node in candidates if node not in kept]
+            more: set[ir.Node] = set()
+            if attempts <= trials and depth < _MOST_DEPTH:
+                more, depth = _nearest([loss.first], set(free), depth)
+                more = more or _nearest(loss.outputs, set(free), depth)[0]
+            step = 1 + len(candidates) // max(trials, _LEAST_STEPS)
+            if not (more := more or _all_before(loss, free, step)):
                 break
             kept |= dict.fromkeys(more, loss.reason)
-        for node in [node for node in candidates if node in kept][:trials]:
-            if not self._find_loss(kept.keys() - {node}):
-                del kept[node]
+            loss = self._find_loss(kept)
+        if len(kept) <= 2 * trials:
+            for node in [node for node in candidates if node in kept][:trials]:
+                if not self._find_loss(kept.keys() - {node}):
+                    del kept[node]
         return kept
 
     def _find_loss(self, kept: Collection[ir.Node]) -> _Loss | None:
         converted = Evaluator(self._convert(kept))
-        for case in self._cases:
+        for index, case in enumerate(self._cases):
             theirs = self._run(converted, case)
-            if self._failures(case, case.expected, theirs) and (loss := self._replay(case, theirs)):
+            failures = self._failures(case, case.expected, theirs)
+            if failures and (loss := self._replay(case, theirs, upstream(failures))):
+                self._cases.insert(0, self._cases.pop(index))  # It is the likeliest to fail again.
                 return loss
         return None
 
@@ -95,17 +107,20 @@ class LossSearch:
         except EvaluationError:
             return tensors
 
-    def _replay(self, case: Case, theirs: dict[str, Array]) -> _Loss | None:
+    def _replay(
+        self, case: Case, theirs: dict[str, Array], suspects: Collection[ir.Node]
+    ) -> _Loss | None:
         """Compare tensor by tensor, and follow the converted graph's choice at each near tie."""
         wrong: list[ir.Value] = []
 
         def check(node: ir.Node, _inputs: Sequence[Any], results: Sequence[Any]) -> None:
+            if wrong or node not in suspects:
+                return
             for value, ours in zip(node.outputs, results, strict=False):
-                other = theirs.get(name_of(value)) if node.graph is graph else None
+                other = theirs.get(name_of(value))
                 if other is not None and self._compare(ours, other).problem:
                     wrong.append(value)
 
-        graph = self._evaluator.model.graph
         referee = Referee(self._evaluator, theirs, self._tolerances, _MOST_FLIPPED)
         try:
             expected = self._evaluator.run(case.inputs, self._wanted, chain(referee, check))
@@ -147,6 +162,14 @@ def _nearest(values: list[ir.Value], free: set[ir.Node], depth: int) -> tuple[se
     while not (found := _within(upstream(values, depth)) & free):
         depth *= 2
     return found, depth
+
+
+def _all_before(loss: _Loss, free: Sequence[ir.Node], least: int) -> set[ir.Node]:
+    """With the earliest of the other causes if those are few, so that the search soon ends."""
+    before, causes = (_within(upstream(values)) for values in ([loss.first], loss.outputs))
+    found = before.intersection(free)
+    others = [node for node in free if node in causes and node not in found]
+    return found.union(others[: max(least - len(found), 0)])
 
 
 def _within(nodes: Collection[ir.Node]) -> set[ir.Node]:

@@ -2,26 +2,35 @@
 
 import onnx_ir as ir
 
-from engines.graph.topology import MEASURES, MOVES, data_dependent, downstream
+from engines.graph.precision.counts import angle_nodes, counting_nodes
+from engines.graph.topology import MOVES
 from engines.reference.tolerances import QUANTISERS
 from engines.rules import Facts
 
 
-def kept_by_role(model: ir.Model, facts: Facts) -> dict[ir.Node, str]:
-    kept = dict.fromkeys(
-        _size_arithmetic(model, facts),
-        "it computes with the sizes of tensors, which must stay exact at every shape",
-    )
+def need_digits(model: ir.Model, facts: Facts) -> dict[ir.Node, str]:
+    """The nodes whose numbers can outgrow the digits of a low type."""
+    angles = "it computes an angle from an input, and a large angle needs every digit"
+    counts = "it computes with positions, sizes or other integers, which must stay exact"
+    kept = dict.fromkeys(angle_nodes(model, facts), angles)
+    return kept | dict.fromkeys(counting_nodes(model, facts), counts)
+
+
+def quantised(model: ir.Model) -> dict[ir.Node, str]:
+    kept = {}
     for node in model.graph.all_nodes():
-        if node.op_type == "Scan":
-            reason = "it reads a slice that a Scan takes, and TensorRT fails on a cast of that"
-            kept |= dict.fromkeys(_slice_readers(node), reason)
         producers = [value.producer() for value in node.inputs if value]
         if node.op_type in QUANTISERS or any(
             producer and producer.op_type == "DequantizeLinear" for producer in producers
         ):
             kept[node] = "it is quantised, and a cast would keep TensorRT from running it in INT8"
     return kept
+
+
+def scanning(model: ir.Model) -> dict[ir.Node, str]:
+    reason = "it reads a slice that a Scan takes, and TensorRT fails on a cast of that"
+    scans = [node for node in model.graph.all_nodes() if node.op_type == "Scan"]
+    return {node: reason for scan in scans for node in _slice_readers(scan)}
 
 
 def _slice_readers(scan: ir.Node) -> list[ir.Node]:
@@ -34,22 +43,3 @@ def _slice_readers(scan: ir.Node) -> list[ir.Node]:
             readers.append(node)
             slices.update(node.outputs if node.op_type in MOVES else ())
     return readers
-
-
-def _size_arithmetic(model: ir.Model, facts: Facts) -> list[ir.Node]:
-    """Casts of sizes and positions to a float, and what follows before any data joins in."""
-    graph = model.graph
-    measures = [
-        node
-        for node in graph
-        if node.op_type in MEASURES and facts[node.outputs[0]].constant is None
-    ]
-    sizes = downstream(graph, measures).keys() - data_dependent(graph)
-    casts = [
-        node
-        for node in graph
-        if node.op_type in ("Cast", "CastLike") and node.inputs[0] in sizes
-        if facts[node.inputs[0]].dtype in (ir.DataType.INT32, ir.DataType.INT64)
-        if (dtype := facts[node.outputs[0]].dtype) and dtype.is_floating_point()
-    ]
-    return [node for v in downstream(graph, casts) if v in sizes and (node := v.producer())]

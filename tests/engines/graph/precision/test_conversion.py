@@ -6,6 +6,7 @@ import pytest
 from benchmarks.verification_conversion import convert_node_test
 from benchmarks.verification_harness import RTX, default_profiles, load, plan_bytes
 from engines.graph.precision import convert_precision
+from engines.graph.precision.retyping import find_ports, retype
 from engines.options import Options
 from engines.reference.engine import RoundingEngine
 from engines.reference.evaluator import Evaluator
@@ -111,22 +112,21 @@ def check(model, converted, sample=None):
 def test_only_the_nodes_around_squares_near_a_million_stay_in_fp32():
     model = hand_written_norm()
 
-    converted = convert(model)
+    converted = convert(model, sample={"x": floats(4, 64)})
 
     assert list(kept(converted)) == ["square", "mean", "guard", "root"]
     assert '"s" ranges from' in kept(converted)["square"]
-    assert "e+07, and overflows" in kept(converted)["square"]
+    assert "e+07 with the samples, and overflows" in kept(converted)["square"]
     assert check(model, converted.model).passed
 
 
 def test_verification_names_the_node_that_overflows_in_a_plain_conversion():
     model = hand_written_norm()
-    # Tiny inputs hide the overflow from the conversion.
-    plain = convert(model, sample={"x": floats(4, 64) / 100})
+    facts = infer(model)
+    plain = retype(model, facts, find_ports(model, facts), (), LOW["fp16"])
 
-    record = check(model, plain.model)
+    record = check(model, plain)
 
-    assert not kept(plain)
     assert (record.passed, record.first_divergence) == (False, "square")
 
 
@@ -164,7 +164,9 @@ def test_a_huge_bound_is_no_mask():
     text = """(float[n,8] x) => (y) {
         [bound] a = Min(x, huge)  [floor] b = Max(a, lowest)  c = Add(b, x)  y = Tanh(c) }"""
 
-    converted = convert(graph(text, huge=F32(3.4e38), lowest=F32(-3.4e38)))
+    model = graph(text, huge=F32(3.4e38), lowest=F32(-3.4e38))
+
+    converted = convert(model, sample={"x": floats(2, 8)})
 
     assert list(kept(converted)) == ["bound", "floor"]
 
@@ -209,7 +211,7 @@ def test_arithmetic_on_sizes_stays_in_fp32_though_the_trace_sees_only_small_ones
     text = """(float[n] x) => (y) { s = Shape(x)  [cast] f = Cast<to=1>(s)
         [root] r = Sqrt(f)  [scale] y = Div(x, r) }"""
 
-    assert list(kept(convert(graph(text)))) == ["cast", "root"]
+    assert list(kept(convert(graph(text)))) == ["cast", "root", "scale"]
 
 
 def test_a_near_tie_keeps_no_node():

@@ -1,0 +1,47 @@
+"""`tensorgate export`."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from engines import pipeline
+from engines.backends.tensorrt.machine import installed_target
+from engines.exporting import graph_for_target
+from engines.graph.reading import files_read
+from engines.graph.saving import needs_weights_file, write
+from engines.submission import Submission
+from engines.support.targets import choose_target
+from service.cli.exits import NO
+from service.cli.output import check_destination, one_line, print_json, replacing, size
+from service.cli.reports import format_report
+
+
+def run(submission: Submission, output: Path, as_json: bool) -> None:
+    """A graph that the target refuses is written too. An invalid model has none."""
+    target = choose_target(submission.options.target, installed_target())
+    sources = [*files_read(submission.files), *submission.samples]
+    check_destination(output, "export", sources)
+    checked = pipeline.check(submission, target)
+    report, files = checked.report, []
+    if checked.graphs:
+        model, rewrites = graph_for_target(checked.graphs, target)
+        report = report.model_copy(update={"rewrites": report.rewrites + rewrites})
+        with ExitStack() as stack:
+            file, files = stack.enter_context(replacing(output)), [output]
+            weights = None
+            if needs_weights_file(model):
+                real = output.resolve() if output.is_symlink() else output
+                files.append(data := real.with_name(f"{real.name}.data"))
+                check_destination(data, "export's data", sources)
+                weights = data.name, stack.enter_context(replacing(data))
+            write(model, file, weights)
+    if as_json:
+        print_json({"report": report, "files": list(map(str, files))})
+    else:
+        click.echo(format_report(submission.files.model.name, report))
+        for path in files:
+            click.echo(f"\nWrote {one_line(str(path))}: {size(path.stat().st_size)}.")
+    if report.verdict != "supported":
+        sys.exit(NO)
