@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.servers import Server
-from tests.service.api.fuzzing import Fuzzer
+from tests.service.frontends.http.fuzzing import Fuzzer
 
 
 def main(examples=100, seed=1):

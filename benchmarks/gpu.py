@@ -21,7 +21,7 @@ import numpy as np
 
 from engines.backends.tensorrt.machine import probe
 from engines.datatypes import NUMPY_TYPES
-from engines.report import Report
+from engines.records.report import Report
 from tests.cases.resnet import resnet50
 from tests.servers import Server
 

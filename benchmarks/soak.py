@@ -15,7 +15,7 @@ from itertools import count
 from pathlib import Path
 
 from tests.servers import Server
-from tests.service.models import soaking
+from tests.service.lifecycle import soaking
 
 MODEL_MEBIBYTES, PARTS = 16, 10
 SPARE = soaking.Footprint(mebibytes=8, descriptors=0, threads=8)  # Thread pools fill up slowly.

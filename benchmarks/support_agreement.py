@@ -15,11 +15,11 @@ from engines import pipeline
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.errors import EngineError
 from engines.graph.files import ModelFiles
-from engines.graph.repairs import adapt_for_onnxruntime
 from engines.graph.saving import save
-from engines.options import Options
-from engines.report import Report
-from engines.submission import Submission
+from engines.records.options import Options
+from engines.records.report import Report
+from engines.records.submission import Submission
+from engines.rewrites.repairs import adapt_for_onnxruntime
 from engines.support.targets import TARGETS
 from tests.cases.node_tests import node_tests, sample
 

@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 
 from benchmarks.verification_harness import default_profiles, load, onnxruntime_opener
-from engines.graph.repairs import adapt_for_onnxruntime
-from engines.options import Options
-from engines.reference.comparison import worst
-from engines.reference.verification import verify
+from engines.comparison.differences import worst
+from engines.records.options import Options
+from engines.rewrites.repairs import adapt_for_onnxruntime
 from engines.rules import infer
+from engines.verification.verifier import verify
 
 
 class Recorder:

@@ -11,12 +11,12 @@ from collections import Counter
 
 from benchmarks.verification_harness import RTX, default_profiles
 from engines.graph import intake
-from engines.graph.precision import convert_precision
-from engines.options import Options
-from engines.reference.engine import RoundingEngine
-from engines.reference.verification import verify
+from engines.records.options import Options
+from engines.rewrites.precision import convert_precision
 from engines.rules import infer
 from engines.support import check_support
+from engines.verification.rounding import RoundingEngine
+from engines.verification.verifier import verify
 from tests.cases.node_tests import node_tests
 
 

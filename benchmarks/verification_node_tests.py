@@ -16,9 +16,9 @@ import numpy as np
 from benchmarks.verification_harness import default_profiles, onnxruntime_opener
 from engines.errors import EngineError
 from engines.graph import intake
-from engines.graph.repairs import adapt_for_onnxruntime
-from engines.options import Options
-from engines.reference.verification import verify
+from engines.records.options import Options
+from engines.rewrites.repairs import adapt_for_onnxruntime
+from engines.verification.verifier import verify
 from tests.cases.node_tests import node_tests
 
 SPOILT = "spoilt"

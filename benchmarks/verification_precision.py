@@ -14,8 +14,8 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 from benchmarks.verification_harness import RTX, default_profiles, load, plan_bytes
-from engines.graph.precision import convert_precision
 from engines.reference.evaluator import Evaluator
+from engines.rewrites.precision import convert_precision
 from engines.rules import infer
 
 SENTENCES = [

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from engines.datatypes import datatype_name
 from engines.graph.topology import reads, subgraphs
-from engines.report import GraphNode, Port, ReportedDim, TensorFact
+from engines.records.report import GraphNode, Port, ReportedDim, TensorFact
 from engines.rules import Fact, Facts
 
 

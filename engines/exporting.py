@@ -3,11 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from engines.graph.repairs import adapt_for_onnxruntime
 from engines.graph.saving import without_declarations
 from engines.graph.topology import name_of
 from engines.pipeline import Graphs
-from engines.report import Rewrite
+from engines.records.report import Rewrite
+from engines.rewrites.repairs import adapt_for_onnxruntime
 from engines.rules import Fact, Facts
 from engines.support.targets import Target
 

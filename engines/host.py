@@ -4,7 +4,7 @@ from engines import backends, fingerprint
 from engines.backends.interface import Offer
 from engines.backends.tensorrt.machine import Machine, probe
 from engines.errors import BadOptions
-from engines.report import Record
+from engines.records.report import Record
 from engines.support.targets import TARGETS, Target, choose_target
 
 

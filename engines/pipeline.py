@@ -14,11 +14,11 @@ from engines.graph import intake
 from engines.graph.copying import copy_with_facts
 from engines.graph.defaults import overridable, with_inputs
 from engines.graph.editing import origin
-from engines.options import Options, Precision
 from engines.placement import place, repair_for_dla
 from engines.placement.quantization import QUANTIZERS
 from engines.profiles import choose_ranges
-from engines.report import (
+from engines.records.options import Options, Precision
+from engines.records.report import (
     Batching,
     Finding,
     Placement,
@@ -29,16 +29,16 @@ from engines.report import (
     by_severity,
     has_errors,
 )
+from engines.records.signature import Default, Signature
+from engines.records.submission import Submission
 from engines.rules import Facts, infer
-from engines.signature import Default, Signature
 from engines.staging import Part, Staged, stage
-from engines.submission import Submission
 from engines.support import check_support, shape_tensor_inputs
 from engines.support.targets import TARGETS, Target
 from engines.text import quote_all
 
 if TYPE_CHECKING:
-    from engines.graph.precision import Converted
+    from engines.rewrites.precision import Converted
 
 _NO_BATCHING = Batching(safe=False, reason="Nothing is proved of an invalid model.")
 
@@ -105,7 +105,7 @@ def check_names(submission: Submission) -> None:
 def load_samples(submission: Submission, model: ir.Model) -> list[dict[str, Array]]:
     if not submission.samples:
         return []
-    from engines.reference import samples
+    from engines.inputs import samples
 
     return samples.load_samples(submission.samples, model)
 
@@ -113,7 +113,7 @@ def load_samples(submission: Submission, model: ir.Model) -> list[dict[str, Arra
 def _named_nodes(model: ir.Model, options: Options) -> set[str]:
     if not options.keep_fp32:
         return set()
-    from engines.graph.precision import named_nodes
+    from engines.rewrites.precision import named_nodes
 
     return named_nodes(model, options.keep_fp32)
 
@@ -198,7 +198,7 @@ class _Draft:
     def repair(self) -> None:
         if not has_errors(self.support):
             return
-        from engines.graph.repairs import repair
+        from engines.rewrites.repairs import repair
 
         copy, facts = copy_with_facts(self.model, self.facts)
         if rewrites := repair(copy, facts, self._target, self.support):
@@ -213,7 +213,7 @@ class _Draft:
         repair = self._options.repair and ir.DataType.FLOAT16 in types
         if not (repair or (self._named and types & {ir.DataType.FLOAT16, ir.DataType.BFLOAT16})):
             return
-        from engines.graph.precision import widen_halves
+        from engines.rewrites.precision import widen_halves
 
         before = {node.name for node in self.model.graph.all_nodes()}
         converted = widen_halves(
@@ -240,7 +240,7 @@ class _Draft:
             self._convert(precision)
 
     def _convert(self, precision: Precision) -> None:
-        from engines.graph.precision import convert_precision, narrow_fp64
+        from engines.rewrites.precision import convert_precision, narrow_fp64
 
         if precision == "fp32":
             converted = narrow_fp64(self.model, self.facts)

@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 
 from engines.graph.files import sha256_of
-from engines.options import Options
-from service.models.registry import Registry
-from service.models.upload import ReceivedFile, Upload
+from engines.records.options import Options
+from service.lifecycle.registry import Registry
+from service.lifecycle.upload import ReceivedFile, Upload
 
 NAME = "example"
 

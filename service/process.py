@@ -17,19 +17,19 @@ from engines.errors import NO_SPACE, DeviceLost
 from engines.host import Host
 from engines.resources import usable_cores
 from service import example, logs
-from service.api.app import create_app
-from service.api.context import Server
-from service.api.serving import uvicorn_config
+from service.frontends.http.app import create_app
+from service.frontends.http.context import Server
+from service.frontends.http.serving import uvicorn_config
+from service.lifecycle.jobs import Jobs
+from service.lifecycle.registry import Registry
 from service.listening import url_of
 from service.metrics.builds import BuildMetrics
 from service.metrics.census import Metrics
 from service.metrics.totals import Snapshot
-from service.models.jobs import Jobs
-from service.models.registry import Registry
-from service.models.store.storage import StoreDown
-from service.models.store.store import open_store
-from service.repository.mounts import Repository
 from service.settings import Settings
+from service.store.storage import StoreDown
+from service.store.store import open_store
+from service.triton.mounts import Repository
 from service.workers.team import EXIT_DEVICE_LOST, LAST_ANSWERS_SECONDS, Alone
 
 _SYNC_SECONDS = 2

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from engines.host import Host
-from engines.jobs.worker import Limits
 from engines.resources import usable_memory
+from engines.sandbox.worker import Limits
 from service.errors import CannotStart
 from service.limits import MIB, RequestLimits
 

@@ -64,7 +64,7 @@ def _forks_of(process):
     found = {}
     for child in psutil.Process(process.pid).children(recursive=True):
         with suppress(psutil.Error):
-            if "engines.jobs.forkserver" in child.cmdline():
+            if "engines.sandbox.forkserver" in child.cmdline():
                 found[child] = child.parent()
     return found
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from benchmarks.gpu_report.clients import Load, Refused, apply_load
 from benchmarks.gpu_report.subjects import PRECISIONS
 from engines.datatypes import NUMPY_TYPES
-from engines.reference.record import Verification
+from engines.records.verification import Verification
 
 SAMPLE_ROWS = 8
 _NAME = "m"

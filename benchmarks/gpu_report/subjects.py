@@ -10,11 +10,11 @@ from huggingface_hub import hf_hub_download
 
 from engines import pipeline
 from engines.graph.files import ModelFiles
-from engines.options import Options
-from engines.reference.generation import generate
-from engines.report import Report
+from engines.inputs.generation import generate
+from engines.records.options import Options
+from engines.records.report import Report
+from engines.records.submission import Submission
 from engines.rules import infer
-from engines.submission import Submission
 from tests.cases.resnet import resnet50
 
 # The option `precision` that gives each from a file in FP32.

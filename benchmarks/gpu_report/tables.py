@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.gpu_report.served import SAMPLE_ROWS
-from engines.reference.comparison import compare
+from engines.comparison.differences import compare
 from engines.reference.evaluator import Evaluator
 
 HEADINGS = {

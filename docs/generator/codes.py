@@ -9,11 +9,11 @@ from typing import get_args
 import yaml
 
 from docs.generator.markdown import page, table
-from engines.report import Policy
+from engines.records.report import Policy
 from engines.support.targets import TARGETS
 
 _ROOT = Path(__file__).parents[2]
-_SOURCES = "engines/**/*.py", "service/models/production/*.py"
+_SOURCES = "engines/**/*.py", "service/lifecycle/production/*.py"
 _LIKE_A_CODE = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)+")
 _OTHER_WORDS = {*TARGETS, *get_args(Policy), "fork-server", "rounding-evaluator"}
 _OTHER_STARTS = "tensorrt-", "utf-", "latin-"

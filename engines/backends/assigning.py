@@ -12,7 +12,7 @@ from engines.graph.editing import origin
 from engines.graph.files import SavedGraph
 from engines.graph.saving import save_by_hash
 from engines.host import Host
-from engines.report import Rewrite, StageSummary
+from engines.records.report import Rewrite, StageSummary
 from engines.staging import Part
 from engines.staging.planning import workload_of
 from engines.support.targets import Target

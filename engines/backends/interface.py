@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from engines.backends.base import Engine, Traits
 from engines.backends.tensorrt.machine import Gpu, Machine
-from engines.report import Record, Rewrite
+from engines.records.report import Record, Rewrite
 
 if TYPE_CHECKING:
     import onnx_ir as ir

@@ -9,8 +9,8 @@ from engines.backends.base import Engine
 from engines.backends.staged import StagedEngine, Step
 from engines.backends.stages import StoredStage
 from engines.host import Host
-from engines.report import Port, Record
-from engines.signature import Signature
+from engines.records.report import Port, Record
+from engines.records.signature import Signature
 
 
 class Loadable(Record):

@@ -2,7 +2,7 @@
 
 from engines.backends.tensorrt.plans import BuildRequest
 from engines.graph.files import SavedGraph
-from engines.report import Port, Profile, Record, StageSummary
+from engines.records.report import Port, Profile, Record, StageSummary
 
 
 class PlanSetup(Record):

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from engines.batching.states import SHARED, Rows
 from engines.batching.walk import Walk
-from engines.report import Batching, has_errors
+from engines.records.report import Batching, has_errors
 from engines.rules import Expr, Facts, infer, symbols_of
 from engines.text import format_shape, quote, quote_all
 

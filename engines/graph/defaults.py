@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from engines.datatypes import NUMPY_TYPES, datatype_name
 from engines.graph.intake import Intake
-from engines.signature import Default
+from engines.records.signature import Default
 
 # Some exporters list every weight as an input. Those are meant as constants, and are faster so.
 _MOST_INPUTS, _MOST_ELEMENTS = 8, 1024

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch
 from engines.graph.names import Names
-from engines.report import Rewrite
+from engines.records.report import Rewrite
 from engines.rules import Facts, infer
 
 _MESSAGE = "On a CPU, a request that divides by 0 or overflows here gets an error."

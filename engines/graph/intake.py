@@ -12,7 +12,7 @@ from engines.graph.files import ModelFiles
 from engines.graph.names import name_nodes
 from engines.graph.reading import read_proto
 from engines.graph.sparse import densify
-from engines.report import Finding
+from engines.records.report import Finding
 from engines.text import quote
 
 # It logs the faults that become findings here, with the model's names unescaped.

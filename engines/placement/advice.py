@@ -11,7 +11,7 @@ from engines.placement.eligibility import Ruling, tensor_bytes
 from engines.placement.islands import Island
 from engines.placement.lowering import Lowered
 from engines.placement.sites import Doubt, Scene
-from engines.report import Finding, Policy, Severity
+from engines.records.report import Finding, Policy, Severity
 from engines.support.targets import LOADABLES_PER_CORE, TARGETS, Target
 from engines.text import quote_all
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from engines.datatypes import datatype_name
 from engines.placement.edges import cut, fringes
 from engines.placement.lowering import lower
-from engines.report import Placement, Profile
+from engines.records.report import Placement, Profile
 from engines.support.targets import Target
 
 

@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from engines.graph.editing import prune
 from engines.graph.names import Names, all_values
-from engines.graph.repairs.constants import Constants, fold
 from engines.placement.quantization import dynamic_ranges, strip_quantization
 from engines.placement.sites import Scene
-from engines.report import Profile
+from engines.records.report import Profile
+from engines.rewrites.repairs.constants import Constants, fold
 from engines.rules import infer
 from engines.support.targets import Target
 

@@ -14,7 +14,7 @@ from engines.placement.islands import Island, find_islands, give_back
 from engines.placement.lowering import Lowered, lower
 from engines.placement.quantization import QUANTIZERS
 from engines.placement.work import Workload
-from engines.report import Finding, NodePlacement, Placement, Policy, Profile
+from engines.records.report import Finding, NodePlacement, Placement, Policy, Profile
 from engines.rules import Facts
 from engines.support.targets import Target
 

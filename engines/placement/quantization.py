@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch, prune
 from engines.graph.names import Names
-from engines.graph.repairs.constants import Constants, fold
+from engines.rewrites.repairs.constants import Constants, fold
 from engines.rules import Facts
 
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from engines.datatypes import Array
-from engines.graph.repairs.constants import Constants
 from engines.placement import limits
+from engines.rewrites.repairs.constants import Constants
 from engines.rules import Facts
 
 Shape = tuple[int, ...]

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from engines.graph.topology import subgraphs
 from engines.placement.quantization import QUANTIZERS
-from engines.report import Profile
+from engines.records.report import Profile
 from engines.rules import Facts, evaluate
 
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}  # Their weights.

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from engines.options import Options
 from engines.profiles.defaults import BATCH, Role, Shapes, guess_roles
 from engines.profiles.findings import defaults_taken, misfits, missing_values
 from engines.profiles.requests import CORNERS, Asked, Corner, Request, asked_ranges, read_request
 from engines.profiles.search import Sizes
 from engines.profiles.solving import Problem, solve
-from engines.report import Finding, InputRange, Profile
+from engines.records.options import Options
+from engines.records.report import Finding, InputRange, Profile
 from engines.rules import Facts, infer
 from engines.support.targets import Target
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from engines.profiles.requests import CORNERS, Corner
 from engines.profiles.search import LARGEST_SIZE, Sizes, Wish, search
 from engines.profiles.solving import Problem
-from engines.report import Finding
+from engines.records.report import Finding
 from engines.rules import Constraint, Facts
 from engines.support import shape_tensor_inputs
 from engines.text import quote

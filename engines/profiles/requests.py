@@ -11,9 +11,15 @@ import onnx_ir as ir
 
 from engines.datatypes import datatype_name
 from engines.errors import BadOptions
-from engines.options import Options, RequestedRange, RequestedValues, parse_dim, parse_shapes
 from engines.profiles.defaults import Shapes
-from engines.report import Range
+from engines.records.options import (
+    Options,
+    RequestedRange,
+    RequestedValues,
+    parse_dim,
+    parse_shapes,
+)
+from engines.records.report import Range
 from engines.rules import Facts
 from engines.text import format_shape, quote, quote_all
 

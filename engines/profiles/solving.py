@@ -12,7 +12,7 @@ from engines.graph.names import all_values
 from engines.profiles.defaults import BATCH, PRECEDENCE, Role, Shapes
 from engines.profiles.requests import CORNERS, Corner, Request
 from engines.profiles.search import LARGEST_SIZE, Sizes, Wish, search
-from engines.report import Finding
+from engines.records.report import Finding
 from engines.rules import Dim, Facts, evaluate, infer
 
 # No tensor grows beyond this within a default range.

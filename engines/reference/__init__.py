@@ -1,4 +1,1 @@
-"""The reference evaluator, and the verification of a backend against it.
-
-Import from the modules themselves: the serving process reads `record`, and must not load onnx.
-"""
+"""The reference evaluator, which runs a graph on NumPy, and its kernels."""

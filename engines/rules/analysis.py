@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from engines.report import Finding
+from engines.records.report import Finding
 from engines.rules import findings
 from engines.rules.constraints import Constraint, Relation
 from engines.rules.dims import TooComplex

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
-from engines.report import Finding
+from engines.records.report import Finding
 from engines.rules import values
 from engines.rules.constraints import Constraint
 from engines.rules.dims import Dim

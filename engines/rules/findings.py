@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import onnx_ir as ir
 
 from engines.datatypes import datatype_name
-from engines.report import Finding, Severity
+from engines.records.report import Finding, Severity
 from engines.rules.constraints import Constraint
 from engines.rules.dims import Dim, bounds, symbols_of
 from engines.rules.facts import Fact

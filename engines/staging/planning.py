@@ -10,7 +10,7 @@ from engines.graph.editing import origin, origin_op
 from engines.graph.topology import MEASURES, nested
 from engines.placement import Placed, place
 from engines.placement.work import Workload
-from engines.report import Policy, Profile
+from engines.records.report import Policy, Profile
 from engines.rules import Facts, infer
 from engines.staging.cutting import Group, cut
 from engines.staging.extraction import Excerpt, as_model, excerpt

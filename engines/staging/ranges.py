@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from engines.report import InputRange, Profile, Range
+from engines.records.report import InputRange, Profile, Range
 from engines.rules import Dim, Expr, Facts, evaluate, infer
 
 _CORNERS = "min", "opt", "max"

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from engines.graph.editing import origin
 from engines.graph.topology import nested, reads
-from engines.report import LEAST_GPU_SHARE, Finding, NodePlacement, Placement, Stage
+from engines.records.report import LEAST_GPU_SHARE, Finding, NodePlacement, Placement, Stage
 from engines.staging.planning import Part
 from engines.support.targets import Target
 from engines.text import quote_all

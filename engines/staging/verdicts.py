@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from engines.graph.editing import origin
-from engines.options import Options
-from engines.report import Refusal, Report
+from engines.records.options import Options
+from engines.records.report import Refusal, Report
 from engines.staging import fp64
 from engines.staging.planning import Part, Staged, all_off_target, plan_stages
 from engines.staging.reporting import (

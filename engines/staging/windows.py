@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from engines.graph.topology import upstream
 from engines.placement import place
-from engines.report import Profile, has_errors
+from engines.records.report import Profile, has_errors
 from engines.rules import infer
 from engines.staging.extraction import as_model, excerpt
 from engines.staging.outline import Outline

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from engines.report import Finding, Profile
+from engines.records.report import Finding, Profile
 from engines.rules import Facts
 from engines.support import cpu, nodes
 from engines.support.shape_tensors import deciding_inputs, is_boundable

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from engines.datatypes import datatype_name
 from engines.graph.editing import is_function, schema_of
-from engines.report import Finding
+from engines.records.report import Finding
 from engines.support import kernels
 from engines.support.limits import by_operator, either
 from engines.support.survey import Site, Survey, finding

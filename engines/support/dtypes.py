@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from engines.report import Finding, Severity
+from engines.records.report import Finding, Severity
 from engines.support.limits import either
 from engines.support.survey import Survey, finding, reads_values
 from engines.support.tables.table import ORDINARY, QUANTIZED, Table

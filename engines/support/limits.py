@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
-from engines.report import Finding, Severity
+from engines.records.report import Finding, Severity
 from engines.support.survey import Site, finding
 from engines.text import format_shape, quote
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from engines.report import Finding
+from engines.records.report import Finding
 from engines.support.dtypes import DtypeJudge
 from engines.support.shape_tensors import judge_shape_tensors
 from engines.support.survey import Site, Survey, finding

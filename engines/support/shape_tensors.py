@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from engines.graph.topology import subgraphs
-from engines.report import Finding
+from engines.records.report import Finding
 from engines.support.conditions.control_flow import has_scan_outputs
 from engines.support.shapes import DEVICE_ONLY, SHAPE_OPERANDS
 from engines.support.survey import Site, Survey, finding, values_read

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from engines.datatypes import Array, datatype_name
 from engines.graph.topology import subgraphs
-from engines.report import Finding, Profile, Severity
+from engines.records.report import Finding, Profile, Severity
 from engines.rules import Dim, Expr, Facts, evaluate
 from engines.text import quote
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from engines.accuracy.record import Accuracy, percent
-from engines.reference.record import Omission, Verification
+from engines.records.accuracy import Accuracy, percent
+from engines.records.verification import Omission, Verification
 from engines.text import quote
 from service.cli.output import counted
 

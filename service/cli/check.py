@@ -8,12 +8,12 @@ import click
 from engines import pipeline
 from engines.backends.tensorrt.machine import installed_target
 from engines.graph.reading import files_read
-from engines.submission import Submission
+from engines.records.submission import Submission
 from engines.support.targets import choose_target
 from service.cli.exits import NO
 from service.cli.output import check_destination, one_line, replacing
 from service.cli.reports import format_report
-from service.console.standalone import render
+from service.frontends.console.standalone import render
 
 
 def run(submission: Submission, page: Path | None, as_json: bool) -> None:

@@ -13,7 +13,7 @@ from engines.backends.cuda.provider import clash
 from engines.backends.gpu.monitoring import driver_version
 from engines.backends.tensorrt.machine import Gpu, Machine
 from engines.host import Host
-from engines.report import Record
+from engines.records.report import Record
 from engines.resources import usable_cores, usable_memory
 from engines.support.targets import TARGETS
 from service.cli.exits import NO

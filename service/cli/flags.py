@@ -13,7 +13,7 @@ from engines.support.targets import TARGETS
 from service.limits import MIB, RequestLimits
 
 if TYPE_CHECKING:
-    from engines.submission import Submission
+    from engines.records.submission import Submission
     from service.settings import MachineSettings
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -272,8 +272,8 @@ client = _group(
 
 def submission(path: Path, flags: dict[str, Any]) -> "Submission":
     from engines.graph.files import GraphLimits, ModelFiles
-    from engines.options import Options
-    from engines.submission import Submission
+    from engines.records.options import Options
+    from engines.records.submission import Submission
     from service.cli.samples import sample_files
 
     samples = sample_files(flags.pop("sample"))

@@ -14,16 +14,16 @@ import click
 from engines.errors import BadOptions, MachineFault
 from engines.graph.reading import files_read
 from engines.host import Host
-from engines.jobs.worker import Limits, Worker
-from engines.submission import Submission
+from engines.records.submission import Submission
+from engines.sandbox.worker import Limits, Worker
 from service.cli.exits import NO
 from service.cli.output import check_destination, one_line, print_json, replacing, size
 from service.cli.progress import ProgressLine
 from service.cli.reports import format_report
 from service.cli.verifications import format_verified
-from service.models.production import Production
-from service.models.store.store import Store
+from service.lifecycle.production import Production
 from service.settings import MachineSettings
+from service.store.store import Store
 
 
 def build(submission: Submission, machine: MachineSettings, output: Path, as_json: bool) -> None:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import click
 
-from engines.report import (
+from engines.records.report import (
     Finding,
     InputRange,
     Placement,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from engines.errors import BadOptions
-from engines.submission import MOST_SAMPLE_BYTES, MOST_SAMPLES, too_many_samples
+from engines.records.submission import MOST_SAMPLE_BYTES, MOST_SAMPLES, too_many_samples
 from engines.text import quote
 
 _ENDINGS = ".npz", ".npy"

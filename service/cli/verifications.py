@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import click
 
-from engines.accuracy.record import Accuracy, percent
-from engines.jobs.steps import Verified
-from engines.reference.record import Omission, OutputError, Verification
+from engines.records.accuracy import Accuracy, percent
+from engines.records.verification import Omission, OutputError, Verification
+from engines.sandbox.steps import Verified
 from engines.text import format_shape
 from service.cli.accuracy import accuracy_facts
 from service.cli.output import facts, one_line, paragraph, section, stacked, table

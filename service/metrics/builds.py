@@ -1,7 +1,7 @@
 """Counts of plans that were built, refused or found in the cache."""
 
+from service.lifecycle.records import EngineRecord
 from service.metrics.traffic import Histogram
-from service.models.records import EngineRecord
 
 _SECONDS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0)
 

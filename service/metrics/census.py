@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 from prometheus_client import ProcessCollector
 
 from engines.host import Host
+from service.lifecycle.registry import Registry
 from service.metrics.builds import BuildMetrics
 from service.metrics.levels import GAUGES, read_levels
 from service.metrics.totals import Snapshot, dump, restore
 from service.metrics.traffic import Traffic
-from service.models.registry import Registry
 
 Labels = tuple[str, ...]
 

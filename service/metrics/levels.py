@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from engines.host import Host
-from engines.reference.record import Verification
+from engines.records.verification import Verification
+from service.lifecycle.registry import Registry
+from service.lifecycle.version import Version
 from service.metrics.totals import Level
-from service.models.registry import Registry
-from service.models.version import Version
 
 MODEL = ("model", "version")
 

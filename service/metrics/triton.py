@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from engines.report import Record
+from engines.records.report import Record
 from service.metrics.census import Census
 from service.metrics.traffic import Traffic
 

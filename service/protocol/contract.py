@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from engines.datatypes import NUMPY_TYPES, Array
-from engines.report import InputRange, Port, Profile
-from engines.signature import Default, Signature
+from engines.records.report import InputRange, Port, Profile
+from engines.records.signature import Default, Signature
 from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
+from service.lifecycle.config import ModelConfig, TensorConfig
 from service.limits import RequestLimits
-from service.models.config import ModelConfig, TensorConfig
 from service.protocol.sizes import OutputSizes, Shapes
 
 if TYPE_CHECKING:

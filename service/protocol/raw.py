@@ -3,7 +3,7 @@
 import math
 
 from engines.datatypes import NUMPY_TYPES
-from engines.report import ReportedDim
+from engines.records.report import ReportedDim
 from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
 from service.protocol.contract import Contract, Input

@@ -6,7 +6,7 @@ import msgspec
 import orjson
 
 from engines.datatypes import Array
-from service.models.config import TensorConfig
+from service.lifecycle.config import TensorConfig
 from service.protocol.binary_tensors import to_binary
 from service.protocol.classification import classify
 from service.protocol.contract import Contract

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import reduce
 
 from engines.datatypes import NUMPY_TYPES
-from engines.report import ReportedDim
-from engines.signature import Signature
+from engines.records.report import ReportedDim
+from engines.records.signature import Signature
 from service.errors import TooLarge
 from service.limits import MIB
 

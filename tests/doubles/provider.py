@@ -255,7 +255,7 @@ def _as_cuda_computes(model):
     """A graph that the CPU can run, in which a Gather wraps any index around."""
     from engines.graph.editing import Patch
     from engines.graph.names import Names
-    from engines.graph.repairs import adapt_for_onnxruntime
+    from engines.rewrites.repairs import adapt_for_onnxruntime
 
     model = adapt_for_onnxruntime(model)[0].clone()
     names, can_wrap = Names.of(model), model.opset_imports.get("", 1) >= 12

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from engines.errors import BadOptions
-from engines.options import Options, parse_dim, parse_shapes
+from engines.records.options import Options, parse_dim, parse_shapes
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 
 from engines import pipeline
 from engines.graph.files import ModelFiles
-from engines.options import Options
-from engines.submission import Submission
+from engines.records.options import Options
+from engines.records.submission import Submission
 from engines.support.targets import TARGETS
 from tests.cases.field import CASES
 from tests.cases.graphs import proto

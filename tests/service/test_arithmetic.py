@@ -1,7 +1,7 @@
 """Models that ONNX Runtime gets wrong if left to itself, from upload to answer.
 
-The INT8 products fail only on an x86 processor without VNNI. tests/engines/graph/repairs has them
-on an emulated one.
+The INT8 products fail only on an x86 processor without VNNI. tests/engines/rewrites/repairs
+has them on an emulated one.
 """
 
 import numpy as np

@@ -15,7 +15,7 @@ from engines.datatypes import Array
 from engines.graph.division import guard_divisions
 from engines.graph.editing import Patch, origin
 from engines.graph.names import Names
-from engines.report import Rewrite
+from engines.records.report import Rewrite
 from engines.rules import Facts, infer
 from engines.text import quote
 

@@ -10,11 +10,11 @@ from engines.backends.cuda.guards import guard
 from engines.backends.cuda.registry import registered
 from engines.graph.editing import is_function, origin, schema_of
 from engines.graph.names import Names
-from engines.graph.repairs.functions import expand, has_body
-from engines.graph.repairs.kernels import bindings, cast_around, cast_around_missing_kernels
-from engines.graph.repairs.onnxruntime import _convert_versions, _put_time_first
-from engines.graph.repairs.opsets import LOWEST_OPSET, lower_opset
-from engines.report import Rewrite
+from engines.records.report import Rewrite
+from engines.rewrites.repairs.functions import expand, has_body
+from engines.rewrites.repairs.kernels import bindings, cast_around, cast_around_missing_kernels
+from engines.rewrites.repairs.onnxruntime import _convert_versions, _put_time_first
+from engines.rewrites.repairs.opsets import LOWEST_OPSET, lower_opset
 from engines.rules import Facts, infer
 from engines.support import kernels as cpu
 from engines.support.kernels import Binding, Kernel

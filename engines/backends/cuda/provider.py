@@ -9,7 +9,7 @@ from pathlib import Path
 from engines.backends.base import Traits
 from engines.backends.tensorrt.machine import Gpu
 from engines.errors import EngineError
-from engines.report import Record
+from engines.records.report import Record
 from engines.text import quote
 
 TRAITS = Traits("onnxruntime", "gpu")

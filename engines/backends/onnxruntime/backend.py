@@ -26,7 +26,7 @@ class CpuBackend(Backend):
 
     def prepare(self, part: Part, target: Target) -> Adapted:
         from engines.graph.division import guard_divisions
-        from engines.graph.repairs import adapt_for_onnxruntime
+        from engines.rewrites.repairs import adapt_for_onnxruntime
 
         adapted, rewrites = adapt_for_onnxruntime(part.model)
         guarded, guards = guard_divisions(adapted)

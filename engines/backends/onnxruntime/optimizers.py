@@ -1,6 +1,6 @@
 """Turns off those of ONNX Runtime's default optimizations that change what a graph computes.
 
-Those that are worth having stay on: engines/graph/repairs/unfused.py steers around their faults.
+Those that are worth having stay on: engines/rewrites/repairs/unfused.py steers around their faults.
 """
 
 import onnxruntime as ort

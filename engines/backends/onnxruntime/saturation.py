@@ -1,7 +1,7 @@
 """Gives a graph its faster INT8 weights back, on a processor that multiplies them exactly.
 
 On x86 without VNNI, ONNX Runtime sums products of UINT8 and INT8 in pairs in 16 bits, which
-saturates. So a stored graph shifts INT8 factors to UINT8: see engines/graph/repairs/unsigned.py.
+saturates. So a stored graph shifts INT8 factors to UINT8: see engines/rewrites/repairs/unsigned.py.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from engines.backends.tensorrt.layers import Layer
 from engines.backends.tensorrt.library import datatype_of, trt
 from engines.backends.tensorrt.plans import BuildRequest
-from engines.report import Finding, TensorFact
+from engines.records.report import Finding, TensorFact
 from engines.text import quote
 
 _RENAMED = re.compile(r"(.*)_\d+", re.DOTALL)

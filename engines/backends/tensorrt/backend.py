@@ -10,7 +10,7 @@ from engines.backends.interface import Adapted, Backend, Offer
 from engines.backends.stages import StoredStage
 from engines.backends.tensorrt.machine import Machine
 from engines.backends.tensorrt.plans import TRAITS, BuildRequest
-from engines.report import Placement
+from engines.records.report import Placement
 
 if TYPE_CHECKING:
     from engines.host import Host

@@ -11,7 +11,7 @@ from engines.backends.tensorrt.machine import Machine
 from engines.backends.tensorrt.plans import BuildRefused, BuildRequest, Built, OnProgress, file_name
 from engines.backends.tensorrt.progress import Monitor, silenced
 from engines.errors import MachineFault, OutOfMemory
-from engines.report import Finding, InputRange, Profile
+from engines.records.report import Finding, InputRange, Profile
 from engines.text import quote
 
 

@@ -8,7 +8,7 @@ from engines.backends.tensorrt.layers import Layer
 from engines.backends.tensorrt.library import Log, start, tidy, trt
 from engines.backends.tensorrt.machine import Machine
 from engines.backends.tensorrt.plans import BuildRefused, BuildRequest
-from engines.report import Finding, NodePlacement, Placement
+from engines.records.report import Finding, NodePlacement, Placement
 
 _LOGGED = re.compile(r"\[(Dla|Gpu)Layer\] (?:[A-Z_0-9]+: )?(.*)")
 _SPAN = re.compile(r"\{ForeignNode\[(.*?)\.\.\.(.*)\]\}")

@@ -18,7 +18,7 @@ from engines.backends.tensorrt.machine import Machine
 from engines.backends.tensorrt.plans import TRAITS
 from engines.datatypes import Array
 from engines.errors import BadInput, EngineError, MachineFault, OutOfMemory, StalePlan
-from engines.report import Port, Profile
+from engines.records.report import Port, Profile
 
 # The faults in a plan's header that building it again would not cure.
 _MACHINE_FAULTS = {

@@ -11,7 +11,7 @@ from engines.backends.tensorrt.library import datatype_of, trt
 from engines.backends.tensorrt.plans import file_name
 from engines.datatypes import NUMPY_TYPES, Array
 from engines.errors import ModelRefused, OutOfRange, StalePlan
-from engines.report import InputRange, Port, Profile, Range
+from engines.records.report import InputRange, Port, Profile, Range
 from engines.text import format_shape, quote, quote_all
 
 Shape = tuple[int, ...]

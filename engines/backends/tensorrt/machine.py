@@ -12,7 +12,7 @@ from engines.backends.tensorrt.releases import (
     packaged_version,
 )
 from engines.errors import MachineFault
-from engines.report import Record
+from engines.records.report import Record
 from engines.support.targets import TARGETS, Target
 from engines.text import quote
 

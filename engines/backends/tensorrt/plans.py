@@ -7,7 +7,7 @@ from pydantic import Field
 
 from engines.backends.base import Traits
 from engines.errors import ModelRefused
-from engines.report import Finding, Placement, Profile, Record, TensorFact
+from engines.records.report import Finding, Placement, Profile, Record, TensorFact
 from engines.text import quote
 
 # TensorRT picks kernels for speed, so it gets the margin of TF32 products.

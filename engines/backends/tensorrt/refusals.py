@@ -7,7 +7,7 @@ from engines.backends.tensorrt.layers import Layer, node_named_in
 from engines.backends.tensorrt.library import Log, tidy, trt
 from engines.backends.tensorrt.plans import BuildRefused
 from engines.errors import EngineError, MachineFault, OutOfMemory
-from engines.report import Finding
+from engines.records.report import Finding
 from engines.text import quote
 
 _NO_MEMORY = "TensorRT ran out of memory while building. Smaller profiles need less."

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from engines.graph.names import Names
-from engines.graph.repairs.constants import Constants
 from engines.placement.lowering import static_shapes
 from engines.placement.repairs.heads import convolve_heads
 from engines.placement.repairs.operators import respell_operators
 from engines.placement.sites import Scene
-from engines.report import Profile, Rewrite
+from engines.records.report import Profile, Rewrite
+from engines.rewrites.repairs.constants import Constants
 from engines.rules import Facts, infer
 from engines.support.targets import Target
 

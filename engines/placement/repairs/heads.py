@@ -17,7 +17,7 @@ from engines.placement.edges import RESHAPES
 from engines.placement.eligibility import fits_the_dla
 from engines.placement.quantization import QUANTIZERS
 from engines.placement.sites import Scene, Shape, Site
-from engines.report import Rewrite
+from engines.records.report import Rewrite
 
 _PRODUCTS = ("Gemm", "MatMul")
 _POINTWISE = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Clip")

@@ -11,7 +11,7 @@ from engines.placement import limits
 from engines.placement.eligibility import fits_the_dla
 from engines.placement.sites import Scene, Site
 from engines.placement.windows import padding
-from engines.report import Rewrite
+from engines.records.report import Rewrite
 
 # Returns what it did, or None if it leaves the node alone.
 Repair = Callable[[Site, Patch], str | None]

@@ -6,9 +6,9 @@ from typing import Any
 import onnx_ir as ir
 
 from engines.graph.topology import MEASURES, MOVES
+from engines.operators.schemas import type_variables
 from engines.reference.floats import FP64, is_float
 from engines.reference.kernels.unary import UNARY
-from engines.reference.schemas import type_variables
 
 # These take half types as they are: they do no arithmetic, or round by themselves.
 _AS_THEY_ARE = MOVES | MEASURES | UNARY | {

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from engines.report import Finding
+from engines.records.report import Finding
 from engines.rules.analysis import Analysis, declared_proxy
 from engines.rules.dims import Dim
 from engines.rules.facts import Fact

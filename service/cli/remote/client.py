@@ -16,7 +16,7 @@ from urllib3.util import Url, parse_url
 
 from engines.text import quote
 from service.cli.exits import NO, WRONG_CALL, Failure
-from service.models.store.catalog import check_name
+from service.store.catalog import check_name
 from service.version import VERSION
 
 _Record = TypeVar("_Record", bound=BaseModel)

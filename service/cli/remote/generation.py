@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from engines.datatypes import NUMPY_TYPES, Array
-from engines.report import InputRange, Port, Report
+from engines.records.report import InputRange, Port, Report
 from engines.text import format_shape, quote, quote_all
 from service.cli.exits import Failure
 from service.cli.remote.messages import Tensor, Value

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from engines.options import parse_shapes
-from engines.report import Report
+from engines.records.options import parse_shapes
+from engines.records.report import Report
 from service.cli.exits import Failure
 from service.cli.output import one_line, section, stacked
 from service.cli.remote import outputs
@@ -15,7 +15,7 @@ from service.cli.remote.client import Client, Refusal, model_path
 from service.cli.remote.generation import generate
 from service.cli.remote.inputs import read_inputs
 from service.cli.remote.messages import LENGTH_HEADER, Metadata, ResponseHead, Value, decode, encode
-from service.models.records import ModelRecord
+from service.lifecycle.records import ModelRecord
 
 
 def run(

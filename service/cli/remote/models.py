@@ -10,7 +10,7 @@ from service.cli.output import counted, facts, print_json, section, stacked, sty
 from service.cli.remote import versions
 from service.cli.remote.client import Client, Refusal, model_path
 from service.cli.reports import details
-from service.models.records import ModelList, ModelRecord, VersionRecord
+from service.lifecycle.records import ModelList, ModelRecord, VersionRecord
 
 _COLUMNS = "STATE", "VERDICT", "BACKEND", "CREATED"
 

@@ -6,7 +6,7 @@ import time
 import click
 from pydantic import BaseModel
 
-from engines.submission import Submission
+from engines.records.submission import Submission
 from service.cli.exits import INTERRUPTED, NO, Failure
 from service.cli.output import print_json, size, stacked, styled
 from service.cli.progress import ProgressLine
@@ -15,7 +15,7 @@ from service.cli.remote.upload import Upload
 from service.cli.remote.versions import find_report, format_version
 from service.cli.reports import essentials
 from service.errors import BadRequest
-from service.models.records import WORKING, ModelRecord, VersionRecord
+from service.lifecycle.records import WORKING, ModelRecord, VersionRecord
 
 _RECONNECT_SECONDS = 1
 

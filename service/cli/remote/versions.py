@@ -6,16 +6,16 @@ from datetime import datetime, timezone
 
 import click
 
-from engines.options import REPEATABLE
-from engines.reference.record import Verification
-from engines.report import Report
+from engines.records.options import REPEATABLE
+from engines.records.report import Report
+from engines.records.verification import Verification
 from engines.support.targets import TARGETS
 from engines.text import quote
 from service.cli.accuracy import accuracy_facts
 from service.cli.output import Styled, counted, facts, one_line, size, styled
 from service.cli.remote.client import Client, Refusal, model_path
 from service.cli.reports import runs_with, share_of_work
-from service.models.records import WORKING, EngineRecord, VersionRecord
+from service.lifecycle.records import WORKING, EngineRecord, VersionRecord
 
 _COLOURS = dict.fromkeys(WORKING, "cyan") | {"ready": "green", "unloaded": "yellow"}
 _AGES = (86400, "day"), (3600, "hour"), (60, "minute")

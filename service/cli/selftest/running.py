@@ -18,7 +18,7 @@ import numpy as np
 import urllib3
 
 from engines.host import Host
-from engines.report import Record
+from engines.records.report import Record
 from service.cli.output import counted
 from service.cli.selftest.trials import ON_THE_DLA, TRIALS, Trial
 

@@ -5,7 +5,7 @@ from engines.backends.tensorrt.plans import BuildRequest
 from engines.datatypes import datatype_name
 from engines.describing import describe_tensors
 from engines.graph import intake, saving
-from engines.report import InputRange, Port, Range
+from engines.records.report import InputRange, Port, Range
 from engines.rules import infer
 from tests.cases.graphs import proto
 

@@ -8,7 +8,7 @@ import random
 import numpy as np
 
 from engines.graph import intake
-from engines.report import has_errors
+from engines.records.report import has_errors
 from engines.rules import infer
 from tests.cases.graphs import proto
 

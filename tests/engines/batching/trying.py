@@ -8,7 +8,7 @@ import onnxruntime as ort
 
 from engines.batching import prove
 from engines.graph import intake
-from engines.report import has_errors
+from engines.records.report import has_errors
 from engines.rules import infer
 
 

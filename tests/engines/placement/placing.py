@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from engines.options import Options
 from engines.placement import place
 from engines.profiles import choose_ranges
+from engines.records.options import Options
 from engines.rules import infer
 from engines.support.targets import TARGETS
 

@@ -3,13 +3,13 @@ import onnx_ir as ir
 import pytest
 
 from engines.datatypes import NUMPY_TYPES
-from engines.graph.precision import convert_precision
 from engines.placement import prepare_build
+from engines.rewrites.precision import convert_precision
 from engines.rules import infer
 from engines.support.targets import TARGETS
 from tests.cases.graphs import graph
-from tests.engines.graph.repairs.running import assert_same, build, noise, run
 from tests.engines.placement.placing import codes, devices, placed, profiles_of
+from tests.engines.rewrites.repairs.running import assert_same, build, noise, run
 
 FRINGED = """(uint8[n, 32] x) => (float[n, 32] y) {
     [widen] f = Cast<to = 10>(x)  [shape] s = Shape(x)  [fold] a = Reshape(f, image)

@@ -4,14 +4,14 @@ import pytest
 
 from engines.graph.editing import is_added
 from engines.graph.files import ModelFiles
-from engines.options import Options
 from engines.pipeline import check
 from engines.placement import place
+from engines.records.options import Options
+from engines.records.submission import Submission
 from engines.rules import infer
-from engines.submission import Submission
 from tests.cases.graphs import graph, proto
-from tests.engines.graph.repairs.running import assert_same, noise, run
 from tests.engines.placement.placing import ORIN, codes, devices, halves, placed
+from tests.engines.rewrites.repairs.running import assert_same, noise, run
 
 MIXED = """(float16[1, 8, 8, 8] x) => (float16[] y) {
     [conv] a = Conv(x, w)  [exp] b = Exp(a)  [relu] c = Relu(b)  [erf] y = Erf(c) }"""

@@ -3,13 +3,13 @@ import pytest
 
 from engines.graph import intake
 from engines.graph.files import ModelFiles
-from engines.graph.precision import convert_precision
 from engines.placement import repair_for_dla
+from engines.rewrites.precision import convert_precision
 from engines.rules import infer
 from engines.support.targets import TARGETS
 from tests.cases.graphs import graph
-from tests.engines.graph.repairs.running import assert_same, build, interface, noise, run
 from tests.engines.placement.placing import ORIN, codes, placed, profiles_of
+from tests.engines.rewrites.repairs.running import assert_same, build, interface, noise, run
 
 WEIGHTS = {
     "k": noise(4, 4, 3, 3),

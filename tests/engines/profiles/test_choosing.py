@@ -6,8 +6,8 @@ import pytest
 from engines.errors import BadOptions
 from engines.graph import intake
 from engines.graph.files import ModelFiles
-from engines.options import Options
 from engines.profiles import choose_ranges
+from engines.records.options import Options
 from engines.rules import infer
 from engines.support.targets import TARGETS
 from tests.cases.field import CASES

@@ -11,9 +11,9 @@ from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.backends.staged import StagedEngine, Step
 from engines.graph.files import ModelFiles
 from engines.graph.saving import save
-from engines.options import Options
-from engines.report import Finding, Refusal
-from engines.submission import Submission
+from engines.records.options import Options
+from engines.records.report import Finding, Refusal
+from engines.records.submission import Submission
 from engines.support.targets import TARGETS
 
 

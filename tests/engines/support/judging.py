@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from benchmarks.support_builder import build
 from engines.graph import intake
-from engines.report import InputRange
+from engines.records.report import InputRange
 from engines.rules import infer
 from engines.support import check_support
 from engines.support.targets import TARGETS

@@ -10,7 +10,7 @@ import pytest
 from service.cli.main import serve
 from tests.cases.graphs import proto
 from tests.cases.small import contradiction, dense, determinant, scaler, with_external_data
-from tests.engines.jobs.laborious import laborious
+from tests.engines.sandbox.laborious import laborious
 from tests.servers import PATIENCE, TENSORGATE, Server, eventually, tensorgate, workers_of
 from tests.service.cli.running import invoke
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from engines.graph.files import ModelFiles
-from engines.submission import Submission
+from engines.records.submission import Submission
 from service.cli.exits import Failure
 from service.cli.remote.upload import Upload
 from tests.cases.small import contradiction, dense, determinant, scaler, with_external_data

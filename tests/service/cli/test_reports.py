@@ -2,8 +2,8 @@ import pytest
 
 from engines import pipeline
 from engines.graph.files import ModelFiles
-from engines.options import Options
-from engines.submission import Submission
+from engines.records.options import Options
+from engines.records.submission import Submission
 from engines.support.targets import TARGETS
 from service.cli.reports import format_report
 from tests.cases.graphs import proto

@@ -2,9 +2,9 @@
 
 import pytest
 
-from engines.accuracy.record import Accuracy, OutputAccuracy
 from engines.errors import BadOptions
-from engines.reference.record import Omission, Verification
+from engines.records.accuracy import Accuracy, OutputAccuracy
+from engines.records.verification import Omission, Verification
 from service.cli import samples
 from service.cli.accuracy import accuracy_facts
 from service.cli.samples import sample_files

@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from engines.report import Port
-from engines.signature import Signature
+from engines.records.report import Port
+from engines.records.signature import Signature
 from service.errors import BadRequest
+from service.lifecycle.config import ModelConfig
 from service.limits import RequestLimits
-from service.models.config import ModelConfig
 from service.protocol.contract import Contract
 from service.protocol.inference import decode_request, encode_response
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engines.datatypes import NUMPY_TYPES
-from engines.report import InputRange, Port, Range
-from engines.signature import Default
+from engines.records.report import InputRange, Port, Range
+from engines.records.signature import Default
 from service.errors import TooLarge
 from service.protocol.inference import decode_request, encode_response
 from tests.service.protocol.calling import answer, contract, decode, decode_text, refused, tensor

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engines.datatypes import NUMPY_TYPES
-from engines.report import Port
+from engines.records.report import Port
 from service.errors import TooLarge, Unsupported
 from service.protocol.compression import check_encoding, choose_encoding, compress, inflate
 from service.protocol.inference import decode_request

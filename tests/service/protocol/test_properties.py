@@ -11,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from engines.datatypes import NUMPY_TYPES
-from engines.report import Port
+from engines.records.report import Port
 from service.errors import BadRequest, ServiceError
 from service.protocol import json_numbers
 from service.protocol.inference import decode_request

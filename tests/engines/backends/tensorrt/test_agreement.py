@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from engines.backends.tensorrt.plans import BuildRefused
-from engines.report import TensorFact
+from engines.records.report import TensorFact
 from tests.cases.graphs import proto
 from tests.doubles.control import ORIN
 from tests.engines.backends.loading import sizes

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from engines.backends.base import DeviceArray, SharesDeviceMemory
 from engines.errors import BadInput, OutOfRange
-from engines.report import Port
+from engines.records.report import Port
 from tests.doubles.control import H100
 from tests.engines.backends.loading import sizes
 

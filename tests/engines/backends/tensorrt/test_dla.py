@@ -7,7 +7,7 @@ import pytest
 
 from engines.backends.tensorrt.plans import BuildRefused
 from engines.errors import BadOptions, MachineFault, OutOfMemory
-from engines.report import NodePlacement, Placement
+from engines.records.report import NodePlacement, Placement
 from tests.doubles.control import ORIN
 
 pytestmark = pytest.mark.rtx

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from engines.backends.tensorrt.machine import probe
 from engines.errors import BadInput, DeviceLost, MachineFault, ModelRefused, OutOfMemory, StalePlan
-from engines.report import Port
+from engines.records.report import Port
 from tests.doubles.control import H100, ORIN, RTX_4090
 from tests.engines.backends.loading import sizes
 

@@ -1,0 +1,1 @@
+"""Decides whether two results of one graph agree, and which differences are no fault."""

@@ -1,8 +1,0 @@
-"""Changes the floating-point types of a graph, and has in FP32 the nodes that need it."""
-
-from engines.graph.precision.conversion import Converted, convert_precision
-from engines.graph.precision.naming import named_nodes
-from engines.graph.precision.narrowing import narrow_fp64
-from engines.graph.precision.widening import widen_halves
-
-__all__ = ["Converted", "convert_precision", "named_nodes", "narrow_fp64", "widen_halves"]

@@ -1,0 +1,1 @@
+"""The data that the steps pass on and store. The serving process imports it without onnx."""

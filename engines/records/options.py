@@ -1,0 +1,169 @@
+"""The options of a check, a build or an upload, and their syntax."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from engines.errors import BadOptions
+from engines.records.report import Policy, Record, unless_none
+from engines.support.targets import TARGETS
+from engines.text import quote
+
+_SIZE = r"\d{1,10}"
+_DIM = re.compile(rf"(.+):({_SIZE}):({_SIZE}):({_SIZE})|(.+):({_SIZE})", re.DOTALL | re.ASCII)
+_SHAPE = re.compile(rf"\s*(.+?):({_SIZE}(?:x{_SIZE})*|scalar)\s*(?:,|$)", re.DOTALL | re.ASCII)
+
+REPEATABLE = "dim", "keep_fp32"
+Precision = Literal["model", "fp32", "fp16", "bf16"]
+_Sizes = list[Annotated[int, Field(ge=0, lt=2**63, strict=True)]]
+_Values = list[Annotated[int, Field(ge=-(2**63), lt=2**63, strict=True)]]
+_Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def parse_dim(text: str) -> tuple[str, tuple[int, int, int]]:
+    """Read `NAME:MIN:OPT:MAX` or `NAME:N` from the right, since a name may hold colons."""
+    match = _DIM.fullmatch(text)
+    if not match:
+        raise ValueError(f"expected NAME:MIN:OPT:MAX or NAME:N, but got {quote(text)}")
+    if match[5]:
+        return match[5], (int(match[6]),) * 3
+    low, usual, high = int(match[2]), int(match[3]), int(match[4])
+    if not low <= usual <= high:
+        raise ValueError(f"expected MIN <= OPT <= MAX, but got {quote(text)}")
+    return match[1], (low, usual, high)
+
+
+def parse_shapes(text: str) -> dict[str, list[int]]:
+    """Read trtexec's `input:1x3x224x224,other:1x8`. A name may be in single quotes."""
+    shapes: dict[str, list[int]] = {}
+    position = 0
+    while position < len(text):
+        match = _SHAPE.match(text, position)
+        if not match:
+            raise ValueError(f"expected NAME:1x3x224x224,... but got {quote(text[position:])}")
+        name = match[1].removeprefix("'").removesuffix("'")
+        if name in shapes:
+            raise ValueError(f"{quote(name)} is given twice")
+        shapes[name] = [] if match[2] == "scalar" else [int(size) for size in match[2].split("x")]
+        position = match.end()
+    return shapes
+
+
+class _Strict(Record):
+    model_config = ConfigDict(extra="forbid")
+
+
+class RequestedValues(_Strict):
+    """The values that a shape tensor may take."""
+
+    min: _Values
+    opt: _Values
+    max: _Values
+
+
+class RequestedRange(_Strict):
+    """One input of a profile. What is left out follows from the rest, or from the defaults."""
+
+    min: _Sizes | None = unless_none()
+    opt: _Sizes | None = unless_none()
+    max: _Sizes | None = unless_none()
+    values: RequestedValues | None = unless_none()
+
+
+class Options(_Strict):
+    """How a model is to be judged, built and verified."""
+
+    target: str = Field("auto", description=f"auto, {', '.join(TARGETS)}")
+    placement: Policy = "gpu"
+    dla_core: int | None = Field(None, ge=0, description="By default the less loaded one.")
+    precision: Precision = "model"
+    keep_fp32: list[str] = Field([], description="Names or globs of nodes to leave in FP32.")
+    dim: list[str] = Field([], description="NAME:MIN:OPT:MAX or NAME:N for a symbolic dim.")
+    min_shapes: str | None = Field(None, description="As for trtexec: input:1x3x224x224,...")
+    opt_shapes: str | None = None
+    max_shapes: str | None = None
+    profiles: list[dict[str, RequestedRange]] | None = Field(None, min_length=1, max_length=32)
+    repair: bool = True
+    fallback: Literal["auto", "cpu", "none"] = "auto"
+    batching: Literal["auto", "off"] = "auto"
+    verify: Literal["require", "warn", "off"] = "require"
+    rtol: _Tolerance | None = None
+    atol: _Tolerance | None = None
+    min_agreement: Annotated[float, Field(ge=0, le=1)] | None = None
+    promote: Literal["auto", "manual", "force"] = "auto"
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> "Options":
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise BadOptions(" ".join(map(_explain, error.errors()[:5]))) from None
+
+    @property
+    def has_ranges(self) -> bool:
+        return bool(self.profiles) or self._has_shorthand_ranges
+
+    @property
+    def allows_fallback(self) -> bool:
+        """Whether ONNX Runtime may run what the target refuses. dla-only needs to be told so."""
+        return self.fallback == "cpu" or (self.fallback == "auto" and self.placement != "dla-only")
+
+    @property
+    def _has_shorthand_ranges(self) -> bool:
+        return bool(self.dim or self.min_shapes or self.opt_shapes or self.max_shapes)
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults, as JSON."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    @field_validator("target")
+    @classmethod
+    def _known_target(cls, name: str) -> str:
+        if name != "auto" and name not in TARGETS:
+            raise ValueError(f"expected auto, {', '.join(TARGETS)}, but got {quote(name)}")
+        return name
+
+    @field_validator(*REPEATABLE, mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("dim")
+    @classmethod
+    def _readable_dims(cls, dims: list[str]) -> list[str]:
+        names = [parse_dim(text)[0] for text in dims]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{quote(repeated[0])} is given twice")
+        return sorted(dims)
+
+    @field_validator("keep_fp32")
+    @classmethod
+    def _in_any_order(cls, patterns: list[str]) -> list[str]:
+        return sorted(set(patterns))
+
+    @field_validator("min_shapes", "opt_shapes", "max_shapes")
+    @classmethod
+    def _readable_shapes(cls, text: str | None) -> str | None:
+        if text is not None:
+            parse_shapes(text)
+        return text
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Options":
+        if self.profiles and self._has_shorthand_ranges:
+            raise ValueError("profiles cannot be combined with dim or the *_shapes options")
+        if self.dla_core is not None and self.placement == "gpu":
+            raise ValueError("dla_core needs placement=dla-prefer or placement=dla-only")
+        return self
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    where = quote(".".join(map(str, error["loc"])))
+    if error["type"] == "extra_forbidden" and len(error["loc"]) == 1:
+        return f"Unknown option {where}; the options are {', '.join(Options.model_fields)}."
+    if error["type"] == "value_error":
+        cause = error["ctx"]["error"]
+        return f"Option {where}: {cause}." if error["loc"] else f"Conflicting options: {cause}."
+    return f"Option {where}: {error['msg'].lower()}, but got {quote(error['input'])}."

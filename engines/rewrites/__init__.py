@@ -1,0 +1,1 @@
+"""Changes to a graph: repairs, and conversions of precision."""

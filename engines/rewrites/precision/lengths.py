@@ -1,0 +1,117 @@
+"""How much further each sum runs at the profiles' largest shapes than in one run."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from engines.graph.topology import MOVES, name_of
+from engines.records.report import Profile
+from engines.reference.floats import is_float
+from engines.rules import Facts, evaluate
+
+# The power of the length that each result grows with, if the longer input repeats the shorter.
+_POWERS: dict[str, float] = {
+    "CumSum": 1, "DFT": 1, "Einsum": 1, "Gemm": 1, "MatMul": 1, "ReduceL1": 1, "ReduceL2": 0.5,
+    "ReduceSum": 1, "ReduceSumSquare": 1, "LpNormalization": -1, "GlobalLpPool": 1,
+}  # fmt: skip
+_BEFORE_AN_AVERAGE = MOVES | {"Cast", "CastLike", "Dropout"}
+
+
+class Lengths:
+    def __init__(self, model: ir.Model, facts: Facts, profiles: Sequence[Profile]) -> None:
+        self._facts = facts
+        self._sizes = [
+            {
+                str(dim): size
+                for value in model.graph.inputs
+                if (found := profile.get(name_of(value)))
+                for dim, size in zip(facts[value].shape or (), found.max, strict=False)
+            }
+            for profile in profiles
+        ]
+        # For an axis of which nothing is known, such as the result of NonZero.
+        self._longest = max(
+            (size for sizes in self._sizes for dim, size in sizes.items() if not dim.isdigit()),
+            default=0,
+        )
+        self._sums = {
+            node
+            for node in model.graph.all_nodes()
+            if node.op_type in _POWERS and not node.domain and not _is_average(node)
+        }
+
+    def growth(self, node: ir.Node, inputs: Sequence[Any]) -> float:
+        """The factor by which the node's result can change."""
+        if node not in self._sums or not is_float(inputs[0]):
+            return 1
+        power = _POWERS[node.op_type]
+        if "Lp" in node.op_type:
+            power /= node.attributes.get_int("p", 2)
+        return float((self.terms(node, inputs) / max(_count(node, inputs), 1)) ** power)
+
+    def terms(self, node: ir.Node, inputs: Sequence[Any]) -> int:
+        """The most numbers that the node adds up for one of its results."""
+        dims, shape = self._facts[node.inputs[0]].shape, inputs[0].shape
+        axes = _summed_axes(node, inputs)
+        counts = [1, _count(node, inputs)]
+        for sizes in self._sizes:
+            known = [evaluate(dims[axis], sizes) if dims else None for axis in axes]
+            pairs = zip(known, axes, strict=True)
+            count = math.prod(shape[axis] if size is None else size for size, axis in pairs)
+            counts.append(max(count, self._longest) if None in known else count)
+        return max(counts)
+
+    def stretch(self, node: ir.Node, inputs: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """An observer that makes each sum what it would be at the largest shapes."""
+        factor = self.growth(node, inputs)
+        return [x if factor == 1 else np.asarray(x * factor, x.dtype) for x in results]
+
+
+def _count(node: ir.Node, inputs: Sequence[Any]) -> int:
+    return math.prod(inputs[0].shape[axis] for axis in _summed_axes(node, inputs))
+
+
+def _summed_axes(node: ir.Node, inputs: Sequence[Any]) -> Sequence[int]:
+    """Of the first input."""
+    op, rank, attributes = node.op_type, inputs[0].ndim, node.attributes
+    second, third = [*inputs, None, None][1:3]
+    if not rank:
+        return []
+    if op == "MatMul":
+        return [-1]
+    if op == "Gemm":
+        return [0 if attributes.get_int("transA", 0) else 1]
+    if op == "Einsum":
+        return _contracted(attributes.get_string("equation", "").replace(" ", ""))
+    if op == "LpNormalization":
+        return [attributes.get_int("axis", -1)]
+    if op == "GlobalLpPool":
+        return range(2, rank)
+    if op == "DFT":
+        return [attributes.get_int("axis", -2)] if third is None else np.ravel(third).tolist()
+    axes = attributes.get_ints("axes") if second is None else np.ravel(second).tolist()
+    return axes or ([] if attributes.get_int("noop_with_empty_axes", 0) else range(rank))
+
+
+def _contracted(equation: str) -> list[int]:
+    given, arrow, made = equation.partition("->")
+    before, _, after = given.split(",")[0].partition("...")
+    places = [*enumerate(before), *enumerate(after, -len(after))]
+    return [axis for axis, x in places if (x not in made if arrow else given.count(x) > 1)]
+
+
+def _is_average(node: ir.Node) -> bool:
+    """Whether it multiplies by a Softmax, whose weights add up to 1 at any length."""
+    pending = list(node.inputs[:1]) if node.op_type in ("Einsum", "MatMul") else []
+    seen = set()
+    while pending:
+        maker = value.producer() if (value := pending.pop()) else None
+        if maker and maker.op_type == "Softmax":
+            return True
+        if maker and maker.op_type in _BEFORE_AN_AVERAGE and maker not in seen:
+            seen.add(maker)
+            pending += maker.inputs[1:] if maker.op_type == "Where" else maker.inputs[:1]
+    return False

@@ -1,0 +1,168 @@
+"""The range of every tensor in some runs, and which ranges a low type cannot hold."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from engines.comparison.differences import MASKED
+from engines.datatypes import datatype_name
+from engines.graph.names import all_values
+from engines.graph.topology import MOVES
+from engines.reference.floats import finite_range, is_float, limits
+from engines.rewrites.precision.lengths import Lengths
+from engines.text import quote
+
+# The huge numbers of a mask pass through these, and end at a Softmax or the like.
+_CARRY_MASKS = MOVES | {"Add", "Cast", "CastLike", "Mul", "Neg", "Sub"}
+# A backend may hold the squares, or the sum, that these compute on the way in the node's own type.
+_SQUARING = frozenset({
+    "GroupNormalization", "InstanceNormalization", "LRN", "LayerNormalization", "LpPool",
+    "MeanVarianceNormalization", "RMSNormalization",
+})  # fmt: skip
+_ROOTING = frozenset({"GlobalLpPool", "ReduceL2"})
+
+
+class Trace:
+    """An observer that notes the finite range of each float, in runs of one kind.
+
+    Attributes:
+        title: The inputs, for a message.
+        headroom: How much further other inputs of this kind may go.
+        inner: The largest number that each of some nodes computes on the way to its result.
+        grows: Whether a sum would be longer at the largest shapes than in the last run.
+    """
+
+    def __init__(self, title: str, headroom: float, lengths: Lengths) -> None:
+        self.title, self.headroom, self._lengths = title, headroom, lengths
+        self.ranges: dict[ir.Value, tuple[float, float]] = {}
+        self.inner: dict[ir.Node, float] = {}
+        self.seen: set[ir.Node] = set()
+        self.grows = False
+
+    def __call__(self, node: ir.Node, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+        self.seen.add(node)
+        for value, array in zip(node.inputs, inputs, strict=True):
+            if value and value.is_graph_input():
+                self._note(value, array)
+        if node.op_type != "Constant":
+            for value, array in zip(node.outputs, results, strict=False):
+                self._note(value, array)
+        if inputs and is_float(inputs[0]) and not node.domain:
+            self.grows |= self._lengths.growth(node, inputs) != 1
+            if size := self._on_the_way(node, inputs):
+                self.inner[node] = max(size, self.inner.get(node, 0))
+
+    def size(self, value: ir.Value | None) -> float:
+        return max(map(abs, self.ranges.get(value, (0, 0)))) if value else 0
+
+    def _note(self, value: ir.Value, array: Any) -> None:
+        if is_float(array) and (found := finite_range(array)):
+            low, high = self.ranges.get(value, found)
+            self.ranges[value] = min(low, found[0]), max(high, found[1])
+
+    def _on_the_way(self, node: ir.Node, inputs: Sequence[Any]) -> float:
+        op, given, made = node.op_type, self.size(node.inputs[0]), self.size(node.outputs[0])
+        if op in _SQUARING:
+            return given * given
+        if op in _ROOTING:
+            return made * made
+        if op == "ReduceMean":
+            return made * self._lengths.terms(node, inputs)
+        if op == "LpNormalization" and inputs[0].size:
+            powers = np.abs(inputs[0].astype(float)) ** node.attributes.get_int("p", 2)
+            means = finite_range(np.asarray(powers.mean(node.attributes.get_int("axis", -1))))
+            return means[1] * self._lengths.terms(node, inputs) if means else 0
+        return 0
+
+
+class Ranges:
+    """Judges tensors by the constants of a model, and by each of `traces`."""
+
+    def __init__(self, model: ir.Model, low: ir.DataType) -> None:
+        self._name, self._limits = datatype_name(low.name), limits(low.numpy())
+        self._largest = float(self._limits.max)
+        self._end = f"{self._name} ends at {self._largest:.5g}"
+        self._constants: dict[ir.Value, tuple[float, float]] = {}
+        self._masks: dict[ir.Value, float] = {}
+        self.traces: list[Trace] = []
+        for value in all_values(model):
+            if (tensor := _constant(value)) is not None and tensor.dtype.is_floating_point():
+                may_overflow = tensor.dtype != low and is_float(array := tensor.numpy())
+                self._constants[value] = (may_overflow and finite_range(array)) or (0, 0)
+                # Either sign will do: `scores - (1 - mask) * 3.4e38` is a mask too.
+                extreme = max(self._constants[value], key=abs)
+                if abs(extreme) >= max(-MASKED, self._largest):
+                    self._masks[value] = extreme
+        self._spread_masks(model)
+
+    def has_seen(self, node: ir.Node) -> bool:
+        return any(node in trace.seen for trace in self.traces)
+
+    def trouble(self, node: ir.Node, values: Iterable[ir.Value]) -> str | None:
+        """Why the low type cannot hold these tensors of the node, if it cannot."""
+        if why := next(filter(None, map(self._trouble_with, values)), None):
+            return why
+        for trace in self.traces:
+            if (size := trace.inner.get(node, 0)) * trace.headroom > self._largest:
+                return f"the squares or sums inside it reach {size:.3g}{trace.title}: {self._end}"
+        return None
+
+    def overflows(self, value: ir.Value, trace: Trace) -> bool:
+        return value not in self._constants and trace.size(value) * trace.headroom > self._largest
+
+    def describe(self, value: ir.Value) -> str:
+        for trace in self.traces:
+            if value in trace.ranges:
+                return _describe(value, trace.ranges[value]) + trace.title
+        return f"{quote(value.name)} has no known range"
+
+    def _trouble_with(self, value: ir.Value) -> str | None:
+        # A tiny constant is most often a harmless bias. If it matters, the outputs will show it.
+        if value in self._constants:
+            if max(map(abs, found := self._constants[value])) > self._largest:
+                return f"{_describe(value, found)}, and overflows: {self._end}"
+            return None
+        for trace in self.traces:
+            if self.overflows(value, trace):
+                verb = "overflows" if trace.size(value) > self._largest else "is close to overflow"
+                seen = _describe(value, trace.ranges[value])
+                return f"{seen}{trace.title}, and {verb}: {self._end}"
+        if value in self._masks:
+            mask = self._masks[value]
+            return f"{quote(value.name)} can hold a mask's {mask:.3g}, and {self._end}"
+        for trace in self.traces:
+            if 0 < trace.size(value) < (smallest := float(self._limits.tiny)):
+                return (
+                    f"{_describe(value, trace.ranges[value])}{trace.title}, and underflows: "
+                    f"{self._name} loses digits below {smallest:.3g}"
+                )
+        return None
+
+    def _spread_masks(self, model: ir.Model) -> None:
+        """A trace with no padding in it never shows where a mask's numbers go."""
+        for node in model.graph.all_nodes():
+            if masks := [self._masks[v] for v in self._carried(node) if v in self._masks]:
+                self._masks.update(dict.fromkeys(node.outputs, min(masks)))
+
+    def _carried(self, node: ir.Node) -> Sequence[ir.Value | None]:
+        """The inputs whose huge numbers reach the result. Those of a bound or a divisor do not."""
+        if node.op_type in ("Max", "Min"):
+            return [value for value in node.inputs if value not in self._constants]
+        if node.op_type == "Div":
+            return node.inputs[:1]
+        return node.inputs if node.op_type in _CARRY_MASKS else ()
+
+
+def _describe(value: ir.Value, found: tuple[float, float]) -> str:
+    return "{} ranges from {:.3g} to {:.3g}".format(quote(value.name), *found)
+
+
+def _constant(value: ir.Value) -> ir.TensorProtocol | None:
+    node = value.producer()
+    if node and node.op_type == "ConstantOfShape":
+        return node.attributes.get_tensor("value")
+    if node and "sparse_value" in node.attributes:
+        return None
+    return ir.convenience.get_const_tensor(value)

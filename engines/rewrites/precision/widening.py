@@ -1,0 +1,56 @@
+"""Moves to FP32 those nodes of an FP16 file that a conversion would have left there."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import onnx_ir as ir
+
+from engines.datatypes import Array
+from engines.records.report import Profile
+from engines.rewrites.precision import roles
+from engines.rewrites.precision.conversion import Converted
+from engines.rewrites.precision.plan import Plan
+from engines.rewrites.precision.retyping import find_ports, obstacle, retype
+from engines.rewrites.precision.survey import Survey
+from engines.rules import Facts
+
+_FP16, _FP32 = ir.DataType.FLOAT16, ir.DataType.FLOAT
+_HALVES = (_FP16, ir.DataType.BFLOAT16)
+
+
+def widen_halves(
+    model: ir.Model,
+    facts: Facts,
+    profiles: Sequence[Profile],
+    samples: Sequence[Mapping[str, Array]],
+    named: Collection[str],
+    *,
+    repair: bool,
+) -> Converted:
+    """A copy with the `named` nodes in FP32, and with `repair` those that FP16 cannot hold.
+
+    Inputs and outputs keep their types. If no node moves, the result has the model itself.
+    """
+    opset, scanning = model.opset_imports.get("", 1), roles.scanning(model)
+    ports = {
+        node: found
+        for node, found in find_ports(model, facts, _HALVES).items()
+        if node not in scanning and not obstacle(node, found, facts, opset, _FP32)
+    }
+
+    def build(wide: Collection[ir.Node]) -> ir.Model:
+        return retype(model, facts, ports, ports.keys() - wide, _FP32, _HALVES)
+
+    plan = Plan(ports, _FP16, build)
+    plan.keep_named(named)
+    # BF16 has the range of FP32.
+    if repair and any(facts[v].dtype == _FP16 for n in plan.free for v in ports[n].values(n)):
+        survey = Survey(model, facts, _FP16, profiles, samples)
+        plan.keep(roles.need_digits(model, facts))
+        before = len(plan.kept)
+        plan.keep_out_of_range(survey)
+        # The rounding of a file that holds its numbers is its author's choice.
+        if len(plan.kept) > before:
+            plan.keep_lossy(survey)
+    if not plan.kept:
+        return Converted(model, [], [], facts)
+    return Converted(plan.build(), plan.rewrites("Moved to"), [])

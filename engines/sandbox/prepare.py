@@ -1,0 +1,67 @@
+"""Judges a model, and saves the graphs that the host will build or serve."""
+
+import onnx_ir as ir
+
+from engines import pipeline
+from engines.backends.assigning import Saver, assign
+from engines.backends.stages import StoredStage
+from engines.sandbox import handover
+from engines.sandbox.lineup import Lineup
+from engines.sandbox.steps import OnProgress, Prepare, Prepared, WantedPlan
+
+
+def run(step: Prepare, _: OnProgress) -> Prepared:
+    options, host = step.submission.options, step.host
+    target = host.target(options.target)
+    checked = pipeline.check(step.submission, target, step.refusals)
+    if (graphs := checked.graphs) is None:
+        return Prepared(report=checked.report)
+    lineup, saver = (
+        Lineup(checked.report, graphs, options, host, target),
+        _Saver(step.folder, target),
+    )
+    if step.serve and not lineup.may_serve:
+        return Prepared(
+            report=lineup.report, signature=graphs.signature, gpu_share=lineup.gpu_share
+        )
+
+    plans: list[WantedPlan] = []
+    planned: dict[int, StoredStage] = {}
+    if host.builds_plans and (step.serve or lineup.is_whole):
+        for index, part in lineup.for_target.items():
+            planned[index], buildable = saver.stage(assign(part, host))
+            assert buildable
+            place = None if lineup.is_whole else index
+            plans.append(WantedPlan(buildable=buildable, stage=place, work_share=part.work_share))
+    if not step.serve:
+        return Prepared(report=checked.report, signature=graphs.signature, plans=plans)
+
+    stages = [
+        planned[index] if each.part.on_target else saver.stage(each)[0]
+        for index, each in enumerate(lineup.serving)
+    ]
+    rewrites = list(dict.fromkeys(checked.report.rewrites + saver.rewrites))
+    final, first = graphs.final.model, stages[0]
+    serves_final = lineup.runs_plans or lineup.serving[0].part.model is final
+    prepared = Prepared(
+        report=lineup.report.model_copy(update={"rewrites": rewrites}),
+        signature=graphs.signature,
+        plans=plans,
+        stages=stages,
+        spare=saver.stage(lineup.all_on_one)[0] if lineup.needs_spare else None,
+        served=saver.graph(final).model if lineup.runs_plans else first.file,
+        left_out=None if lineup.is_whole else graphs.staged.left_out,
+        converted=saver.graph(final).model if lineup.for_target and not serves_final else None,
+        batchable=graphs.batchable,
+    )
+    uploaded, repaired = graphs.uploaded, graphs.repaired
+    facts = repaired.facts if repaired.model is uploaded else None
+    left = handover.Uploaded(uploaded, facts, saver.file_of(uploaded))
+    handover.leave(step.folder, step.submission, left)
+    return prepared
+
+
+class _Saver(Saver):
+    def file_of(self, model: ir.Model) -> str | None:
+        """None if it was not saved as it is."""
+        return self._saved[model].model if model in self._saved else None

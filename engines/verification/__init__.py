@@ -1,0 +1,1 @@
+"""Runs a backend beside the reference, and measures a model's accuracy."""

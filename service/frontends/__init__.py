@@ -1,0 +1,1 @@
+"""The ways into the server. Each maps errors to its own codes."""

@@ -1,0 +1,68 @@
+"""Turns every failure into `{"error": ...}`, the only form that Triton's clients can read."""
+
+import logging
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from engines.errors import EngineError
+from engines.sandbox.worker import ChildBug
+from engines.text import quote
+from service import logs
+from service.errors import ServiceError, describe
+from service.store.catalog import bad_name
+
+_MODELS = "/api/v1/models/"
+
+
+class Error(BaseModel):
+    error: str
+
+
+def explain(error: Exception, path: str) -> tuple[int, str]:
+    """The status and message to answer with. The log gets what the client should not."""
+    if isinstance(error, ChildBug):
+        logs.event("request failed", logging.ERROR, path=path[:200], traceback=error.traceback)
+        return 500, str(error)
+    if described := describe(error):
+        logs.event("request refused", logging.DEBUG, path=path[:200], error=described[1])
+        return described
+    logs.bug("request failed", error, path=path[:200])
+    return 500, f"The request ran into a bug in tensorgate ({type(error).__name__}); see its log."
+
+
+def headers_of(error: Exception) -> dict[str, str]:
+    return error.headers if isinstance(error, ServiceError) else {}
+
+
+def response_for(error: Exception, path: str) -> JSONResponse:
+    status, message = explain(error, path)
+    return JSONResponse({"error": message}, status, headers_of(error))
+
+
+def install_handlers(app: FastAPI) -> None:
+    expected = ServiceError, EngineError, HTTPException, RequestValidationError, ClientDisconnect
+    for kind in (*expected, OSError, Exception):
+        app.add_exception_handler(kind, _handle)
+
+
+async def _handle(request: Request, error: Exception) -> JSONResponse:
+    path, headers = request.scope["path"], None
+    if isinstance(error, HTTPException) and request.method == "PUT" and path.startswith(_MODELS):
+        status, message = 400, str(bad_name(path.removeprefix(_MODELS)))  # It has a slash in it.
+    elif isinstance(error, HTTPException):
+        status, headers = error.status_code, error.headers
+        message = f"There is no route {request.method} {quote(path)}; /docs lists the routes."
+    elif isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        status = 400
+        message = f"{fault['loc'][-1]}: {fault['msg']}, but got {quote(fault.get('input'))}."
+    elif isinstance(error, ClientDisconnect):
+        status, message = 400, "The client left before it had its answer."
+    else:
+        return response_for(error, path)
+    return JSONResponse({"error": message}, status, headers)

@@ -1,0 +1,130 @@
+"""Who may call what, decided from the headers before any of the body is read."""
+
+import asyncio
+import hashlib
+import hmac
+import ipaddress
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from engines.text import quote
+from service.errors import Forbidden, ServiceError, TooSlow, Unauthorized
+from service.frontends.http.errors import response_for
+from service.settings import Settings
+
+_OPEN = {"/", "/metrics", "/docs", "/openapi.json", "/favicon.ico"}
+_OPEN_FOLDERS = "/v2/health/", "/console/"
+
+
+class Keys:
+    """An admin key opens everything. Where it is the only key, inference needs none."""
+
+    def __init__(self, admin: str, infer: str) -> None:
+        admin = admin or infer  # Or managing models would be easier than calling them.
+        self.guards_admin = bool(admin)
+        self._admin = _digest(admin.encode()) if admin else None
+        self._infer = _digest(infer.encode()) if infer else None
+
+    def check_inference(self, authorization: bytes | None) -> None:
+        if self._infer:
+            sent = _sent_key(authorization, "TENSORGATE_INFER_KEY")
+            if not _equal(sent, self._infer) | _equal(sent, self._admin):
+                raise Unauthorized("The key is neither the inference key nor the admin key.")
+
+    def check_admin(self, authorization: bytes | None) -> None:
+        if self._admin:
+            sent = _sent_key(authorization, "TENSORGATE_ADMIN_KEY")
+            if not _equal(sent, self._admin):
+                if _equal(sent, self._infer):
+                    raise Forbidden("This route needs the admin key, but got the inference key.")
+                raise Unauthorized("The key is not the admin key.")
+
+
+class Gate:
+    """Stands before every route but inference. A route that it does not know is the admin's."""
+
+    def __init__(self, app: ASGIApp, keys: Keys, settings: Settings) -> None:
+        self._app, self._keys, self._settings = app, keys, settings
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        path, reads = scope["path"], scope["method"] in ("GET", "HEAD")
+        headers = dict(scope["headers"])
+        limit = self._settings.limits.body_seconds, "--body-timeout"
+        try:
+            if reads and (path in _OPEN or path.startswith(_OPEN_FOLDERS)):
+                pass
+            elif (reads and f"{path}/".startswith("/v2/")) or path == "/v2/repository/index":
+                self._keys.check_inference(headers.get(b"authorization"))
+            else:
+                self._keys.check_admin(headers.get(b"authorization"))
+                if not reads and not self._keys.guards_admin:
+                    self._check_origin(headers)
+                limit = self._settings.upload_timeout, "--upload-timeout"
+        except ServiceError as error:
+            return await response_for(error, path)(scope, receive, send)
+        return await self._app(scope, receive if reads else _timed(receive, *limit), send)
+
+    def _check_origin(self, headers: Mapping[bytes, bytes]) -> None:
+        """With no key to stop it, a page on any site could make a visitor's browser call us."""
+        if (origin := headers.get(b"origin", b"").decode("latin-1")) == "":
+            return
+        if (
+            origin.partition("://")[2].lower()
+            != headers.get(b"host", b"").decode("latin-1").lower()
+        ):
+            raise Forbidden(f"A page from {quote(origin)} may not change this server.")
+        # A site can make its own name resolve to loopback, and is then of the same origin.
+        if not self._settings.allow_anonymous and not _is_loopback(origin):
+            raise Forbidden(
+                f"A page from {quote(origin)} may change this server only with a key. Open it as "
+                f"localhost, or set TENSORGATE_ADMIN_KEY."
+            )
+
+
+def _timed(receive: Receive, seconds: float, flag: str) -> Receive:
+    """Only time spent waiting for the client counts."""
+    loop, is_arriving, left = asyncio.get_running_loop(), True, seconds
+
+    async def timed() -> Message:
+        nonlocal is_arriving, left
+        if not is_arriving:
+            return await receive()
+        started = loop.time()
+        try:
+            message = await asyncio.wait_for(receive(), max(left, 0.01))
+        except asyncio.TimeoutError:
+            raise TooSlow(f"The body took over {seconds:g} s to arrive ({flag}).") from None
+        is_arriving, left = message.get("more_body", False), left - (loop.time() - started)
+        return message
+
+    return timed
+
+
+def _is_loopback(origin: str) -> bool:
+    try:
+        host = urlsplit(origin).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _sent_key(authorization: bytes | None, variable: str) -> bytes:
+    scheme, _, key = (authorization or b"").partition(b" ")
+    if scheme.lower() != b"bearer":
+        raise Unauthorized(
+            f'This route needs the header "Authorization: Bearer KEY", with the {variable}.'
+        )
+    return _digest(key.strip())
+
+
+def _digest(key: bytes) -> bytes:
+    """Digests are compared, so that not even a key's length shows in the time taken."""
+    return hashlib.sha256(key).digest()
+
+
+def _equal(sent: bytes, key: bytes | None) -> bool:
+    return key is not None and hmac.compare_digest(sent, key)

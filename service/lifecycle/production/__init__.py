@@ -1,0 +1,15 @@
+"""Takes one model through check, build and verification. Stored outcomes are keyed by this code."""
+
+from pathlib import Path
+
+from engines import fingerprint
+from engines.host import Host
+from service.lifecycle.production.production import OnChange, Production, loadable
+from service.store.catalog import key_of
+
+__all__ = ["OnChange", "Production", "host_key", "loadable"]
+
+
+def host_key(host: Host) -> str:
+    """Hosts that agree in it make the same of every model."""
+    return key_of(host.identity(), fingerprint.of_source(Path(__file__).parent))

@@ -1,0 +1,66 @@
+"""Has each uploaded version judged once, against the live one, whichever process gets to it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from service.lifecycle.jobs import Jobs
+from service.lifecycle.promotion.judging import judge, needs_live
+from service.lifecycle.version import Version
+from service.store.storage import StoreDown
+from service.store.store import Store
+
+
+class Gate:
+    """A decision reaches a version only by way of the store, so all processes have the same."""
+
+    def __init__(
+        self,
+        store: Store,
+        jobs: Jobs,
+        succession: Callable[[str], list[Version]],
+        read_store: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self._store, self._jobs = store, jobs
+        self._succession, self._read_store = succession, read_store
+
+    def live(self, name: str) -> Version | None:
+        """The version that answers here, or may once it has loaded.
+
+        Without one, a version that served elsewhere or earlier still has callers.
+        """
+        versions = self._succession(name)
+        here = [each for each in versions if each.is_pending or each.state == "ready"]
+        served = [v for v in versions if v.state != "quarantined" and self._jobs.has_served(v)]
+        return next(iter(here + served), None)
+
+    async def decide(self, version: Version) -> None:
+        """Return once the store has a decision on a version that is built and verified."""
+        name = version.name
+        while version.awaits_decision:
+            live = self._rival(version)
+            if live and not live.is_settled:
+                await live.settled()
+                continue
+            # Versions take turns, so that none takes over from one that it was not judged against.
+            async with self._store.storage.hold(f"promotion {name}"):
+                if await self._is_still_open(version, live):
+                    decision = await judge(self._jobs, version, live)
+                    if not live or await self._is_still_open(version, live):
+                        catalog = self._store.catalog
+                        await asyncio.to_thread(catalog.decide, name, version.number, decision)
+                        await self._read_store(name)
+
+    def _rival(self, version: Version) -> Version | None:
+        live = self.live(version.name) if needs_live(version) else None
+        if live and live.awaits_store:
+            raise StoreDown(str(live.fault))
+        return live
+
+    async def _is_still_open(self, version: Version, live: Version | None) -> bool:
+        """Whether nobody has decided meanwhile, nor changed what is live."""
+        await self._read_store(version.name)
+        states = {each.state for each in self._succession(version.name)}
+        if states and "ready" not in states:
+            await asyncio.to_thread(self._store.artifacts.refresh, now=True)  # For `has_served`.
+        is_same = self._rival(version) is live and (live is None or live.is_settled)
+        return version.awaits_decision and is_same

@@ -1,0 +1,105 @@
+"""Whether a version that is built and verified would break or harm the live one's callers."""
+
+import asyncio
+from collections.abc import Iterator
+
+from engines.errors import ModelRefused, OutOfMemory
+from engines.records.accuracy import percent
+from engines.records.verification import Omission
+from engines.sandbox.steps import Compared
+from engines.text import quote
+from service.lifecycle.jobs import Jobs
+from service.lifecycle.promotion.interface import Interface, breaks
+from service.lifecycle.version import Version
+from service.store.artifacts import Outcome
+from service.store.catalog import Decision
+
+_MOST_BREAKS = 5
+
+
+def needs_live(version: Version) -> bool:
+    """`force` is also the way past a live version that hangs, so it measures only on request."""
+    return version.promote != "force" or _asks_for_a_measure(version)
+
+
+async def judge(jobs: Jobs, version: Version, live: Version | None) -> Decision:
+    decision = await _against(jobs, version, live) if live else Decision(held=None)
+    held = {
+        "auto": decision.held,
+        "manual": f"It was uploaded with promote=manual. {decision.held or ''}".strip(),
+        "force": None,
+    }
+    return decision.model_copy(update={"held": held[version.promote]})
+
+
+async def _against(jobs: Jobs, version: Version, live: Version) -> Decision:
+    """As under `auto`."""
+    theirs = live.outcome if live.state == "ready" else jobs.served_outcome(live)
+    assert theirs
+    objections = []
+    sides = _interface(live, theirs), _interface(version, version.outcome)
+    if broken := await asyncio.to_thread(breaks, *sides):
+        more = [f"and {len(broken) - _MOST_BREAKS} more"] if len(broken) > _MOST_BREAKS else []
+        listed = "; ".join(broken[:_MOST_BREAKS] + more)
+        objections.append(f"It would break the callers of version {live.number}: {listed}.")
+    if not _why_unverified(theirs) and (why := _why_unverified(version.outcome)):
+        objections.append(f"It is not verified, and version {live.number} is. {why}")
+    if broken:
+        compared = Compared(not_compared="It does not take and give what the live version does.")
+    else:
+        compared = await _compare(jobs, version, live)
+        objections += _harms(compared, version, live)
+    omitted = compared.not_compared
+    return Decision(
+        held=" ".join(objections) or None,
+        against=live.number,
+        accuracy=[compared.accuracy] if compared.accuracy else [],
+        not_measured=[Omission(what="the live version", reason=omitted)] if omitted else [],
+    )
+
+
+async def _compare(jobs: Jobs, version: Version, live: Version) -> Compared:
+    if live.state != "ready":
+        return Compared(not_compared=f"Version {live.number} is {live.state} on this server.")
+    # Made-up inputs may be the very reason why verification is off.
+    if version.stored.source.options.get("verify") == "off" and not _asks_for_a_measure(version):
+        return Compared(not_compared="Verification is turned off, and there is no sample.")
+    try:
+        return await jobs.compare(version, live)
+    except (ModelRefused, OutOfMemory) as error:
+        why = f"It could not be run beside version {live.number}. {error}"
+        return Compared(unrunnable=why, not_compared=str(error))
+
+
+def _harms(compared: Compared, version: Version, live: Version) -> Iterator[str]:
+    yield from filter(None, [compared.nonfinite, compared.unrunnable])
+    if not (floor := version.stored.source.options.get("min_agreement")):
+        return
+    if (found := compared.accuracy) is None:
+        yield (
+            f"Its agreement with version {live.number} could not be measured, and min_agreement "
+            f"is {floor:g}. {compared.not_compared}"
+        )
+    elif found.agreement < floor:
+        yield (
+            f"Its agreement with version {live.number} is {percent(found.agreement)} "
+            f"({found.measure}, output {quote(found.worst_output)}), and min_agreement is "
+            f"{floor:g}."
+        )
+
+
+def _asks_for_a_measure(version: Version) -> bool:
+    source = version.stored.source
+    return bool(source.samples) or "min_agreement" in source.options
+
+
+def _interface(version: Version, outcome: Outcome) -> Interface:
+    assert outcome.signature
+    is_confined = bool(outcome.traits and outcome.traits.bound_to_ranges and not outcome.spare)
+    return Interface(outcome.signature, version.config, is_confined=is_confined)
+
+
+def _why_unverified(outcome: Outcome) -> str | None:
+    assert outcome.verified
+    found = outcome.verified.failure or outcome.verified.verification
+    return None if found.passed else found.reason or "No output could be compared."

@@ -1,0 +1,93 @@
+"""The public records of models, versions and plans. Fields may be added, never changed."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, field_validator
+
+from engines.records.accuracy import Accuracy
+from engines.records.report import Finding, Record, StageSummary, Verdict, unless_none
+from engines.records.verification import Omission, Verification
+from engines.sandbox.steps import Progress
+
+State = Literal[
+    "queued",
+    "checking",
+    "building",
+    "verifying",
+    "ready",
+    "unloaded",
+    "rejected",
+    "failed",
+    "quarantined",
+]
+WORKING = "queued", "checking", "building", "verifying"  # In any other state a version has settled.
+
+
+class EngineRecord(Record):
+    """One TensorRT plan."""
+
+    id: str
+    target: str
+    device: str | None = Field(description="The kind of GPU that it was built or run on.")
+    state: Literal["built", "refused"]
+    bytes: int
+    seconds: float
+    cached: bool = Field(description="Whether this process found it instead of building it.")
+    verification: Verification | None = Field(None, description="Null until a GPU has run it.")
+    stage: int | None = Field(
+        None, description="Which stage it is, from 0. Null for a whole model."
+    )
+
+
+class VersionRecord(Record):
+    """`state`, `verdict`, `stages` and `verification` describe the server that answers."""
+
+    name: str
+    version: int
+    state: State
+    sha256: str
+    created: datetime
+    options: dict[str, Any]
+    verdict: Verdict | None
+    blockers: list[Finding]
+    backend: str | None = Field(description="`tensorrt` if any stage is.")
+    device: Literal["gpu", "cpu"] | None = Field(None, description="`gpu` if any stage is there.")
+    stages: list[StageSummary] = Field([], description="What serves it. The report has the nodes.")
+    engines: list[EngineRecord]
+    verification: Verification | None
+    accuracy: list[Accuracy] = []
+    not_measured: list[Omission] = Field([], description="What `accuracy` lacks, and why.")
+    held: str | None = Field(None, description="Why it has not taken over from the live version.")
+    rounding: Verification | None = unless_none()
+    progress: Progress | None = unless_none()
+    error: str | None = unless_none()
+
+
+class ModelRecord(Record):
+    name: str
+    default_version: int | None = Field(description="What answers a request that names none.")
+    pinned_version: int | None = Field(
+        description="Null while the default is the newest ready one that is not held."
+    )
+    unloaded: bool
+    read_only: bool = Field(description="Whether it comes from `--model-repository`.")
+    versions: list[VersionRecord]
+
+
+class ModelChange(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    default_version: int | None = Field(description="Null follows the newest that is not held.")
+
+    @field_validator("default_version", mode="before")
+    @classmethod
+    def _refuse_booleans(cls, value: object) -> object:
+        if isinstance(value, bool):
+            raise ValueError("A boolean is not a version.")
+        return value
+
+
+class ModelList(Record):
+    models: list[ModelRecord]
+    refused: dict[str, str] | None = unless_none()  # Why, by name in `--model-repository`.

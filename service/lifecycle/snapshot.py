@@ -1,0 +1,160 @@
+"""Reads the store's catalog, off the event loop, and keeps what it last said."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from service import logs
+from service.lifecycle.witness import Witness
+from service.store.catalog import (
+    Catalog,
+    Crash,
+    DamagedRecord,
+    Decision,
+    Entries,
+    Intent,
+    StoredVersion,
+)
+from service.store.storage import StoreDown
+from service.store.store import Store
+
+# For changes that left the stamp as it was: by a process that died, an earlier release, or by hand.
+_RELIST_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """One model's part of the catalog."""
+
+    records: dict[int, StoredVersion | None] = field(default_factory=dict)  # None if damaged.
+    intent_number: int = 0
+    intent: Intent = field(default_factory=Intent)
+    decisions: dict[int, Decision] = field(default_factory=dict)
+    promoted: set[int] = field(default_factory=set)
+
+
+class StoreReader:
+    """`on_read` gets the names of the models that were asked to load since the last reading."""
+
+    def __init__(self, store: Store, witness: Witness, on_read: Callable[[set[str]], None]) -> None:
+        self.snapshot: dict[str, Shelf] = {}
+        self.has_read = asyncio.Event()
+        self._store, self._witness, self._on_read = store, witness, on_read
+        self._turn, self._calls, self._answered = asyncio.Lock(), 0, 0
+        self._outage: str | None = None
+        self._asked: dict[int, str | None] = {}  # The name of each call that waits.
+        self._stamp: bytes | None = None
+        self._relist_at = 0.0
+
+    async def read(self, name: str | None = None) -> None:
+        """Read one model, or all.
+
+        Calls that wait together share one reading, so an outage costs them one timeout.
+        """
+        call = self._calls = self._calls + 1
+        self._asked[call] = name
+        try:
+            await self._read_in_turn(call)
+        finally:
+            del self._asked[call]
+
+    async def _read_in_turn(self, call: int) -> None:
+        async with self._turn:
+            if call > self._answered:
+                calls, asked = self._calls, set(self._asked.values())
+                is_whole = None in asked or not self.has_read.is_set()
+                await self._read({name for name in asked if name}, is_whole)
+                self._answered = calls
+            if self._outage is not None:
+                raise StoreDown(self._outage)
+
+    async def _read(self, names: set[str], is_whole: bool) -> None:
+        try:
+            snapshot, self._stamp = await asyncio.to_thread(self._take_snapshot, names, is_whole)
+        except StoreDown as error:
+            if self._outage is None:
+                logs.event("store down", logging.WARNING, error=str(error))
+            self._outage = str(error)
+            return
+        if self._outage is not None:
+            logs.event("store back")
+        earlier, self.snapshot, self._outage = self.snapshot, snapshot, None
+        asked_to_load = {
+            name
+            for name, shelf in snapshot.items()
+            if shelf.intent.loads != (earlier.get(name) or Shelf()).intent.loads
+        }
+        self._on_read(asked_to_load if self.has_read.is_set() else set())
+        self.has_read.set()
+
+    def _take_snapshot(
+        self, names: set[str], is_whole: bool
+    ) -> tuple[dict[str, Shelf], bytes | None]:
+        """With the stamp that was read before every model was last listed."""
+        self._witness.hear_the_dead(self._record)  # First, so that a culprit is never loaded.
+        catalog, earlier = self._store.catalog, self.snapshot
+        stamp = catalog.stamp() if is_whole else self._stamp
+        is_stale = stamp is None or stamp != self._stamp or time.monotonic() > self._relist_at
+        if is_whole and is_stale:
+            found, kept = dict(catalog.survey()), {}
+            self._relist_at = time.monotonic() + _RELIST_SECONDS
+        else:
+            found = {name: catalog.entries(name) for name in names}
+            kept = {name: shelf for name, shelf in earlier.items() if name not in names}
+        shelves = {
+            name: _shelf(catalog, name, entries, earlier.get(name) or Shelf())
+            for name, entries in found.items()
+            if entries.used or entries.intents or name in earlier
+        }
+        # When a deleted version may go depends on what other hosts have made of the rest.
+        is_thinned = any(_is_thinned(earlier.get(name), shelf) for name, shelf in shelves.items())
+        if is_whole or is_thinned:
+            self._store.artifacts.refresh(now=is_thinned)
+        return kept | shelves, stamp
+
+    def _record(self, name: str, crash: Crash) -> None:
+        self._store.catalog.amend(
+            name,
+            lambda intent: {} if crash in intent.crashes else {"crashes": [*intent.crashes, crash]},
+        )
+
+
+def _shelf(catalog: Catalog, name: str, entries: Entries, earlier: Shelf) -> Shelf:
+    records = {
+        number: earlier.records[number]
+        if number in earlier.records
+        else _read(catalog, name, number)
+        for number in entries.live
+    }
+    decisions = {
+        number: earlier.decisions.get(number) or _decision(catalog, name, number)
+        for number in entries.decided & entries.live
+    }
+    intent = earlier.intent_number, earlier.intent
+    # A listing can miss an intent that is being replaced, but their numbers never go down.
+    if entries.intent > earlier.intent_number:
+        intent = catalog.intent(name, entries.intent)
+    return Shelf(records, *intent, decisions, entries.promoted)
+
+
+def _is_thinned(earlier: Shelf | None, now: Shelf) -> bool:
+    """Whether the model has lost a version, but not its last."""
+    return bool(earlier and now.records and earlier.records.keys() - now.records.keys())
+
+
+def _read(catalog: Catalog, name: str, number: int) -> StoredVersion | None:
+    try:
+        return catalog.get(name, number)
+    except DamagedRecord as damage:
+        logs.event("record damaged", logging.ERROR, record=str(damage))
+        return None
+
+
+def _decision(catalog: Catalog, name: str, number: int) -> Decision:
+    try:
+        return catalog.decision(name, number)
+    except DamagedRecord as damage:
+        logs.event("record damaged", logging.ERROR, record=str(damage))
+        return Decision(held="The store's record of whether it may go live is damaged.")

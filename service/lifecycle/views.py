@@ -1,0 +1,112 @@
+"""What the API shows of models and versions."""
+
+from engines import fingerprint
+from engines.text import quote, quote_all
+from service.errors import NotFound
+from service.lifecycle.records import ModelList, ModelRecord, VersionRecord
+from service.lifecycle.registry import Registry
+from service.lifecycle.version import Version
+from service.store.artifacts import Obtained, Outcome
+from service.store.catalog import Decision
+
+
+def model_list(registry: Registry) -> ModelList:
+    names = registry.names()
+    refused = {
+        name.encode(errors="replace").decode(): reason  # A folder's name need not be UTF-8.
+        for name, reason in sorted(registry.refusals.items())
+        if name not in names
+    }
+    models = [model_record(registry, name) for name in names]
+    return ModelList(models=models, refused=refused or None)
+
+
+def model_record(registry: Registry, name: str) -> ModelRecord:
+    model = registry.model(name)
+    return ModelRecord(
+        name=name,
+        default_version=registry.default_version(name),
+        pinned_version=model.pinned.number if model.pinned else None,
+        unloaded=model.intent.unloaded,
+        read_only=registry.is_mounted(name),
+        versions=[version_record(registry, version) for version in registry.versions(name)],
+    )
+
+
+def version_record(registry: Registry, version: Version) -> VersionRecord:
+    outcome, source, verified = version.outcome, version.stored.source, version.outcome.verified
+    traits, decision = outcome.traits, version.decision or Decision(held=None)
+    return VersionRecord(
+        name=version.name,
+        version=version.number,
+        state=version.state,
+        sha256=source.model,
+        created=version.stored.created,
+        options=source.options,
+        verdict=outcome.verdict,
+        blockers=outcome.blockers,
+        backend=traits.backend if traits else None,
+        device=traits.device if traits else None,
+        stages=[stage.summary for stage in outcome.stages],
+        engines=[each.engine for each in _listed(_plans(registry, version), outcome)],
+        verification=verified.verification if verified else None,
+        accuracy=outcome.accuracy + decision.accuracy,
+        not_measured=outcome.not_measured + decision.not_measured,
+        held=version.held,
+        rounding=verified.rounding if verified else None,
+        progress=version.progress,
+        error=outcome.error,
+    )
+
+
+def report_blob(version: Version) -> str:
+    if version.outcome.report is None:
+        raise NotFound(f"There is no report, as the version is {version.standing}")
+    return version.outcome.report
+
+
+def plan_blob(registry: Registry, version: Version, engine_id: str | None) -> str:
+    built = {p.engine.id: p.plan.blob for p in _plans(registry, version) if p.plan.blob}
+    own = [each.engine for each in version.outcome.built]
+    if blob := built.get(engine_id or (own[0].id if own and own[0].stage is None else "")):
+        return blob
+    if engine_id:
+        raise NotFound(f"Unknown plan {quote(engine_id)}; the plans are: {quote_all(built)}.")
+    if own:
+        raise NotFound(
+            f"No plan holds the whole model, which is cut into stages. Ask for a stage's plan "
+            f"with ?engine=ID; they are: {quote_all(engine.id for engine in own)}."
+        )
+    if version.outcome.blockers:
+        raise NotFound(f"There is no plan. {version.outcome.blockers[0].located}")
+    if version.state == "ready":
+        raise NotFound("There is no plan, as this server builds none for this model's target.")
+    raise NotFound(f"There is no plan, as the version is {version.standing}")
+
+
+def _plans(registry: Registry, version: Version) -> list[Obtained]:
+    """Each plan once: this server's first, then those of other kinds of host.
+
+    A refusal is shown only where nothing was built after it.
+    """
+    own = version.outcome
+    plans = {each.engine.id: each for each in own.built or own.plans[-1:]}
+    for outcome in registry.store.artifacts.outcomes(version.source_key):
+        for each in outcome.built or outcome.plans[-1:]:
+            known = plans.setdefault(each.engine.id, each.noting(cached=True))
+            if each.engine.verification and not known.engine.verification:
+                plans[each.engine.id] = each.noting(cached=known.engine.cached)
+    return list(plans.values())
+
+
+def _listed(plans: list[Obtained], own: Outcome) -> list[Obtained]:
+    """Without those from other releases of tensorgate that this server's own have replaced."""
+    ids = {each.engine.id for each in own.plans}
+    kinds = {(each.engine.target, each.engine.device) for each in own.plans}
+    return [
+        each
+        for each in plans
+        if each.engine.id in ids
+        or each.plan.made_by == fingerprint.of_builder()
+        or (each.engine.target, each.engine.device) not in kinds
+    ]

@@ -1,0 +1,173 @@
+"""What has been derived from models: outcomes, plans and timing caches.
+
+All of it can be made again, so a record that is damaged counts as absent.
+"""
+
+import time
+from typing import Any, TypeVar
+
+from pydantic import ValidationError, model_validator
+
+from engines import fingerprint
+from engines.backends import backend
+from engines.backends.base import Traits
+from engines.backends.staged import joint_traits
+from engines.backends.stages import StoredStage
+from engines.graph.files import GraphLimits
+from engines.records.accuracy import Accuracy
+from engines.records.report import Finding, Record, Verdict
+from engines.records.signature import Signature
+from engines.records.verification import Omission
+from engines.sandbox.steps import BuildResult, Verified
+from engines.sandbox.worker import Limits
+from service.lifecycle.records import EngineRecord
+from service.store.catalog import key_of
+from service.store.mirror import Mirror
+from service.store.storage import Storage
+
+_Record = TypeVar("_Record", bound=Record)
+_FRESH_SECONDS = 10
+
+
+class Plan(Record):
+    """`plans/ID.json`. A refusal is kept too, with no blob."""
+
+    blob: str | None
+    bytes: int
+    result: BuildResult
+    made_by: str | None = None  # A fingerprint of the code.
+
+
+class Obtained(Record):
+    """A plan, and what a version's record says of it."""
+
+    engine: EngineRecord
+    plan: Plan
+
+    def noting(self, **fields: Any) -> "Obtained":
+        return Obtained(engine=self.engine.model_copy(update=fields), plan=self.plan)
+
+
+class Outcome(Record):
+    """`outcomes/SOURCE/HOST.json`: what one kind of host made of one upload."""
+
+    error: str | None = None  # Why it is rejected.
+    verdict: Verdict | None = None
+    blockers: list[Finding] = []
+    report: str | None = None
+    signature: Signature | None = None
+    stages: list[StoredStage] = []  # What serves, in order.
+    spare: StoredStage | None = None  # For requests beyond the default ranges of plans.
+    # Those that were refused on the way, and those that were built, even if nothing here runs them.
+    plans: list[Obtained] = []
+    dla_work_share: float | None = None  # Under a DLA policy.
+    verified: Verified | None = None
+    accuracy: list[Accuracy] = []  # Against the float form.
+    not_measured: list[Omission] = []  # What `accuracy` lacks, and why. The record has it too.
+    # Set if a step ran into these limits, so that other limits get another try.
+    stopped_by: Limits | None = None
+
+    @property
+    def traits(self) -> Traits | None:
+        """Those of the engine that serves."""
+        each = [backend(stage.backend).traits for stage in self.stages]
+        return joint_traits(each) if each else None
+
+    @property
+    def built(self) -> list[Obtained]:
+        return [each for each in self.plans if each.plan.blob]
+
+    @property
+    def all_stages(self) -> list[StoredStage]:
+        return [*self.stages, self.spare] if self.spare else self.stages
+
+    @property
+    def blobs(self) -> set[str]:
+        files = [digest for stage in self.all_stages for digest in stage.blobs]
+        return set(filter(None, [self.report, *(each.plan.blob for each in self.plans), *files]))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_one_engine(cls, stored: Any) -> Any:
+        """Release 0.2.0 stored one plan and one graph. They stay listed, and are not collected."""
+        if not isinstance(stored, dict) or "stages" in stored:
+            return stored
+        plans: list[object] = []
+        stages: list[object] = []
+        if stored.get("engine") and stored.get("plan"):
+            plans.append({"engine": stored["engine"], "plan": stored["plan"]})
+        if isinstance(graph := stored.get("graph"), dict):
+            summary = {"backend": "onnxruntime", "device": "cpu", "work_share": 1, "reason": None}
+            files = {"file": graph.get("model"), "weights": graph.get("weights")}
+            stages.append(
+                {"backend": "onnxruntime", "summary": summary, "inputs": [], "outputs": [], **files}
+            )
+        return {"plans": plans, "stages": stages} | stored
+
+
+class Artifacts:
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self._mirror = storage, Mirror(storage, "outcomes")
+        self._outcomes: dict[str, list[Outcome]] = {}
+        self._parsed: dict[bytes, Outcome | None] = {}
+        self._stale_at = 0.0
+
+    def outcome(self, source: str, host: str) -> Outcome | None:
+        self._stale_at = 0.0  # A version is coming up, so other hosts may have news of it too.
+        return _parse(Outcome, self._storage.read(f"outcomes/{source}/{host}.json"))
+
+    def outcomes(self, source: str) -> list[Outcome]:
+        """What every kind of host made of a source, as of the last refresh. It never waits."""
+        return self._outcomes.get(source, [])
+
+    def refresh(self, *, now: bool = False) -> None:
+        """Cheap to call often, as most calls ask nothing of the store."""
+        if now or time.monotonic() >= self._stale_at:
+            self._stale_at = time.monotonic() + _FRESH_SECONDS
+            self._outcomes = self.all_outcomes()
+
+    def all_outcomes(self) -> dict[str, list[Outcome]]:
+        """As they are now, by the key of their source."""
+        found: dict[str, list[Outcome]] = {}
+        records, earlier = self._mirror.refresh(), self._parsed
+        self._parsed = parsed = {
+            content: earlier.get(content) or _parse(Outcome, content)
+            for content in records.values()
+        }
+        for key, content in sorted(records.items()):
+            if outcome := parsed[content]:
+                found.setdefault(key.split("/")[1], []).append(outcome)
+        return found
+
+    def save_outcome(self, source: str, host: str, outcome: Outcome) -> None:
+        self._storage.replace(f"outcomes/{source}/{host}.json", outcome.dump())
+
+    def drop_outcome(self, source: str, host: str) -> None:
+        self._storage.remove(f"outcomes/{source}/{host}.json")
+
+    def plan(self, plan_id: str) -> Plan | None:
+        return _parse(Plan, self._storage.read(f"plans/{plan_id}.json"))
+
+    def save_plan(self, plan_id: str, plan: Plan) -> None:
+        self._storage.replace(f"plans/{plan_id}.json", plan.dump())
+
+    def drop_plan(self, plan_id: str) -> None:
+        self._storage.remove(f"plans/{plan_id}.json")
+
+    def timings(self, binding: str) -> bytes | None:
+        return self._storage.read(f"timings/{binding}")
+
+    def save_timings(self, binding: str, content: bytes) -> None:
+        self._storage.replace(f"timings/{binding}", content)
+
+
+def description_id(digest: str, limits: GraphLimits) -> str:
+    """`descriptions/ID.json` has the inputs and outputs of a file in a model repository."""
+    return key_of(digest, fingerprint.of_steps(), repr(limits))
+
+
+def _parse(kind: type[_Record], content: bytes | None) -> _Record | None:
+    try:
+        return kind.model_validate_json(content or b"")
+    except ValidationError:
+        return None

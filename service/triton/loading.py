@@ -1,0 +1,116 @@
+"""Carries out Triton's load, for a model that is sent, mounted or stored."""
+
+import asyncio
+from typing import Any
+
+from engines.sandbox.steps import Describe
+from engines.text import quote
+from service.errors import BadRequest, Conflict, Unavailable
+from service.lifecycle.model import Mounted
+from service.lifecycle.registry import Registry
+from service.lifecycle.version import Version
+from service.store.catalog import check_name
+from service.triton.fitting import fit_config, fit_options
+from service.triton.layout import Place, check_runtime
+from service.triton.messages import Load
+from service.triton.mounts import Repository
+from service.triton.reading import LIKE_TRITON, log_ignored, read_versions
+from service.triton.schema import TritonConfig, from_json, from_text
+
+
+async def load_model(registry: Registry, repository: Repository, name: str, load: Load) -> None:
+    """Return once the model serves as asked, or raise the reason why it does not."""
+    check_name(name)
+    config = None
+    if load.config is not None:
+        config = await asyncio.to_thread(from_json, load.config.encode())
+    if place := (await repository.places()).get(name):
+        if load.files:
+            raise Conflict(
+                f"The model {quote(name)} comes from the read-only model repository; change its "
+                f"files there, or send these under another name."
+            )
+        async with repository.overriding(name, place, load.config):
+            _check_ready(await registry.load(name))
+    elif load.files:
+        _check_ready(await _load_files(registry, name, load, config))
+    elif config:
+        _check_ready([await _reconfigure(registry, name, config)])
+    else:
+        await registry.load(name)
+        # A stored model's history may hold rejected versions, which are no news.
+        if registry.default_version(name) is None:
+            _check_ready([intended := registry.model(name).intended])
+            if intended.held:
+                raise Conflict(intended.why_not_live)
+
+
+def _check_ready(versions: list[Version]) -> None:
+    for version in versions:
+        if version.state != "ready":
+            kind = Unavailable if version.state == "failed" else BadRequest
+            raise kind(f"Version {version.number} of {quote(version.name)} is {version.standing}")
+
+
+async def _load_files(
+    registry: Registry, name: str, load: Load, config: TritonConfig | None
+) -> list[Version]:
+    registry.check_writable(name)
+    with registry.store.storage.scratch() as folder:
+        await asyncio.to_thread(load.write_files, folder)
+        place = Place(folder)
+        config = config or await asyncio.to_thread(lambda: from_text(place.config_text()))
+        sent = await read_versions(registry, place, config, remember=False)
+        log_ignored(name, config)
+        if twins := _twins(registry, name, sent):
+            await registry.load(name)
+            return twins
+        versions = [
+            await registry.add(name, each.upload, each.config, each.number) for each in sent
+        ]
+    for version in versions:
+        await registry.settle(version)
+    return versions
+
+
+def _twins(registry: Registry, name: str, sent: list[Mounted]) -> list[Version]:
+    """The model's newest versions, if they are those sent. Clients load at each of their starts."""
+    newest = registry.versions(name)[-len(sent) :] if name in registry.names() else []
+    have = [(version.stored.source, version.config) for version in newest]
+    return newest if have == [(each.upload.source, each.config) for each in sent] else []
+
+
+async def _reconfigure(registry: Registry, name: str, config: TritonConfig) -> Version:
+    check_runtime(config)
+    default = registry.default_version(name)
+    current = registry.version(name, str(default)) if default else registry.model(name).intended
+    source, storage = current.stored.source, registry.store.storage
+    await asyncio.to_thread(lambda: all(map(storage.is_intact, source.blobs)))  # It downloads them.
+    model = await registry.jobs.run(Describe(files=source.files(storage)))
+    served = fit_config(config, model, _kept_labels(config, current))
+    log_ignored(name, config)
+    options = fit_options(config, model, served, _uploaded_options(registry, current))
+    version = await registry.reconfigure(name, served, options)
+    await registry.settle(version)
+    return version
+
+
+def _uploaded_options(registry: Registry, current: Version) -> dict[str, Any]:
+    """What a user chose for this file, without what an earlier configuration added."""
+    for version in reversed(registry.versions(current.name)):
+        source = version.stored.source
+        is_plain = version.stored.config is None and version.number <= current.number
+        if is_plain and source.model == current.stored.source.model:
+            return {key: value for key, value in source.options.items() if key != "promote"}
+    return LIKE_TRITON
+
+
+def _kept_labels(config: TritonConfig, current: Version) -> dict[str, list[str]]:
+    labels = current.config.labels
+    for output in config.output:
+        if output.label_filename and output.name not in labels:
+            raise BadRequest(
+                f"The label_filename {quote(output.label_filename)} was never sent; send it and "
+                f"the model as file: parameters."
+            )
+    return {output.name: labels[output.name] for output in config.output if output.label_filename}

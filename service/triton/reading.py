@@ -1,0 +1,80 @@
+"""Turns one model's folder into versions that the registry can take."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from engines.errors import EngineError, UnreadableModel
+from engines.graph.files import ModelFiles, posix_path, sha256_of
+from engines.sandbox.steps import Describe, Described
+from service import logs
+from service.errors import BadRequest, describe
+from service.lifecycle.model import Mounted
+from service.lifecycle.registry import Registry
+from service.lifecycle.upload import ReceivedFile, Upload
+from service.store.artifacts import description_id
+from service.store.storage import StoreDown
+from service.triton.fitting import fit_config, fit_options
+from service.triton.layout import Place, check_runtime
+from service.triton.schema import TritonConfig
+
+# Triton runs any ONNX model, so one that TensorRT refuses must not stop working here.
+LIKE_TRITON = {"fallback": "cpu"}
+
+
+async def read_versions(
+    registry: Registry, place: Place, config: TritonConfig, *, remember: bool
+) -> list[Mounted]:
+    """Oldest first. With `remember`, the store spares the next start its child processes."""
+    check_runtime(config)
+    files = await asyncio.to_thread(place.model_files, config)
+    labels = await asyncio.to_thread(place.labels, config)
+    versions = []
+    for number, path in files.items():
+        try:
+            model = await asyncio.to_thread(_hashed, path)
+            described = await _describe(registry, model, remember)
+            data = await asyncio.to_thread(_data_files, path, described.data)
+            served = fit_config(config, described, labels)
+            options = fit_options(config, described, served, LIKE_TRITON)
+        except (BadRequest, EngineError) as error:
+            if (status := describe(error)) and status[0] >= 500:
+                raise
+            raise BadRequest(f"Version {number}: {error}") from None
+        versions.append(Mounted(number, Upload(model, data, None, options), served))
+    return versions
+
+
+def log_ignored(name: str, config: TritonConfig) -> None:
+    ignored = set(config.ignored()) | ({"name"} if config.name not in ("", name) else set())
+    if ignored:
+        fields = [field[:200] for field in sorted(ignored)[:100]]
+        logs.event("config fields ignored", logging.WARNING, model=name, fields=fields)
+
+
+async def _describe(registry: Registry, model: ReceivedFile, remember: bool) -> Described:
+    storage, limits = registry.store.storage, registry.jobs.reception.graph_limits
+    key = f"descriptions/{description_id(model.sha256, limits)}.json"
+    if remember:
+        with suppress(ValidationError, StoreDown):
+            record = await asyncio.to_thread(storage.read, key)
+            return Described.model_validate_json(record or b"")
+    described = await registry.jobs.run(Describe(files=ModelFiles(model.path, limits=limits)))
+    if remember:
+        with suppress(OSError, StoreDown):
+            await asyncio.to_thread(storage.replace, key, described.dump())
+    return described
+
+
+def _hashed(path: Path) -> ReceivedFile:
+    return ReceivedFile(path, sha256_of(path))
+
+
+def _data_files(model: Path, locations: list[str]) -> dict[str, ReceivedFile]:
+    paths = ModelFiles(model).resolve(locations)
+    if model.resolve() in paths.values():
+        raise UnreadableModel("The model names its own file as its external data.")
+    return {str(posix_path(name)): _hashed(path) for name, path in paths.items()}

@@ -1,0 +1,313 @@
+"""What a builder gets must hold for inputs that the conversion has not seen.
+
+The witness is onnx.reference, which computes each node in its own type.
+"""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from engines import pipeline
+from engines.errors import BadOptions
+from engines.graph.files import ModelFiles
+from engines.inputs.cases import Budget
+from engines.records.options import Options
+from engines.records.submission import Submission
+from engines.rewrites.precision import survey
+from engines.sandbox import admit
+from engines.sandbox.steps import Admit
+from engines.support.targets import TARGETS
+from tests.cases.graphs import proto
+
+F16, F32 = np.float16, np.float32
+RATES = (10000 ** -(np.arange(16) / 16)).astype(F32)
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, F32)
+
+
+@pytest.fixture
+def submit(tmp_path):
+    def run(model, *samples, **options):
+        onnx.save(model, tmp_path / "model.onnx")
+        paths = [tmp_path / f"{number}.npz" for number in range(len(samples))]
+        for path, sample in zip(paths, samples, strict=True):
+            np.savez(path, **sample)
+        files = ModelFiles(tmp_path / "model.onnx")
+        return Submission(files=files, options=Options.parse(options), samples=paths)
+
+    return run
+
+
+@pytest.fixture
+def check(submit):
+    def run(model, *samples, **options):
+        checked = pipeline.check(submit(model, *samples, **options), TARGETS["tensorrt-rtx"])
+        assert [found.message for found in checked.report.blockers] == []
+        return checked
+
+    return run
+
+
+def answer(model, x):
+    model = ir.to_proto(model) if isinstance(model, ir.Model) else model
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(model).run(None, {model.graph.input[0].name: x})[0]
+
+
+def assert_holds(checked, model, x, share=5e-3):
+    wanted = answer(model, x)
+    found = answer(checked.graphs.final.model, x)
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=share * np.abs(wanted).max())
+
+
+def kept(checked):
+    return [rewrite.node for rewrite in checked.report.rewrites if rewrite.code == "kept-fp32"]
+
+
+NORMS = {
+    "sum": "s = Mul(x, x)  t = ReduceSum(s, last)  n = Sqrt(t)  y = Div(x, n)",
+    "mean": "s = Mul(x, x)  t = ReduceMean<axes=[-1]>(s)  n = Sqrt(t)  y = Div(x, n)",
+    "reciprocal": "t = ReduceSumSquare<axes=[-1]>(x)  r = Reciprocal(t)  n = Sqrt(r) y = Mul(x, n)",
+    "length": "n = ReduceL2<axes=[-1]>(x)  y = Div(x, n)",
+    "operator": "y = LpNormalization(x)",
+    "product": "t = Transpose(x)  p = MatMul(x, t)  m = ReduceMax(p)  n = Sqrt(m)  y = Div(x, n)",
+    "einsum": 't = Einsum<equation="bi,bi->b">(x, x)  u = Unsqueeze(t, last)  y = Div(x, u)',
+}
+
+
+def normaliser(form, declared):
+    name = declared.split()[1]
+    text = f"({declared}) => (float[] y) {{ x = Cast<to=1>({name})  {NORMS[form]} }}"
+    return proto(text, 17, last=[-1])
+
+
+@pytest.mark.parametrize("form", NORMS)
+@pytest.mark.parametrize("level", [200, 255])
+def test_pixels_from_0_to_255_need_no_sample(check, form, level):
+    model = normaliser(form, "float[batch,64] pixels")
+
+    assert_holds(check(model, precision="fp16"), model, np.full((1, 64), level, F32))
+
+
+@pytest.mark.parametrize("form", NORMS)
+@pytest.mark.parametrize(
+    ("declared", "dtype"),
+    [("float[1,400] audio", F32), ("float[1,n] input", F32), ("int32[1,400] pcm", np.int32)],
+)
+def test_16_bit_audio_needs_no_sample(check, form, declared, dtype):
+    model = normaliser(form, declared)
+    tone = (30000 * np.sin(np.arange(400) / 5))[None].astype(dtype)
+
+    assert_holds(check(model, precision="fp16"), model, tone)
+
+
+def test_a_front_end_that_undoes_any_scale_holds_audio_under_any_name(check):
+    text = f"(float[n,64] x) => (float[] z) {{ {NORMS['sum']}  [layer] z = MatMul(y, w) }}"
+    model = proto(text, last=[-1], w=floats(64, 8))
+
+    checked = check(model, precision="fp16")
+
+    assert_holds(checked, model, floats(2, 64) * 10000)
+    assert "layer" not in kept(checked)
+
+
+def stack(layers, gain, ending="y = Identity(h{})"):
+    nodes = [f"p{i} = MatMul(h{i}, w)  h{i + 1} = Relu(p{i})" for i in range(layers)]
+    text = f"(float[n,16] h0) => (float[] y) {{ {' '.join(nodes)} {ending.format(layers)} }}"
+    return proto(text, w=np.eye(16, dtype=F32) * F32(gain), small=np.eye(16, dtype=F32) / 8000)
+
+
+def test_a_deep_network_that_gives_nonsense_for_raw_pixels_stays_in_fp16(check):
+    assert kept(check(stack(20, 1.4), precision="fp16")) == []
+
+
+@pytest.mark.parametrize("model", [stack(2, 30), stack(20, 1.4, "y = MatMul(h{}, small)")])
+def test_any_other_network_holds_raw_pixels(check, model):
+    assert_holds(check(model, precision="fp16"), model, np.full((1, 16), 255, F32), 2e-2)
+
+
+def test_a_network_on_features_is_not_held_to_the_scale_of_audio(check):
+    assert kept(check(stack(2, 3), precision="fp16")) == []
+
+
+@pytest.mark.parametrize("form", NORMS)
+def test_a_sample_that_is_shorter_than_the_range_does_not_hide_a_long_sum(check, form):
+    model, clip = normaliser(form, "float[batch,samples] audio"), floats(1, 160000)
+
+    checked = check(model, {"audio": clip[:, :16000]}, precision="fp16")
+
+    assert_holds(checked, model, clip)
+
+
+@pytest.mark.parametrize("form", NORMS)
+def test_a_sum_holds_the_samples_scale_at_a_length_that_no_run_had(check, form):
+    model, clip = normaliser(form, "float[1,n] input"), floats(1, 4000) * 10
+
+    checked = check(model, {"input": clip[:, :50]}, precision="fp16", dim="n:1:50:4000")
+
+    assert_holds(checked, model, clip)
+
+
+def test_a_length_beyond_the_budget_is_allowed_for(check, monkeypatch):
+    monkeypatch.setattr(survey, "_BUDGET", Budget(usual=1e8, largest=1e8))
+    text = "(float[1,n] x) => (float[] y) { t = Sigmoid(x)  u = Mul(t, k)  [sum] y = ReduceSum(u) }"
+    model = proto(text, k=F32(2e-4))
+
+    assert kept(check(model, precision="fp16", dim="n:1:8:4000")) == []
+    assert kept(check(model, precision="fp16", dim="n:1:8:2000000000")) == ["sum"]
+
+
+def test_a_quiet_sample_adds_to_the_generated_inputs(check):
+    model = proto(
+        f"(float[n,64] h) => (float[] y) {{ x = Mul(h, k) {NORMS['sum']} }}", k=F32(90), last=[1]
+    )
+
+    checked = check(model, {"h": floats(2, 64) / 100}, precision="fp16")
+
+    assert_holds(checked, model, floats(2, 64))
+
+
+def test_every_sample_counts(check):
+    model, loud = normaliser("sum", "float[n,8] input"), floats(2, 8) * 900
+
+    checked = check(model, {"input": floats(2, 8)}, {"input": loud}, precision="fp16")
+
+    assert_holds(checked, model, loud)
+
+
+ANGLES = {
+    "input": "p = Cast<to=1>(x)  u = Unsqueeze(p, last)  a = Mul(u, rates)",
+    "product": """p = Cast<to=1>(x)  u = Unsqueeze(p, last)  r = Unsqueeze(rates, first)
+        m = MatMul(u, r)  a = Concat<axis=-1>(m, m)""",
+    "einsum": 'p = CastLike(x, rates)  a = Einsum<equation="bi,j->bij">(p, rates)',
+    "computed rates": """l = Log(rates)  r = Exp(l)  s = Add(x, one)  p = Cast<to=1>(s)
+        u = Unsqueeze(p, last)  a = Mul(u, r)""",
+    "size": """s = Shape(x)  n = Gather(s, one)  i = Range(one, n, one)  p = Cast<to=1>(i)
+        u = Unsqueeze(p, last)  a = Mul(u, rates)""",
+    "counted mask": """b = Less(x, many)  f = Cast<to=1>(b)  p = CumSum(f, one)
+        u = Unsqueeze(p, last)  a = Mul(u, rates)""",
+    "branch": """p = Cast<to=1>(x)  u = Unsqueeze(p, last)  s = Size(x)  q = Less(s, many)
+        b = If(q) < then_branch = t () => (float[n,m,1] v) { v = Neg(u) },
+                    else_branch = e () => (float[n,m,1] w) { w = Abs(u) } >  a = Mul(b, rates)""",
+}
+
+
+@pytest.mark.parametrize("form", ANGLES)
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_positions_stay_exact_until_they_are_bounded(check, form, precision):
+    text = f"(int64[n,m] x) => (float[] y) {{ {ANGLES[form]}  c = Cos(a)  [after] y = Add(c, c) }}"
+    model = proto(text, last=[-1], first=[0], one=1, many=10**6, rates=RATES)
+
+    checked = check(model, precision=precision, dim="m:2:4:8")
+
+    assert_holds(checked, model, np.arange(4096)[None], 1e-2)
+    assert "after" not in kept(checked)
+
+
+def test_a_timestep_that_is_sent_as_a_float_stays_exact(check):
+    model = proto("(float[n,1] t) => (float[] y) { a = Mul(t, rates)  y = Sin(a) }", rates=RATES)
+
+    assert_holds(check(model, precision="fp16"), model, F32([[998.7]]))
+
+
+def test_a_mask_and_an_index_are_no_counts(check):
+    text = """(int64[n,4] ids, int64[n,4] mask) => (float[] y) {
+        e = Gather(table, ids)  f = Cast<to=1>(mask)  m = Mul(e, f)  y = Tanh(m) }"""
+
+    assert kept(check(proto(text, table=floats(50)), precision="fp16")) == []
+
+
+def half_normaliser(form="mean"):
+    text = f"(float16[n,64] x) => (float16[] z) {{ {NORMS[form]}  [after] z = Neg(y) }}"
+    return proto(text, 17, last=[-1])
+
+
+@pytest.mark.parametrize("form", ["sum", "mean", "reciprocal", "length", "operator", "product"])
+@pytest.mark.parametrize("with_sample", [False, True])
+def test_a_file_that_overflows_in_its_own_fp16_is_repaired(check, form, with_sample):
+    x = np.full((2, 64), 3000 if with_sample else 250, F16)
+
+    checked = check(half_normaliser(form), *[{"x": x}] * with_sample)
+
+    wanted = -answer(normaliser(form, "float[n,64] input"), x.astype(F32))
+    for part in (checked.graphs.final, checked.graphs.repaired):
+        found = answer(part.model, x)
+        assert found.dtype == F16
+        np.testing.assert_allclose(found, wanted, rtol=5e-3)
+    assert kept(checked)
+    assert "after" not in kept(checked)
+
+
+def test_a_conversion_does_not_undo_that_repair(check):
+    text = f"""(float[n,64] i) => (float[] z) {{ [first] a = Abs(i)  x = Cast<to=10>(a)
+        {NORMS["mean"]}  z = Cast<to=1>(y) }}"""
+    x = np.full((2, 64), 300, F32)
+
+    checked = check(proto(text, 17), {"i": x}, precision="fp16")
+
+    np.testing.assert_allclose(answer(checked.graphs.final.model, x), 1, rtol=5e-3)
+    assert len(kept(checked)) == len(set(kept(checked)))
+    assert "first" not in kept(checked)
+
+
+def test_an_fp16_file_is_left_alone_if_it_holds_or_repairs_are_off(check):
+    sound = proto(
+        "(float16[n,8] x) => (float16[] y) { h = MatMul(x, w)  y = Add(h, h) }", w=F16(floats(8, 8))
+    )
+
+    for checked in (check(sound), check(half_normaliser(), repair=False)):
+        assert checked.graphs.final.model is checked.graphs.uploaded
+        assert checked.report.rewrites == []
+
+
+def named(kind="float"):
+    text = f"""({kind}[2] x, bool c) => ({kind}[2] y) {{ a = Neg(x)  b = Abs(a)  d = Tanh(b)
+        [branch] y = If(c) < then_branch = t () => ({kind}[2] p) {{ [inner] p = Relu(d) }},
+                             else_branch = e () => ({kind}[2] q) {{ [other] q = Neg(d) }} > }}"""
+    model = proto(text)
+    for node, name in zip(model.graph.node, ["layer[0]/a", "layer0/a", "what?*"], strict=False):
+        node.name = name
+    return model
+
+
+@pytest.mark.parametrize(("kind", "precision"), [("float", "fp16"), ("float16", "model")])
+@pytest.mark.parametrize(
+    ("patterns", "names"),
+    [
+        (["layer[0]/a"], ["layer[0]/a"]),
+        (["layer[0]/*"], ["layer[0]/a"]),
+        (["layer[0-9]/a"], ["layer0/a"]),
+        (["what?*", "inner"], ["what?*", "inner"]),
+        (["*/a"], ["layer[0]/a", "layer0/a"]),
+        (["branch"], ["inner", "other"]),
+    ],
+)
+def test_keep_fp32_takes_names_as_typed_and_globs(check, kind, precision, patterns, names):
+    checked = check(named(kind), precision=precision, keep_fp32=patterns)
+
+    final = checked.graphs.final
+    wide = [
+        node.name
+        for node in final.model.graph.all_nodes()
+        if node.op_type not in ("Cast", "If")
+        if final.facts[node.outputs[0]].dtype == ir.DataType.FLOAT
+    ]
+    assert wide == names
+    assert [name for name in kept(checked) if name != "branch"] == names
+
+
+@pytest.mark.parametrize(
+    ("pattern", "hint"),
+    [("iner", 'Did you mean "inner"'), ("b", 'the node "layer0/a"'), ("z*", "lists the nodes")],
+)
+def test_a_name_that_matches_nothing_is_refused_at_the_upload(submit, pattern, hint):
+    submission = submit(named(), keep_fp32=["inner", pattern])
+
+    with pytest.raises(BadOptions, match=hint):
+        admit.run(Admit(submission=submission), lambda _: None)
+    with pytest.raises(BadOptions, match=r"keep_fp32.*no node matches"):
+        pipeline.check(submission, TARGETS["cpu"])

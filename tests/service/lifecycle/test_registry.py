@@ -1,0 +1,198 @@
+"""The registry in this process, on a folder whose calls can be made to fail like a bucket's."""
+
+import asyncio
+import threading
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from engines.graph.files import sha256_of
+from engines.records.options import Options
+from service.cli.main import serve
+from service.errors import BadRequest, Conflict, Unavailable
+from service.lifecycle.config import ModelConfig
+from service.lifecycle.jobs import Jobs
+from service.lifecycle.model import Mounted
+from service.lifecycle.registry import Registry
+from service.lifecycle.upload import ReceivedFile, Upload
+from service.metrics.builds import BuildMetrics
+from service.serving.job import Job
+from service.settings import Settings
+from service.store.folder import Folder
+from service.store.storage import StoreDown
+from service.store.store import Store
+from tests.cases.small import contradiction, scaler
+
+pytestmark = pytest.mark.slow
+CALLS = "read", "create", "replace", "remove", "listing", "is_intact", "add_blob", "pin"
+
+
+class Flaky(Folder):
+    """Counts its calls, fails those in `failing`, and takes none on the event loop."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        self.calls, self.failing = [], set()
+        for name in CALLS:
+            setattr(self, name, self._watched(name, getattr(self, name)))
+
+    def _watched(self, name, call):
+        def watched(*arguments):
+            assert threading.current_thread() is not threading.main_thread(), name
+            self.calls.append(name)
+            if name in self.failing:
+                raise StoreDown("The bucket is down.")
+            return call(*arguments)
+
+        return watched
+
+
+@asynccontextmanager
+async def opened(folder):
+    settings = Settings.from_flags(serve.make_context("", ["--backend", "onnxruntime"]).params)
+    store = Store(Flaky(folder / "store"))
+    jobs = Jobs(store, settings.machine.find_host(), settings, BuildMetrics())
+    registry = Registry(store, jobs, pytest.fail)
+    try:
+        yield registry
+    finally:
+        await registry.close()
+        store.storage.close()
+
+
+def as_upload(folder, model):
+    path = folder / f"{len(list(folder.iterdir()))}.onnx"
+    path.write_bytes(model.SerializeToString())
+    return Upload(ReceivedFile(path, sha256_of(path)), {}, None, Options())
+
+
+async def deploy(registry, name, model):
+    with registry.store.storage.scratch() as scratch:
+        version = await registry.add(name, as_upload(scratch, model))
+    await registry.settle(version)
+    return version
+
+
+async def factor(registry, name, number=""):
+    runner, answer = registry.runner(name, number), asyncio.Future()
+    caller = SimpleNamespace(finish=answer.set_result, fail=answer.set_exception)
+    runner.admission.enter(0)
+    runner.submit(Job({"x": np.float32([[1, 1]])}, ["y"], caller))
+    (y,) = await answer
+    runner.admission.leave(0, 1)
+    return y[0, 0]
+
+
+async def is_unready(registry, **limits):
+    ready = asyncio.ensure_future(registry.tried_defaults(**limits))
+    await asyncio.wait([ready], timeout=0.2)
+    return ready.cancel()
+
+
+async def through_an_outage(folder):
+    async with opened(folder) as first, opened(folder) as new:
+        await deploy(first, "m", scaler(2))
+        first.store.storage.failing.update(CALLS)
+        await first.sync()
+        assert await factor(first, "m") == 2
+        for change in first.unload("m"), first.pin("m", 1), first.delete("m"):
+            with pytest.raises(StoreDown):
+                await change
+
+        storage = new.store.storage
+        storage.failing = {"listing"}
+        await new.sync()
+        assert await is_unready(new)
+        storage.failing = {"is_intact"}
+        await new.sync()
+        await new.version("m", "1").settled()
+        assert new.version("m", "1").standing == "failed: The bucket is down."
+        assert await is_unready(new)
+
+        storage.failing = set()
+        await new.sync()
+        await new.tried_defaults()
+        assert await factor(new, "m") == 2
+
+        await new.sync()
+        storage.calls.clear()
+        await new.sync()
+        assert set(storage.calls) <= {"read", "listing"}
+
+
+def test_an_outage_refuses_changes_spares_inference_and_delays_a_new_replica(tmp_path):
+    asyncio.run(through_an_outage(tmp_path))
+
+
+async def with_a_build_that_never_ends(folder):
+    async with opened(folder) as registry:
+        with registry.store.storage.scratch() as scratch:
+            upload = as_upload(scratch, scaler())
+            lock = f"outcome {upload.source.key} {registry.jobs._host_key}"
+            async with registry.store.storage.hold(lock):  # As another replica would.
+                await registry.add("m", upload)
+
+                assert await is_unready(registry)
+                await registry.tried_defaults(patience=0)
+                assert registry.version("m", "1").state == "queued"
+
+
+def test_an_upload_that_was_never_ready_delays_readiness_only_so_long(tmp_path):
+    asyncio.run(with_a_build_that_never_ends(tmp_path))
+
+
+async def mounting(folder):
+    config = ModelConfig(max_queue_size=5)
+    async with opened(folder) as registry:
+        await registry.sync()
+        await registry.mount("m", [Mounted(3, as_upload(folder, scaler(3)), config)])
+        await registry.tried_defaults()
+        assert (await factor(registry, "m", "3"), registry.runner("m", "").config) == (3, config)
+        for change in deploy(registry, "m", scaler()), registry.delete("m"):
+            with pytest.raises(Conflict, match="read-only"):
+                await change
+
+        with pytest.raises(BadRequest, match=r"serves on as before.*version 3 is rejected"):
+            await registry.mount("m", [Mounted(3, as_upload(folder, contradiction()))])
+        swap = asyncio.ensure_future(
+            registry.mount("m", [Mounted(1, as_upload(folder, scaler(7)))])
+        )
+        while not swap.done():
+            assert await factor(registry, "m") in (3, 7)
+            await asyncio.sleep(0.005)
+        assert [version.number for version in registry.versions("m")] == [1]
+
+        await registry.unload("m")
+        with pytest.raises(Unavailable, match="unloaded"):
+            await factor(registry, "m")
+        await asyncio.to_thread(registry.store.collect, -1)
+        (version,) = await registry.load("m")
+        assert (await factor(registry, "m"), version.is_being_made) == (7, False)
+        assert await asyncio.to_thread(registry.store.catalog.live) == set()
+
+
+def test_mounted_versions_are_read_only_swap_warm_and_survive_collection(tmp_path):
+    asyncio.run(mounting(tmp_path))
+
+
+async def with_a_failing_pin(folder):
+    async with opened(folder) as registry:
+        good, other = [await deploy(registry, "m", scaler(k)) for k in (1, 2)]
+        own = good.stored.source.blobs | good.outcome.blobs - other.outcome.blobs
+        await registry.pin("m", 1)
+        await registry.unload("m")
+        for digest in own:
+            registry.store.storage.blob(digest).unlink()
+
+        await registry.load("m")
+
+        with pytest.raises(Unavailable, match='Version 1 of "m" is failed'):
+            await factor(registry, "m")
+        await registry.delete("m", "1")
+        assert await factor(registry, "m") == 2
+
+
+def test_the_version_that_was_rolled_back_from_never_stands_in_for_the_pinned_one(tmp_path):
+    asyncio.run(with_a_failing_pin(tmp_path))

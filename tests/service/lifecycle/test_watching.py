@@ -1,0 +1,154 @@
+"""The warm-up, the watchdog and the witness, around real engines."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
+from engines.records.report import InputRange, Port
+from engines.records.signature import Signature
+from service.errors import RunTimeout, Unavailable
+from service.lifecycle.warming import warm_up
+from service.lifecycle.watchdog import Watchdog, WatchedEngine
+from service.lifecycle.witness import Witness
+from tests.cases.graphs import proto
+from tests.cases.small import counter
+from tests.servers import eventually
+
+ENDLESS_AT_ZERO = """(int64[n] x) => (int64[n] y) {
+    zero = Constant<value = int64 {0}>()
+    total = ReduceSum<keepdims = 0>(x)
+    on = Equal(total, zero)
+    y = Loop("", on, x) <body = step (int64 i, bool go, int64[n] a) => (bool again, int64[n] b) {
+        again = Identity(go)
+        b = Identity(a)
+    }>
+}"""
+REFUSES_ONE_ROW = "(int64[n] x) => (int64[n] y) { y = Gather(x, second) }"
+
+
+class Recording(OnnxRuntimeEngine):
+    def __init__(self, folder, model):
+        onnx.save(model, folder / "model.onnx")
+        super().__init__(folder / "model.onnx")
+        self.runs = []
+
+    def run(self, inputs, outputs):
+        self.runs.append({name: array.shape for name, array in inputs.items()})
+        return super().run(inputs, outputs)
+
+
+def signature(**more):
+    x, y = (Port(name=name, datatype="INT64", shape=["n"]) for name in "xy")
+    return Signature(inputs=[x], outputs=[y], **more)
+
+
+@pytest.mark.parametrize("text", [ENDLESS_AT_ZERO, REFUSES_ONE_ROW], ids=["loops", "refuses"])
+def test_a_model_that_cannot_take_the_warm_up_serves_all_the_same(tmp_path, text):
+    engine = Recording(tmp_path, proto(text, second=np.int64([1, 1])))
+
+    warm_up(engine, signature())
+
+    assert engine.runs == [{"x": (1,)}]
+    assert engine.run({"x": np.int64([5, 5])}, ["y"])[0].tolist() == [5, 5]
+
+
+@pytest.mark.parametrize(("least", "runs"), [(0, [{"x": (1,)}]), (3, [{"x": (3,)}]), (1 << 30, [])])
+def test_the_warm_up_is_the_smallest_request_in_range_unless_that_is_huge(tmp_path, least, runs):
+    engine = Recording(tmp_path, proto("(int64[n] x) => (int64[n] y) { y = Neg(x) }"))
+    bounds = InputRange(min=[least], opt=[1 << 30], max=[1 << 30])
+
+    warm_up(engine, signature(profiles=[{"x": bounds}]))
+
+    assert engine.runs == runs
+
+
+@pytest.fixture
+def watched(tmp_path):
+    def watch(seconds):
+        watchdogs.append(Watchdog(Witness(tmp_path / "witnesses"), seconds))
+        return WatchedEngine(Recording(tmp_path, counter()), watchdogs[0], b"", {}), watchdogs[0]
+
+    watchdogs = []
+    yield watch
+    watchdogs[0].close()
+
+
+def count_to(engine, steps):
+    return engine.run({"steps": np.array(steps)}, ["total"])[0]
+
+
+def test_an_interruption_spares_the_runs_beside_it_and_after_it(watched):
+    engine, _ = watched(1)
+
+    with ThreadPoolExecutor(1) as thread:
+        endless = thread.submit(count_to, engine, 1 << 60)
+        while not endless.done():
+            assert count_to(engine, 1000) == 1000
+
+        assert isinstance(endless.exception(), RunTimeout)
+        assert thread.submit(count_to, engine, 3).result() == 3
+
+
+def test_a_shutdown_does_not_wait_for_the_deadline_of_an_abandoned_run(watched):
+    engine, watchdog = watched(3600)
+
+    with ThreadPoolExecutor() as pool:
+        endless = pool.submit(count_to, engine, 1 << 60)
+        eventually(lambda: watchdog.runs)
+        watchdog.stop_runs()
+
+        assert isinstance(endless.exception(), Unavailable)
+
+
+DYING = """
+import ctypes, os, pathlib, resource, signal, sys, threading
+from service.lifecycle.witness import Witness, label_of
+
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+witness, me = Witness(pathlib.Path(sys.argv[1])), threading.get_ident()
+witness.leave(witness.enter(me, label_of("finished", 1, "key")))
+witness.enter(me + 1, label_of("elsewhere", 1, "key"))
+own = label_of("naïve name", 2, "key")
+
+def abort_on_a_native_thread():
+    libc, thread = ctypes.CDLL(None), ctypes.c_ulong()
+    libc.pthread_create(ctypes.byref(thread), None, libc.abort, None)
+    libc.pthread_join(thread, None)
+"""
+
+
+@pytest.mark.parametrize(
+    ("end", "blamed"),
+    [
+        ("witness.enter(me, own); ctypes.string_at(0)", ["naïve name"]),
+        ("witness.enter(me, own); abort_on_a_native_thread()", ["elsewhere", "naïve name"]),
+        ("witness.enter(me + 2, own); os.kill(os.getpid(), signal.SIGABRT)", []),
+        ("witness.accuse(own, 'a cause'); witness.close()", ["naïve name"]),
+        ("witness.enter(me, own); os.kill(os.getpid(), signal.SIGKILL)", []),
+    ],
+    ids=[
+        "the faulty thread's",
+        "all if untraceable",
+        "none for a thread of ours that runs no model",
+        "the accused",
+        "none for a kill",
+    ],
+)
+def test_the_witness_of_a_dead_process_is_heard_once(tmp_path, end, blamed):
+    root = Path(__file__).parents[3]
+    subprocess.run([sys.executable, "-c", DYING + end, tmp_path], cwd=root, check=False)
+    assert len(list(tmp_path.iterdir())) == 1
+    living, heard = Witness(tmp_path), []
+
+    for _ in range(2):
+        living.hear_the_dead(lambda name, _: heard.append(name))
+
+    assert sorted(heard) == blamed
+    assert len(list(tmp_path.iterdir())) == 1
+    living.close()
