@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from engines.graph import intake
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.rules import evaluate, infer, symbols_of
 from tests.cases.inference import EveryTensor, contradictions, strip_declarations
 

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from engines.graph import intake
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.rules import infer
 from tests.cases.graphs import graph
 from tests.cases.inference import transformer_like

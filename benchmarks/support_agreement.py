@@ -14,13 +14,13 @@ from benchmarks.support_variants import FAMILIES, cases
 from engines import pipeline
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.errors import EngineError
-from engines.graph.files import ModelFiles
 from engines.graph.saving import save
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.report import Report
 from engines.records.submission import Submission
+from engines.records.targets import TARGETS
 from engines.rewrites.repairs import adapt_for_onnxruntime
-from engines.support.targets import TARGETS
 from tests.cases.node_tests import node_tests, sample
 
 # The tables were written with the variants of these seeds in view. Any other is held out.

@@ -7,12 +7,12 @@ from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.backends.tensorrt.machine import probe
 from engines.backends.tensorrt.plans import BuildRequest
 from engines.graph import intake, saving
-from engines.graph.files import ModelFiles
 from engines.profiles import choose_ranges
+from engines.records.files import ModelFiles
 from engines.records.options import Options
+from engines.records.targets import TARGETS
 from engines.rewrites.repairs import adapt_for_onnxruntime
 from engines.rules import infer
-from engines.support.targets import TARGETS
 from engines.verification.verifier import verify
 
 RTX = TARGETS["tensorrt-rtx"]

@@ -7,9 +7,9 @@ from engines.graph.saving import without_declarations
 from engines.graph.topology import name_of
 from engines.pipeline import Graphs
 from engines.records.report import Rewrite
+from engines.records.targets import Target
 from engines.rewrites.repairs import adapt_for_onnxruntime
 from engines.rules import Fact, Facts
-from engines.support.targets import Target
 
 
 def graph_for_target(graphs: Graphs, target: Target) -> tuple[ir.Model, list[Rewrite]]:

@@ -11,7 +11,6 @@ from engines.batching import prove
 from engines.datatypes import Array
 from engines.describing import describe_graph, describe_ports, describe_tensors
 from engines.graph import intake
-from engines.graph.copying import copy_with_facts
 from engines.graph.defaults import overridable, with_inputs
 from engines.graph.editing import origin
 from engines.placement import place, repair_for_dla
@@ -31,10 +30,11 @@ from engines.records.report import (
 )
 from engines.records.signature import Default, Signature
 from engines.records.submission import Submission
+from engines.records.targets import TARGETS, Target
 from engines.rules import Facts, infer
+from engines.rules.copying import copy_with_facts
 from engines.staging import Part, Staged, stage
 from engines.support import check_support, shape_tensor_inputs
-from engines.support.targets import TARGETS, Target
 from engines.text import quote_all
 
 if TYPE_CHECKING:

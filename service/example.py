@@ -4,7 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
-from engines.graph.files import sha256_of
+from engines.records.files import sha256_of
 from engines.records.options import Options
 from service.lifecycle.registry import Registry
 from service.lifecycle.upload import ReceivedFile, Upload

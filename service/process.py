@@ -13,8 +13,8 @@ import psutil
 import uvicorn
 from fastapi import FastAPI
 
+from engines.backends.host import Host
 from engines.errors import NO_SPACE, DeviceLost
-from engines.host import Host
 from engines.resources import usable_cores
 from service import example, logs
 from service.frontends.http.app import create_app

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from engines.host import Host
+from engines.backends.host import Host
 from engines.resources import usable_memory
 from engines.sandbox.worker import Limits
 from service.errors import CannotStart

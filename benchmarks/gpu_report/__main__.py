@@ -11,8 +11,8 @@ from benchmarks.gpu_report import bare, tables
 from benchmarks.gpu_report.served import serve
 from benchmarks.gpu_report.subjects import PRECISIONS, Subject, default_models
 from benchmarks.race.tables import print_table
+from engines.backends.host import Host
 from engines.errors import EngineError
-from engines.host import Host
 from engines.resources import usable_cores
 from tests.servers import Server
 

@@ -9,8 +9,8 @@ import onnx
 from huggingface_hub import hf_hub_download
 
 from engines import pipeline
-from engines.graph.files import ModelFiles
 from engines.inputs.generation import generate
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.report import Report
 from engines.records.submission import Submission

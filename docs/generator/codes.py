@@ -10,7 +10,7 @@ import yaml
 
 from docs.generator.markdown import page, table
 from engines.records.report import Policy
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 
 _ROOT = Path(__file__).parents[2]
 _SOURCES = "engines/**/*.py", "service/lifecycle/production/*.py"

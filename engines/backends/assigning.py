@@ -6,16 +6,16 @@ from pathlib import Path
 import onnx_ir as ir
 
 from engines.backends import backend
+from engines.backends.host import Host
 from engines.backends.stages import Buildable, PlanSetup, StoredStage
 from engines.describing import describe_ports
 from engines.graph.editing import origin
-from engines.graph.files import SavedGraph
 from engines.graph.saving import save_by_hash
-from engines.host import Host
+from engines.records.files import SavedGraph
 from engines.records.report import Rewrite, StageSummary
+from engines.records.targets import Target
 from engines.staging import Part
 from engines.staging.planning import workload_of
-from engines.support.targets import Target
 from engines.text import quote_all
 
 # Below this share of a stage's work, a GPU gains less than the copies to and from it cost.

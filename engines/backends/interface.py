@@ -14,11 +14,11 @@ from engines.records.report import Record, Rewrite
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+    from engines.backends.host import Host
     from engines.backends.stages import StoredStage
     from engines.backends.tensorrt.plans import BuildRequest
-    from engines.host import Host
+    from engines.records.targets import Target
     from engines.staging import Part
-    from engines.support.targets import Target
 
 
 class Offer(Record):

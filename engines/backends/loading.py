@@ -6,9 +6,9 @@ from pathlib import Path
 
 from engines.backends import backend
 from engines.backends.base import Engine
+from engines.backends.host import Host
 from engines.backends.staged import StagedEngine, Step
 from engines.backends.stages import StoredStage
-from engines.host import Host
 from engines.records.report import Port, Record
 from engines.records.signature import Signature
 

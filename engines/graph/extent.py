@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import onnx
 
-from engines.graph.files import GraphLimits
+from engines.records.files import GraphLimits
 
 _Identifier = tuple[str, str, str]
 

@@ -8,10 +8,10 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from engines.errors import EngineError
-from engines.graph.files import ModelFiles
 from engines.graph.names import name_nodes
 from engines.graph.reading import read_proto
 from engines.graph.sparse import densify
+from engines.records.files import ModelFiles
 from engines.records.report import Finding
 from engines.text import quote
 

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
+# Exporters write these for "any size", so two axes that share one need not be equal.
+PLACEHOLDERS = frozenset({"", "?", "*", "-1", "None"})
+
 
 class Names:
     """Hands out names that are not in use."""

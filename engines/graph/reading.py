@@ -10,9 +10,9 @@ from google.protobuf.message import DecodeError, Message
 
 from engines.errors import UnreadableModel
 from engines.graph.extent import check_extent
-from engines.graph.files import GraphLimits, ModelFiles
 from engines.graph.look_alikes import HEAD_BYTES, look_alike, placeholder
 from engines.graph.wire import Span, Truncated, nests_deeper, without_weights
+from engines.records.files import GraphLimits, ModelFiles
 from engines.text import quote
 
 # Protobuf reads 100 levels of messages. A subgraph takes three, and a tensor's type up to ten.

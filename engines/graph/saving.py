@@ -6,9 +6,9 @@ from typing import BinaryIO
 import onnx
 import onnx_ir as ir
 
-from engines.graph.files import SavedGraph, sha256_of
+from engines.graph.names import PLACEHOLDERS
 from engines.graph.reading import all_tensors
-from engines.rules.symbols import PLACEHOLDERS
+from engines.records.files import SavedGraph, sha256_of
 
 MODEL_FILE, WEIGHTS_FILE = "model.onnx", "weights.bin"
 # ONNX Runtime infers shapes before it loads external data, so shape constants must stay inline.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from mmap import mmap
 from typing import NamedTuple
 
-from engines.graph.files import GraphLimits
+from engines.records.files import GraphLimits
 
 # Field numbers in onnx.proto.
 _MODEL_GRAPH, _GRAPH_NODE, _GRAPH_INITIALIZER, _TENSOR_RAW_DATA = 7, 1, 5, 9

@@ -12,7 +12,7 @@ from engines.placement.islands import Island
 from engines.placement.lowering import Lowered
 from engines.placement.sites import Doubt, Scene
 from engines.records.report import Finding, Policy, Severity
-from engines.support.targets import LOADABLES_PER_CORE, TARGETS, Target
+from engines.records.targets import LOADABLES_PER_CORE, TARGETS, Target
 from engines.text import quote_all
 
 _PREFER = "use placement=dla-prefer, which runs such nodes on the GPU"

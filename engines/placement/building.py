@@ -9,7 +9,7 @@ from engines.datatypes import datatype_name
 from engines.placement.edges import cut, fringes
 from engines.placement.lowering import lower
 from engines.records.report import Placement, Profile
-from engines.support.targets import Target
+from engines.records.targets import Target
 
 
 @dataclass(frozen=True)

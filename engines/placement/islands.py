@@ -9,7 +9,7 @@ import onnx_ir as ir
 from engines.graph.topology import reads
 from engines.placement.sites import Scene
 from engines.placement.work import Workload
-from engines.support.targets import LOADABLES_PER_CORE
+from engines.records.targets import LOADABLES_PER_CORE
 
 # These four are estimates, not measurements. Reformatting an element for the other device moves
 # 4 bytes through memory, in which time an Orin's GPU does several hundred multiply-adds.

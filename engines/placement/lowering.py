@@ -10,9 +10,9 @@ from engines.graph.names import Names, all_values
 from engines.placement.quantization import dynamic_ranges, strip_quantization
 from engines.placement.sites import Scene
 from engines.records.report import Profile
+from engines.records.targets import Target
 from engines.rewrites.repairs.constants import Constants, fold
 from engines.rules import infer
-from engines.support.targets import Target
 
 
 @dataclass(frozen=True)

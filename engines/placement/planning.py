@@ -15,8 +15,8 @@ from engines.placement.lowering import Lowered, lower
 from engines.placement.quantization import QUANTIZERS
 from engines.placement.work import Workload
 from engines.records.report import Finding, NodePlacement, Placement, Policy, Profile
+from engines.records.targets import Target
 from engines.rules import Facts
-from engines.support.targets import Target
 
 _AT_THE_EDGE = "The backend does this on the host, since it is at the graph's edge."
 _FOLDED = "Its result is known when the engine is built, or is not needed."

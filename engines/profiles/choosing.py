@@ -11,8 +11,8 @@ from engines.profiles.search import Sizes
 from engines.profiles.solving import Problem, solve
 from engines.records.options import Options
 from engines.records.report import Finding, InputRange, Profile
+from engines.records.targets import Target
 from engines.rules import Facts, infer
-from engines.support.targets import Target
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, ValidationError, field_validator, model_
 
 from engines.errors import BadOptions
 from engines.records.report import Policy, Record, unless_none
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 from engines.text import quote
 
 _SIZE = r"\d{1,10}"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.report import Record
 from engines.text import quote

@@ -5,13 +5,11 @@ import re
 
 import onnx_ir as ir
 
-from engines.graph.names import Names
+from engines.graph.names import PLACEHOLDERS, Names
 from engines.rules.dims import Dim, Expr, symbol
 
 _RESERVED = frozenset({"min", "max", "broadcast", *keyword.kwlist})
 _LONGEST_NAME = 48
-# Exporters write these for "any size", so two axes that share one need not be equal.
-PLACEHOLDERS = frozenset({"", "?", "*", "-1", "None"})
 
 
 class Symbols:

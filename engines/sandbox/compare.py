@@ -8,10 +8,10 @@ from engines.backends.loading import Loadable, open_engine
 from engines.backends.spare import WithSpare
 from engines.graph import intake
 from engines.graph.defaults import with_inputs
-from engines.graph.files import ModelFiles
 from engines.inputs.generation import STYLES
 from engines.inputs.rows import Piece, pieces
 from engines.inputs.samples import read_samples
+from engines.records.files import ModelFiles
 from engines.sandbox.steps import Compare, Compared, OnProgress
 from engines.verification.accuracy.draws import Draws
 from engines.verification.accuracy.kinds import Kind, kinds_of

@@ -4,8 +4,8 @@ from engines.backends import backend
 from engines.backends.stages import Buildable
 from engines.graph import intake
 from engines.graph.editing import origin, origin_op
-from engines.graph.files import ModelFiles
 from engines.graph.saving import save_by_hash
+from engines.records.files import ModelFiles
 from engines.sandbox.steps import Excerpt, Excerpted, OnProgress
 from engines.staging.windows import window
 

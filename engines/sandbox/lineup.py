@@ -4,13 +4,13 @@ from functools import cached_property
 
 from engines.backends import backend
 from engines.backends.assigning import Assigned, assign
+from engines.backends.host import Host
 from engines.graph.editing import origin
-from engines.host import Host
 from engines.pipeline import Graphs
 from engines.records.options import Options
 from engines.records.report import LEAST_GPU_SHARE, Report, Stage
+from engines.records.targets import Target
 from engines.staging import Part
-from engines.support.targets import Target
 
 
 class Lineup:

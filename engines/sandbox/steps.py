@@ -4,13 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
+from engines.backends.host import Host
 from engines.backends.loading import Loadable
 from engines.backends.stages import Buildable, StoredStage
 from engines.backends.tensorrt.machine import Machine
 from engines.backends.tensorrt.plans import BuildRequest
-from engines.graph.files import ModelFiles
-from engines.host import Host
 from engines.records.accuracy import Accuracy
+from engines.records.files import ModelFiles
 from engines.records.report import (
     Batching,
     Finding,
@@ -23,8 +23,8 @@ from engines.records.report import (
 )
 from engines.records.signature import Signature
 from engines.records.submission import Submission
+from engines.records.targets import Target
 from engines.records.verification import NodeTrace, Omission, Verification
-from engines.support.targets import Target
 
 _Result = TypeVar("_Result", bound=Record)
 

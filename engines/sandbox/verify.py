@@ -13,8 +13,8 @@ from engines.datatypes import Array
 from engines.errors import ModelRefused
 from engines.graph import intake
 from engines.graph.defaults import with_inputs
-from engines.graph.files import ModelFiles
 from engines.inputs.samples import read_samples, runnable
+from engines.records.files import ModelFiles
 from engines.records.report import Batching
 from engines.records.verification import NodeTrace, Verification
 from engines.rules import Facts, infer

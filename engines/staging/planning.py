@@ -11,13 +11,13 @@ from engines.graph.topology import MEASURES, nested
 from engines.placement import Placed, place
 from engines.placement.work import Workload
 from engines.records.report import Policy, Profile
+from engines.records.targets import Target
 from engines.rules import Facts, infer
 from engines.staging.cutting import Group, cut
 from engines.staging.extraction import Excerpt, as_model, excerpt
 from engines.staging.outline import Outline
 from engines.staging.ranges import InnerRanges
 from engines.support import check_support, shape_tensor_inputs
-from engines.support.targets import Target
 from engines.text import quote
 
 # A CPU is about fifty times slower, so less work than this is not worth a plan and two copies.

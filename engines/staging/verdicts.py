@@ -7,6 +7,7 @@ import onnx_ir as ir
 from engines.graph.editing import origin
 from engines.records.options import Options
 from engines.records.report import Refusal, Report
+from engines.records.targets import TARGETS, Target
 from engines.staging import fp64
 from engines.staging.planning import Part, Staged, all_off_target, plan_stages
 from engines.staging.reporting import (
@@ -17,7 +18,6 @@ from engines.staging.reporting import (
     staged_placement,
 )
 from engines.support import check_support
-from engines.support.targets import TARGETS, Target
 
 
 def stage(

@@ -8,13 +8,13 @@ import onnx_ir as ir
 from engines.graph.topology import upstream
 from engines.placement import place
 from engines.records.report import Profile, has_errors
+from engines.records.targets import Target
 from engines.rules import infer
 from engines.staging.extraction import as_model, excerpt
 from engines.staging.outline import Outline
 from engines.staging.planning import Part
 from engines.staging.ranges import InnerRanges
 from engines.support import check_support, shape_tensor_inputs
-from engines.support.targets import Target
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from engines.records.report import Finding, Profile
+from engines.records.targets import Target
 from engines.rules import Facts
 from engines.support import cpu, nodes
 from engines.support.shape_tensors import deciding_inputs, is_boundable
 from engines.support.survey import Survey
 from engines.support.tables import table_for
-from engines.support.targets import Target
 
 
 def check_support(

@@ -9,7 +9,7 @@ from engines import pipeline
 from engines.backends.tensorrt.machine import installed_target
 from engines.graph.reading import files_read
 from engines.records.submission import Submission
-from engines.support.targets import choose_target
+from engines.records.targets import choose_target
 from service.cli.exits import NO
 from service.cli.output import check_destination, one_line, replacing
 from service.cli.reports import format_report

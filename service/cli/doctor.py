@@ -11,11 +11,11 @@ import click
 
 from engines.backends.cuda.provider import clash
 from engines.backends.gpu.monitoring import driver_version
+from engines.backends.host import Host
 from engines.backends.tensorrt.machine import Gpu, Machine
-from engines.host import Host
 from engines.records.report import Record
+from engines.records.targets import TARGETS
 from engines.resources import usable_cores, usable_memory
-from engines.support.targets import TARGETS
 from service.cli.exits import NO
 from service.cli.output import (
     counted,

@@ -12,7 +12,7 @@ from engines.exporting import graph_for_target
 from engines.graph.reading import files_read
 from engines.graph.saving import needs_weights_file, write
 from engines.records.submission import Submission
-from engines.support.targets import choose_target
+from engines.records.targets import choose_target
 from service.cli.exits import NO
 from service.cli.output import check_destination, one_line, print_json, replacing, size
 from service.cli.reports import format_report

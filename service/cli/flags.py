@@ -9,7 +9,7 @@ import click
 
 from engines import backends
 from engines.errors import BadOptions
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 from service.limits import MIB, RequestLimits
 
 if TYPE_CHECKING:
@@ -271,7 +271,7 @@ client = _group(
 
 
 def submission(path: Path, flags: dict[str, Any]) -> "Submission":
-    from engines.graph.files import GraphLimits, ModelFiles
+    from engines.records.files import GraphLimits, ModelFiles
     from engines.records.options import Options
     from engines.records.submission import Submission
     from service.cli.samples import sample_files

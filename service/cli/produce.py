@@ -11,9 +11,9 @@ from pathlib import Path
 
 import click
 
+from engines.backends.host import Host
 from engines.errors import BadOptions, MachineFault
 from engines.graph.reading import files_read
-from engines.host import Host
 from engines.records.submission import Submission
 from engines.sandbox.worker import Limits, Worker
 from service.cli.exits import NO

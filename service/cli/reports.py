@@ -16,7 +16,7 @@ from engines.records.report import (
     Severity,
     StageSummary,
 )
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 from engines.text import format_shape, quote_all
 from service.cli.output import counted, one_line, paragraph, section, stacked, table
 

@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from engines.backends.base import Engine
+from engines.backends.host import Host
 from engines.backends.loading import Loadable, open_engine
 from engines.backends.spare import WithSpare
 from engines.errors import MachineFault, StalePlan
-from engines.graph.files import sha256_of
-from engines.host import Host
+from engines.records.files import sha256_of
 from engines.records.report import Record, Report
 from engines.records.submission import Submission
 from engines.sandbox.steps import Admit, Check, Compare, Compared, Step

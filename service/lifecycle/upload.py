@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from engines.graph.files import GraphLimits, ModelFiles
+from engines.records.files import GraphLimits, ModelFiles
 from engines.records.options import Options
 from engines.records.submission import Submission
 from service.errors import QueueFull

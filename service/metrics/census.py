@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from prometheus_client import ProcessCollector
 
-from engines.host import Host
+from engines.backends.host import Host
 from service.lifecycle.registry import Registry
 from service.metrics.builds import BuildMetrics
 from service.metrics.levels import GAUGES, read_levels

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from engines.host import Host
+from engines.backends.host import Host
 from engines.records.verification import Verification
 from service.lifecycle.registry import Registry
 from service.lifecycle.version import Version

@@ -13,8 +13,8 @@ from engines.backends import backend
 from engines.backends.base import Traits
 from engines.backends.staged import joint_traits
 from engines.backends.stages import StoredStage
-from engines.graph.files import GraphLimits
 from engines.records.accuracy import Accuracy
+from engines.records.files import GraphLimits
 from engines.records.report import Finding, Record, Verdict
 from engines.records.signature import Signature
 from engines.records.verification import Omission

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from engines.graph.files import sha256_of
+from engines.records.files import sha256_of
 from engines.text import quote
 from service.errors import CannotStart
 from service.store.disk import Disk, lock_name

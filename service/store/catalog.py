@@ -13,8 +13,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from engines.graph.files import ModelFiles
 from engines.records.accuracy import Accuracy
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.report import Record, unless_none
 from engines.records.verification import Omission

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from engines.graph.files import sha256_of
+from engines.records.files import sha256_of
 
 _GUARDS = "blobs", "locks", "scratch"
 

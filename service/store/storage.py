@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from engines.graph.files import sha256_of
+from engines.records.files import sha256_of
 from engines.text import quote
 from service.errors import CannotStart, Unavailable
 from service.store.disk import Disk

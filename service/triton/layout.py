@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from engines.graph.files import is_plain_location
+from engines.records.files import is_plain_location
 from engines.text import quote, quote_all
 from service.errors import BadRequest
 from service.triton.schema import MOST_CONFIG_BYTES, TritonConfig, lines_of

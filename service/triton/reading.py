@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from engines.errors import EngineError, UnreadableModel
-from engines.graph.files import ModelFiles, posix_path, sha256_of
+from engines.records.files import ModelFiles, posix_path, sha256_of
 from engines.sandbox.steps import Describe, Described
 from service import logs
 from service.errors import BadRequest, describe

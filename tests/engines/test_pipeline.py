@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from engines import pipeline
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.submission import Submission
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 from tests.cases.field import CASES
 from tests.cases.graphs import proto
 

@@ -15,9 +15,9 @@ from engines.backends.tensorrt.machine import Machine
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from engines.host import Host
+    from engines.backends.host import Host
+    from engines.records.targets import Target
     from engines.staging import Part
-    from engines.support.targets import Target
 
 
 class CudaBackend(Backend):

@@ -12,10 +12,10 @@ import onnx_ir as ir
 
 from engines.backends.cuda.alarm import ALARM
 from engines.datatypes import Array
-from engines.graph.division import guard_divisions
 from engines.graph.editing import Patch, origin
 from engines.graph.names import Names
 from engines.records.report import Rewrite
+from engines.rewrites.division import guard_divisions
 from engines.rules import Facts, infer
 from engines.text import quote
 

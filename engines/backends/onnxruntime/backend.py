@@ -11,9 +11,9 @@ from engines.backends.stages import StoredStage
 from engines.backends.tensorrt.machine import Machine
 
 if TYPE_CHECKING:
-    from engines.host import Host
+    from engines.backends.host import Host
+    from engines.records.targets import Target
     from engines.staging import Part
-    from engines.support.targets import Target
 
 TRAITS = Traits("onnxruntime", "cpu", may_run_inline=True)
 
@@ -25,7 +25,7 @@ class CpuBackend(Backend):
         return Offer(title="ONNX Runtime on the CPU")
 
     def prepare(self, part: Part, target: Target) -> Adapted:
-        from engines.graph.division import guard_divisions
+        from engines.rewrites.division import guard_divisions
         from engines.rewrites.repairs import adapt_for_onnxruntime
 
         adapted, rewrites = adapt_for_onnxruntime(part.model)

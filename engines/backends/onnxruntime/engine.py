@@ -6,7 +6,6 @@ from pathlib import Path
 import onnxruntime as ort
 
 from engines.backends.onnxruntime.backend import TRAITS
-from engines.backends.onnxruntime.saturation import for_this_processor
 from engines.backends.onnxruntime.session import (
     CANNOT_LOAD,
     CANNOT_RUN,
@@ -17,6 +16,7 @@ from engines.backends.onnxruntime.session import (
 )
 from engines.datatypes import Array
 from engines.errors import BadInput, ModelRefused
+from engines.rewrites.saturation import for_this_processor
 
 
 class OnnxRuntimeEngine:

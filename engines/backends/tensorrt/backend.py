@@ -13,9 +13,9 @@ from engines.backends.tensorrt.plans import TRAITS, BuildRequest
 from engines.records.report import Placement
 
 if TYPE_CHECKING:
-    from engines.host import Host
+    from engines.backends.host import Host
+    from engines.records.targets import Target
     from engines.staging import Part
-    from engines.support.targets import Target
 
 
 class TensorRTBackend(Backend):

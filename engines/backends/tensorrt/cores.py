@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 
 from engines.errors import BadOptions, MachineFault, OutOfMemory
-from engines.support.targets import LOADABLES_PER_CORE
+from engines.records.targets import LOADABLES_PER_CORE
 
 _lock = threading.Lock()
 _loaded: Counter[int] = Counter()

@@ -13,7 +13,7 @@ from engines.backends.tensorrt.releases import (
 )
 from engines.errors import MachineFault
 from engines.records.report import Record
-from engines.support.targets import TARGETS, Target
+from engines.records.targets import TARGETS, Target
 from engines.text import quote
 
 _INSTALL = (

@@ -10,9 +10,9 @@ from engines.placement.repairs.heads import convolve_heads
 from engines.placement.repairs.operators import respell_operators
 from engines.placement.sites import Scene
 from engines.records.report import Profile, Rewrite
+from engines.records.targets import Target
 from engines.rewrites.repairs.constants import Constants
 from engines.rules import Facts, infer
-from engines.support.targets import Target
 
 
 def repair_for_dla(

@@ -9,13 +9,13 @@ import onnx_ir as ir
 from engines.datatypes import Array, datatype_name
 from engines.graph.editing import origin
 from engines.records.report import Finding, Profile, Rewrite
+from engines.records.targets import Target
 from engines.rewrites.precision import opsets, roles
 from engines.rewrites.precision.plan import Plan
 from engines.rewrites.precision.retyping import find_ports, obstacle, retype
 from engines.rewrites.precision.survey import Survey
 from engines.rules import Facts, infer
 from engines.support import check_support
-from engines.support.targets import Target
 from engines.text import quote_all
 
 _TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from engines.graph.editing import origin
 from engines.graph.names import Names
 from engines.records.report import Finding, Rewrite
+from engines.records.targets import Target
 from engines.rewrites.repairs.constants import Constants, fold, foldable
 from engines.rewrites.repairs.functions import expand, has_body
 from engines.rewrites.repairs.opsets import raise_opset
@@ -15,7 +16,6 @@ from engines.rewrites.repairs.uint8 import uint8_region, widen
 from engines.rules import Facts, infer
 from engines.support import check_support
 from engines.support.kernels import OLDEST_OPSET
-from engines.support.targets import Target
 from engines.text import quote_all
 
 # A body may hold other functions, whose bodies may have constants to fold.

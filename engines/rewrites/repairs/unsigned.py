@@ -2,7 +2,7 @@
 
 Adding 128 to a tensor and to its zero point changes no result, and UINT8 by UINT8 is exact
 everywhere. A stored graph may be loaded on any processor, so this is done whatever this one is.
-engines/backends/onnxruntime/saturation.py takes the shifts out again where they are not needed.
+engines/rewrites/saturation.py takes the shifts out again where they are not needed.
 """
 
 from collections.abc import Iterable
@@ -10,11 +10,11 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
-from engines.backends.onnxruntime.saturation import SHIFT_MARK
 from engines.graph.editing import Patch
 from engines.graph.names import Names
 from engines.records.report import Rewrite
 from engines.rewrites.repairs.constants import Constants
+from engines.rewrites.saturation import SHIFT_MARK
 from engines.rules import Facts
 
 INT8, UINT8, INT32 = ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32

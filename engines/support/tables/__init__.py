@@ -1,9 +1,9 @@
 """What each TensorRT target takes, as data."""
 
+from engines.records.targets import TARGETS, Target
 from engines.support.tables.mainline import mainline
 from engines.support.tables.rtx import RTX
 from engines.support.tables.table import Table
-from engines.support.targets import TARGETS, Target
 
 # What a target stands for where no TensorRT is installed for it.
 _RELEASES = {

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from urllib3.fields import RequestField
 
-from engines.graph.files import ModelFiles, posix_path
 from engines.graph.reading import read_with_data
+from engines.records.files import ModelFiles, posix_path
 from engines.records.submission import Submission
 from engines.text import printable, quote
 from service.cli.exits import Failure

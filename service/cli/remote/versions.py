@@ -8,8 +8,8 @@ import click
 
 from engines.records.options import REPEATABLE
 from engines.records.report import Report
+from engines.records.targets import TARGETS
 from engines.records.verification import Verification
-from engines.support.targets import TARGETS
 from engines.text import quote
 from service.cli.accuracy import accuracy_facts
 from service.cli.output import Styled, counted, facts, one_line, size, styled

@@ -17,7 +17,7 @@ from urllib.parse import urlencode
 import numpy as np
 import urllib3
 
-from engines.host import Host
+from engines.backends.host import Host
 from engines.records.report import Record
 from service.cli.output import counted
 from service.cli.selftest.trials import ON_THE_DLA, TRIALS, Trial

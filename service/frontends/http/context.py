@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from engines.host import Host
+from engines.backends.host import Host
 from service.lifecycle.registry import Registry
 from service.metrics.census import Metrics
 from service.settings import Settings

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from engines.backends.tensorrt.machine import Gpu, TensorRT
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 from service.frontends.http.context import Context
 from service.version import VERSION
 

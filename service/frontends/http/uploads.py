@@ -15,7 +15,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
 
-from engines.graph.files import is_plain_location
+from engines.records.files import is_plain_location
 from engines.records.options import REPEATABLE, Options
 from engines.records.submission import MOST_SAMPLES, too_many_samples
 from engines.text import quote

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from engines import fingerprint
-from engines.host import Host
+from engines.backends.host import Host
 from service.lifecycle.production.production import OnChange, Production, loadable
 from service.store.catalog import key_of
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from engines.backends.host import Host
 from engines.backends.loading import Loadable
 from engines.backends.stages import StoredStage
 from engines.errors import ModelRefused
-from engines.host import Host
 from engines.records.report import LEAST_GPU_SHARE, Batching, Finding, Refusal, Report
 from engines.records.submission import Submission
 from engines.sandbox.steps import (

@@ -4,12 +4,12 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from engines.backends.host import Host
 from engines.backends.stages import Buildable
-from engines.host import Host
 from engines.records.report import Finding, Refusal
+from engines.records.targets import Target
 from engines.sandbox.steps import Build, Excerpt, Excerpted, OnProgress, Progress
 from engines.sandbox.worker import Crashed, LimitExceeded, Worker
-from engines.support.targets import Target
 from engines.text import quote_all
 
 _MOST_BUILDS, _MOST_SECONDS = 48, 600

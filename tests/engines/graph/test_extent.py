@@ -3,8 +3,8 @@ import pytest
 
 from engines.errors import UnreadableModel
 from engines.graph import intake
-from engines.graph.files import GraphLimits, ModelFiles
 from engines.graph.reading import read_proto
+from engines.records.files import GraphLimits, ModelFiles
 from tests.cases.outsized import chain, nested_branches, nested_functions, passed_branches
 
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from engines.errors import UnreadableModel
 from engines.graph import intake
-from engines.graph.files import ModelFiles
 from engines.graph.reading import read_proto
 from engines.graph.saving import save_by_hash
+from engines.records.files import ModelFiles
 from tests.cases.mistakes import LFS_POINTER, MISTAKES
 from tests.cases.small import counter, dense, scaler, with_external_data
 

@@ -5,8 +5,8 @@ import numpy as np
 from engines.placement import place
 from engines.profiles import choose_ranges
 from engines.records.options import Options
+from engines.records.targets import TARGETS
 from engines.rules import infer
-from engines.support.targets import TARGETS
 
 ORIN = TARGETS["orin-10"]
 

@@ -4,9 +4,9 @@ import pytest
 
 from engines.datatypes import NUMPY_TYPES
 from engines.placement import prepare_build
+from engines.records.targets import TARGETS
 from engines.rewrites.precision import convert_precision
 from engines.rules import infer
-from engines.support.targets import TARGETS
 from tests.cases.graphs import graph
 from tests.engines.placement.placing import codes, devices, placed, profiles_of
 from tests.engines.rewrites.repairs.running import assert_same, build, noise, run

@@ -3,9 +3,9 @@ import onnx
 import pytest
 
 from engines.graph.editing import is_added
-from engines.graph.files import ModelFiles
 from engines.pipeline import check
 from engines.placement import place
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.submission import Submission
 from engines.rules import infer

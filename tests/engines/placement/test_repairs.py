@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from engines.graph import intake
-from engines.graph.files import ModelFiles
 from engines.placement import repair_for_dla
+from engines.records.files import ModelFiles
+from engines.records.targets import TARGETS
 from engines.rewrites.precision import convert_precision
 from engines.rules import infer
-from engines.support.targets import TARGETS
 from tests.cases.graphs import graph
 from tests.engines.placement.placing import ORIN, codes, placed, profiles_of
 from tests.engines.rewrites.repairs.running import assert_same, build, interface, noise, run

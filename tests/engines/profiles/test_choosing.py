@@ -5,11 +5,11 @@ import pytest
 
 from engines.errors import BadOptions
 from engines.graph import intake
-from engines.graph.files import ModelFiles
 from engines.profiles import choose_ranges
+from engines.records.files import ModelFiles
 from engines.records.options import Options
+from engines.records.targets import TARGETS
 from engines.rules import infer
-from engines.support.targets import TARGETS
 from tests.cases.field import CASES
 from tests.cases.graphs import graph
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from engines.graph import intake
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.rules import infer, values
 from tests.cases.graphs import graph, proto
 from tests.cases.inference import transformer_like

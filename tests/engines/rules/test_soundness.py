@@ -9,7 +9,7 @@ import onnx_ir as ir
 import pytest
 
 from engines.graph import intake
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.rules import Fact, infer
 from engines.rules.dims import symbol
 from tests.cases import node_tests

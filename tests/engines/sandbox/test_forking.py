@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.records.submission import Submission
 from engines.sandbox import forking
 from engines.sandbox.steps import Admit, Admitted

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from engines.errors import UnreadableModel
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.records.submission import Submission
 from engines.sandbox.steps import Admit, Admitted
 from engines.sandbox.worker import LimitExceeded, Limits, Worker

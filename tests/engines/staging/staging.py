@@ -9,12 +9,12 @@ import onnxruntime
 from engines import pipeline
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.backends.staged import StagedEngine, Step
-from engines.graph.files import ModelFiles
 from engines.graph.saving import save
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.report import Finding, Refusal
 from engines.records.submission import Submission
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 
 
 def check(folder, model, refused=(), target="tensorrt-rtx", **options):

@@ -5,9 +5,9 @@ import onnx_ir as ir
 from benchmarks.support_builder import build
 from engines.graph import intake
 from engines.records.report import InputRange
+from engines.records.targets import TARGETS
 from engines.rules import infer
 from engines.support import check_support
-from engines.support.targets import TARGETS
 from tests.cases.graphs import proto
 
 

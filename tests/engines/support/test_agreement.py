@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.support_agreement import HELD_OUT_SEED, build_checked, check, compare
 from benchmarks.support_variants import FAMILIES, cases
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 from tests.cases.field import CASES
 from tests.cases.node_tests import sample
 

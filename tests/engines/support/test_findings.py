@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
+from engines.records.targets import TARGETS
 from engines.rules import infer
 from engines.support import check_support, shape_tensor_inputs
 from engines.support.tables import TABLES
-from engines.support.targets import TARGETS
 from tests.cases.graphs import graph
 from tests.engines.support.judging import blockers, findings
 
@@ -221,7 +221,7 @@ class TestCpu:
     ("statement", "spared"),
     [
         ("from engines.support import check_support", "tensorrt tensorrt_rtx onnxruntime"),
-        ("import engines.support.targets", "onnx onnx_ir"),
+        ("import engines.records.submission", "onnx onnx_ir"),
     ],
 )
 def test_importing_it_spares_the_heavy_libraries(statement, spared):

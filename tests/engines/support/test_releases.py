@@ -2,9 +2,9 @@
 
 import pytest
 
+from engines.records.targets import TARGETS
 from engines.support.tables import TABLES, table_for
 from engines.support.tables.releases import EXTENSIONS_CAME_IN
-from engines.support.targets import TARGETS
 from tests.engines.support.judging import blockers, findings
 
 HEADS = "float16[2,4,8,16]"

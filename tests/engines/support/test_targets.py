@@ -1,6 +1,6 @@
 import pytest
 
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.records.submission import Submission
 from service.cli.exits import Failure
 from service.cli.remote.upload import Upload

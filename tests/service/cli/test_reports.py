@@ -1,10 +1,10 @@
 import pytest
 
 from engines import pipeline
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.submission import Submission
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 from service.cli.reports import format_report
 from tests.cases.graphs import proto
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from engines.graph.files import sha256_of
+from engines.records.files import sha256_of
 from engines.records.options import Options
 from service.cli.main import serve
 from service.errors import BadRequest, Conflict, Unavailable

@@ -7,7 +7,7 @@ import pytest
 from engines.backends.tensorrt import machine as machines
 from engines.backends.tensorrt.machine import Machine, probe
 from engines.backends.tensorrt.releases import MAINLINE, RTX, Release
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 from tests.doubles.control import H100, ORIN, RTX_4090
 
 

@@ -11,14 +11,14 @@ from onnx.reference import ReferenceEvaluator
 
 from engines import pipeline
 from engines.errors import BadOptions
-from engines.graph.files import ModelFiles
 from engines.inputs.cases import Budget
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.submission import Submission
+from engines.records.targets import TARGETS
 from engines.rewrites.precision import survey
 from engines.sandbox import admit
 from engines.sandbox.steps import Admit
-from engines.support.targets import TARGETS
 from tests.cases.graphs import proto
 
 F16, F32 = np.float16, np.float32

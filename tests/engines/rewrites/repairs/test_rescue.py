@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from benchmarks import support_builder
 from engines.graph import intake
 from engines.graph.editing import origin
+from engines.records.targets import TARGETS
 from engines.reference.evaluator import Evaluator
 from engines.rewrites.repairs import repair
 from engines.rules import infer
 from engines.support import check_support
-from engines.support.targets import TARGETS
 from tests.cases.field import CASES
 from tests.cases.graphs import graph
 from tests.engines.rewrites.repairs.running import assert_same, build, interface, noise, run

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from benchmarks.support_agreement import check
+from engines.records.targets import TARGETS
 from engines.reference.evaluator import Evaluator
 from engines.rewrites.repairs import adapt_for_onnxruntime
-from engines.support.targets import TARGETS
 from tests.cases.graphs import graph, proto
 from tests.engines.rewrites.repairs.running import assert_same, build, interface, noise, run
 from tests.engines.rewrites.repairs.test_rescue import RTX, Example, blockers, repaired

@@ -9,8 +9,8 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from engines.backends.onnxruntime import saturation
 from engines.graph.saving import save
+from engines.rewrites import saturation
 from engines.rewrites.repairs import adapt_for_onnxruntime
 from engines.rules import infer
 from tests import programs

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from engines.backends.host import Host
 from engines.backends.interface import Offer
 from engines.backends.loading import Loadable
 from engines.backends.tensorrt.machine import Machine
-from engines.graph.files import ModelFiles
-from engines.host import Host
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.submission import Submission
 from engines.sandbox import prepare

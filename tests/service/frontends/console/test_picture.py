@@ -10,10 +10,10 @@ import pytest
 from playwright.sync_api import expect
 
 from engines import pipeline
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.submission import Submission
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 from service.frontends.console.standalone import render
 from tests.cases.graphs import proto
 from tests.cases.small import contradiction, determinant, scaler

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from engines import pipeline
-from engines.graph.files import ModelFiles
+from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.report import InputRange, Port
 from engines.records.signature import Signature
 from engines.records.submission import Submission
-from engines.support.targets import TARGETS
+from engines.records.targets import TARGETS
 from service.errors import BadRequest
 from service.lifecycle.config import ModelConfig, TensorConfig
 from service.lifecycle.promotion.interface import Interface, breaks

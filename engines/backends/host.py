@@ -5,7 +5,7 @@ from engines.backends.interface import Offer
 from engines.backends.tensorrt.machine import Machine, probe
 from engines.errors import BadOptions
 from engines.records.report import Record
-from engines.support.targets import TARGETS, Target, choose_target
+from engines.records.targets import TARGETS, Target, choose_target
 
 
 class Host(Record):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from engines.graph.names import all_values
-from engines.rules import Facts
+from engines.rules.facts import Facts
 
 
 def copy_with_facts(model: ir.Model, facts: Facts) -> tuple[ir.Model, Facts]:

@@ -3,8 +3,8 @@ import pytest
 
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.errors import BadInput
-from engines.graph.division import guard_divisions
 from engines.graph.saving import save
+from engines.rewrites.division import guard_divisions
 from tests.cases.graphs import graph
 
 
