@@ -205,6 +205,12 @@
       meaning: >-
         A node with no kernel for its types computes in a wider type, between casts: BF16 and FP8 in
         FP32, BOOL and small integers in wider integers
+    cast-for-cuda:
+      kind: rewrite
+      meaning: A node with no CUDA kernel for its types computes in a wider type
+    guarded-index:
+      kind: rewrite
+      meaning: Indices get a [check](cuda.md#bad-indices), so that one out of range gets 400
     guarded-division:
       kind: rewrite
       meaning: >-

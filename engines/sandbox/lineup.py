@@ -89,6 +89,8 @@ class Lineup:
         report = self._report
         if not (self._host.has_gpu and self._target.is_tensorrt and self._may_cut):
             return report
+        if not report.stages:  # Some node runs nowhere.
+            return report
         everything = [[node.name for node in report.graph]]
         members = [stage.nodes for stage in report.stages] if self.runs_plans else everything
         stages = [

@@ -10,7 +10,11 @@ _WITHIN_FP32 = {ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
 
 
 def need_fp64(model: ir.Model, facts: Facts) -> list[ir.Node]:
-    """Those that a request's data reaches. Exporters also use FP64 for sizes, which fit FP32."""
+    """Those that a request's data reaches, or that give an FP64 output.
+
+    Exporters also use FP64 for sizes, which fit FP32. Where such a node or a constant feeds one of
+    these, it is repeated in that one's stage.
+    """
     nodes = [
         node
         for node in model.graph.all_nodes()
@@ -18,7 +22,13 @@ def need_fp64(model: ir.Model, facts: Facts) -> list[ir.Node]:
         if node.op_type not in MEASURES and not _is_exact_cast(node, facts)
     ]
     varying = data_dependent(model.graph) if nodes else set()
-    return [node for node in nodes if not varying.isdisjoint(node.outputs)]
+    return [
+        node
+        for node in nodes
+        if any(
+            v in varying or (v.is_graph_output() and facts[v].dtype == _FP64) for v in node.outputs
+        )
+    ]
 
 
 def echoes_fp64(model: ir.Model, facts: Facts) -> bool:

@@ -59,9 +59,10 @@ def stage(
     can_run = unloadable.isdisjoint(node.name for node in off_target)
     gpu_share = sum(part.work_share for part in staged.parts if part.on_target)
     is_allowed = options.allows_fallback or not report.blockers
+    is_automatic = is_allowed and options.placement != "dla-only"
     changes: dict[str, object] = {
         "findings": [
-            offering_fallback(found, unloadable, gpu_share if is_allowed else 0)
+            offering_fallback(found, unloadable, gpu_share if is_automatic else 0)
             for found in report.findings
         ]
     }

@@ -143,7 +143,10 @@ def _registry() -> dict[tuple[str, str], list[Kernel]]:
     kernels = defaultdict(list)
     for kernel in _definitions():
         first, last = kernel.version_range
-        kernels[kernel.domain, kernel.op_name].append(Kernel(first, last, kernel.type_constraints))
+        types = kernel.type_constraints
+        if not kernel.domain and kernel.op_name in ("GRU", "LSTM"):
+            types = types | {"T": [spelling(_T.FLOAT)]}  # They list FP64 too, and then fail on it.
+        kernels[kernel.domain, kernel.op_name].append(Kernel(first, last, types))
     return dict(kernels)
 
 

@@ -115,6 +115,13 @@ def test_fallback_decides_what_becomes_of_a_model_that_is_refused_in_part(server
     assert where(server.deploy("all", determinant(), fallback="cpu")) == [CPU]
 
 
+def test_a_model_with_a_node_that_runs_nowhere_is_reported_with_no_stage(server):
+    model = proto("(float[n] x) => (float[n] y) { a = Neg(x)  y = com.example.Mystery(a) }")
+
+    assert server.put("mystery", model, fallback="cpu").status_code == 422
+    assert server.report("mystery")["stages"] == []
+
+
 def test_what_the_builder_refuses_is_narrowed_down_and_staged_around(server):
     model = refused_by_the_builder()
 

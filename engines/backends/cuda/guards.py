@@ -67,6 +67,9 @@ def guard(model: ir.Model) -> tuple[ir.Model, list[Rewrite]]:
         fault = "has an index out of range" if node.name in older else "divides by 0, or overflows"
         alarm = names.fresh(ALARM.format(f"the node {quote(origin(node))} {fault}"))
         _guard(node, indexing, facts, Patch(node, names), alarm, guarded.opset_imports[""])
+        if node.name in older:
+            message = "Its indices are checked first, since the CUDA kernel does not."
+            rewrites.append(Rewrite(code="guarded-index", node=origin(node), message=message))
     return (guarded if nodes else divided), rewrites
 
 

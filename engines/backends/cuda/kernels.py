@@ -11,9 +11,10 @@ from engines.backends.cuda.registry import registered
 from engines.graph.editing import is_function, origin, schema_of
 from engines.graph.names import Names
 from engines.records.report import Rewrite
+from engines.rewrites.repairs.fp64 import spell_out_fp64
 from engines.rewrites.repairs.functions import expand, has_body
 from engines.rewrites.repairs.kernels import bindings, cast_around, cast_around_missing_kernels
-from engines.rewrites.repairs.onnxruntime import _convert_versions, _put_time_first
+from engines.rewrites.repairs.onnxruntime import make_readable
 from engines.rewrites.repairs.opsets import LOWEST_OPSET, lower_opset
 from engines.rules import Facts, infer
 from engines.support import kernels as cpu
@@ -37,7 +38,7 @@ def without_kernel(model: ir.Model, facts: Facts) -> set[ir.Node]:
 def adapt(model: ir.Model) -> Adapted:
     """Return an adapted copy, or the model itself where it needs nothing. No weight is read."""
     adapted = model.clone()
-    rewrites = _convert_versions(adapted) + _put_time_first(adapted)
+    rewrites = make_readable(adapted)
     attempts = [_fit(adapted, older) for older in (None, *_opsets_with_more_kernels(adapted))]
     adapted, fitted = min(attempts, key=_shortfall) if len(attempts) > 1 else attempts[0]
     adapted, guards = guard(adapted if rewrites or fitted else model)
@@ -105,10 +106,11 @@ def _cast_around_missing_kernels(model: ir.Model) -> list[Rewrite]:
         # A slow FP64 on the CPU is better than a wrong one on the GPU.
         if wider and all(binding[key] != ir.DataType.DOUBLE for key in wider):
             message = f"The CUDA provider has {cast_around(node, schema, binding, wider, names)}."
-            rewrites.append(Rewrite(code="cast-for-cpu", node=origin(node), message=message))
+            rewrites.append(Rewrite(code="cast-for-cuda", node=origin(node), message=message))
         else:
             left.add(node)
     if left:
+        rewrites += spell_out_fp64(model, infer(model) if rewrites else facts, left)
         rewrites += cast_around_missing_kernels(model, infer(model) if rewrites else facts, left)
     return rewrites
 

@@ -1,6 +1,7 @@
 """Makes a model loadable by the installed ONNX Runtime, and its results what ONNX defines."""
 
 import functools
+from collections.abc import Callable
 
 import onnx
 import onnx_ir as ir
@@ -8,30 +9,41 @@ import onnx_ir as ir
 from engines.graph.editing import origin
 from engines.graph.names import Names
 from engines.records.report import Rewrite
+from engines.rewrites.repairs.fp64 import spell_out_fp64
 from engines.rewrites.repairs.integers import keep_integers_exact
 from engines.rewrites.repairs.kernels import cast_around_missing_kernels, versions_without_kernel
 from engines.rewrites.repairs.opsets import LOWEST_OPSET, lower_opset, raise_opset
 from engines.rewrites.repairs.recurrent import has_batch_first, put_time_first
 from engines.rewrites.repairs.unfused import keep_unfused
 from engines.rewrites.repairs.unsigned import make_unsigned
-from engines.rules import infer
+from engines.rules import Facts, infer
 from engines.support.kernels import OLDEST_OPSET
 
 # What the oldest ONNX Runtime that we install is known to take. Only newer files cost a probe.
 _SURE_OPSET, _SURE_IR_VERSION = 23, 11
+_REPAIRS: tuple[Callable[[ir.Model, Facts], list[Rewrite]], ...] = (
+    keep_unfused,
+    make_unsigned,
+    spell_out_fp64,
+    cast_around_missing_kernels,
+    keep_integers_exact,
+)
 
 
 def adapt_for_onnxruntime(model: ir.Model) -> tuple[ir.Model, list[Rewrite]]:
     """Return an adapted copy, or the model itself where it needs nothing. No weight is read."""
     adapted = model.clone()
-    rewrites = _convert_versions(adapted)
-    rewrites += _put_time_first(adapted)
-    facts = None
-    for repair in keep_unfused, make_unsigned, cast_around_missing_kernels, keep_integers_exact:
+    rewrites, facts = make_readable(adapted), None
+    for repair in _REPAIRS:
         facts = facts or infer(adapted)
         if made := repair(adapted, facts):
             rewrites, facts = rewrites + made, None
     return (adapted if rewrites else model), rewrites
+
+
+def make_readable(model: ir.Model) -> list[Rewrite]:
+    """Make, in place, the changes that ONNX Runtime needs with any provider."""
+    return _convert_versions(model) + _put_time_first(model)
 
 
 def _put_time_first(model: ir.Model) -> list[Rewrite]:

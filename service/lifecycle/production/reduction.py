@@ -33,7 +33,7 @@ class Reducer:
         """The findings to report, and the nodes to keep from the builder from now on."""
         first, named = findings[0], [found.node for found in findings if found.node]
         if first.code in _VAGUE or (first.code == "parser-refused" and not named):
-            with suppress(_OutOfBudget):
+            with suppress(_OutOfBudget, Crashed, LimitExceeded):
                 if refusal := await _Search(source, self._excerpt, self._refusals).run():
                     return refusal
         return Refusal(findings=findings, nodes=named or all_nodes(source))
@@ -69,8 +69,6 @@ class Reducer:
             result = await self._worker.run(step)
         except Crashed as error:
             return [stopped_build(error)]
-        except LimitExceeded:
-            raise _OutOfBudget from None
         finally:
             self._builds += 1
             self._seconds += time.monotonic() - started
@@ -98,7 +96,7 @@ class _Search:
                 refused = middle
             else:
                 taken = middle
-        with suppress(_OutOfBudget):  # The node is known by now.
+        with suppress(_OutOfBudget, Crashed, LimitExceeded):  # The node is known by now.
             await self._narrow(refused)
         return self._smallest and _blame(*self._smallest)
 

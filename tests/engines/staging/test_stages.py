@@ -210,6 +210,16 @@ class TestFp64:
 
         assert [stage.backend for stage in check(tmp_path, model).report.stages] == [TRT]
 
+    @pytest.mark.parametrize("source", ["Identity(t)", "Add(t, t)", "Mul(t, size)"])
+    def test_an_output_from_constants_and_sizes_passes_no_plan(self, tmp_path, source):
+        model = proto(f"""(float[n] x) => (float[n] y, double z) <double t = {{1800000030}}> {{
+            y = Neg(x)  count = Size(x)  size = Cast<to=11>(count)  z = {source}
+        }}""")
+
+        parts = check(tmp_path, model).graphs.staged.parts
+
+        assert [names(part.model.graph.outputs) for part in parts if not part.on_target] == [["z"]]
+
     def test_an_input_that_is_handed_back_passes_no_plan(self, tmp_path):
         model = proto("(double[n] x) => (float[n] y, double[n] x) { y = Cast<to=1>(x) }")
 
