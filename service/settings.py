@@ -1,33 +1,101 @@
-"""How a server is set up. The flags of `tensorgate serve` document each setting and its default."""
+"""How a server is set up.
+
+Each field is one setting. Its flag, its variable and its row in docs/settings.md follow from its
+name, or from its alias if it has one. A secret has `repr=False`, which leaves it without a flag.
+"""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
 
+from pydantic import AfterValidator, Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from engines import backends
 from engines.backends.host import Host
+from engines.records.options import Shown
 from engines.resources import usable_memory
 from engines.sandbox.worker import Limits
+from engines.text import quote
 from service.errors import CannotStart
-from service.limits import MIB, RequestLimits
+from service.limits import (
+    MIB,
+    PREFIX,
+    Count,
+    MaxNesting,
+    MaxNodes,
+    RequestLimits,
+    Seconds,
+    Size,
+    variable_of,
+)
+
+_Group = TypeVar("_Group", bound="_Variables")
+_Key = Annotated[str, AfterValidator(str.strip)]
+_Folder = Annotated[Path | None, Shown("DIR")]
+_BACKENDS = ("auto", *backends.NAMES)
+_DEFAULT_PORT = 8000
 
 
-@dataclass(frozen=True)
-class MachineSettings:
-    backend: str
-    gpu: int | None
-    contexts: int
-    cuda_graphs: bool
-    limits: Limits
+class _Variables(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX,
+        env_prefix_target="all",
+        env_ignore_empty=True,
+        frozen=True,
+        defer_build=True,
+    )
 
     @classmethod
-    def take_from(cls, flags: dict[str, Any]) -> "MachineSettings":
-        """Remove the flags that concern the machine."""
-        mebibytes = flags.pop("build_memory")
-        memory = mebibytes * MIB if mebibytes else usable_memory() * 3 // 4
-        limits = Limits(seconds=flags.pop("build_timeout"), memory_bytes=memory)
-        plain = {name: flags.pop(name) for name in ("backend", "gpu", "contexts", "cuda_graphs")}
-        return cls(**plain, limits=limits)
+    def from_flags(cls: type[_Group], flags: Mapping[str, Any]) -> _Group:
+        """Where a flag is missing or None, its variable counts, and then its default."""
+        given: dict[str, Any] = {}
+        for name, field in cls.model_fields.items():
+            if isinstance(field.annotation, type) and issubclass(field.annotation, _Variables):
+                given[name] = field.annotation.from_flags(flags)
+            elif (value := flags.get(field.alias or name)) is not None:
+                given[field.alias or name] = value
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name, cause = str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")
+            source = "--" + name.replace("_", "-") if name in given else variable_of(name)
+            raise CannotStart(
+                f"Invalid value {quote(fault['input'])} for {source}: {cause}."
+            ) from None
+
+
+class MachineSettings(_Variables):
+    """The server's settings that `build` and `verify` also have."""
+
+    backend: Annotated[str, Shown(choices=_BACKENDS)] = Field(
+        "auto",
+        pattern=f"^({'|'.join(_BACKENDS)})$",
+        description="auto takes the first that works. tensorrt and cuda insist on a GPU, and "
+        "onnxruntime is the CPU. Only tensorrt builds plans.",
+    )
+    gpu: Annotated[int | None, Shown("INDEX")] = Field(
+        None, ge=0, description="The GPU to use. By default the first usable one."
+    )
+    contexts: Count = Field(2, description="Runs of one model in flight on the GPU.")
+    cuda_graphs: bool = Field(False, description="Replay repeated shapes as CUDA graphs.")
+    build_timeout: Seconds = Field(
+        3600, description="The limit for each of checking, building and verifying."
+    )
+    build_memory: Annotated[int | None, Shown("MIB")] = Field(
+        None,
+        ge=1,
+        description="The memory for each such step. By default 3/4 of the machine's or the "
+        "container's.",
+    )
+
+    @cached_property
+    def limits(self) -> Limits:
+        memory = self.build_memory * MIB if self.build_memory else usable_memory() * 3 // 4
+        return Limits(seconds=self.build_timeout, memory_bytes=memory)
 
     def find_host(self) -> Host:
         """Look at the machine, and refuse it if it lacks a GPU that was asked for."""
@@ -39,51 +107,74 @@ class MachineSettings:
         return host.model_copy(update={"contexts": self.contexts, "cuda_graphs": self.cuda_graphs})
 
 
-@dataclass(frozen=True)
-class Settings:
-    machine: MachineSettings
-    limits: RequestLimits
-    max_upload_bytes: int
-    admin_key: str = field(repr=False)
-    infer_key: str = field(repr=False)
-    store: str
-    cache: Path | None
-    model_repository: Path | None
-    model_name: str | None
-    host: str
-    port: int
-    workers: int
-    allow_anonymous: bool
-    example: bool
-    max_builds: int
-    max_uploads: int
-    max_nodes: int
-    max_nesting: int
-    upload_timeout: float
-    collect_after: float
-    triton_metrics: bool
-    log_level: str
+class _RequestSettings(RequestLimits, _Variables):  # type: ignore[misc]  # Their configs merge.
+    """The limits of a request, read from their variables."""
 
+
+class Settings(_Variables):
+    admin_key: _Key = Field(
+        "",
+        repr=False,
+        description="The key to manage models. It opens inference too. A server demands it once "
+        "it is set, and the [client commands](cli.md) send it",
+    )
+    infer_key: _Key = Field(
+        "",
+        repr=False,
+        description="The key for inference and the other `/v2` routes. Where it is a server's "
+        "only key, it is the admin key too",
+    )
+    host: Annotated[str, Shown("HOST")] = Field(
+        "127.0.0.1", description="The address to listen on."
+    )
+    port: Annotated[int, Shown("PORT")] = Field(
+        _DEFAULT_PORT, ge=0, le=65535, description="The port to listen on. 0 takes a free one."
+    )
+    store: Annotated[str, Shown("DIR|URL")] = Field(
+        "tensorgate-store", description="A folder, or s3://BUCKET/PREFIX, for models and plans."
+    )
+    cache: _Folder = Field(None, description="The folder for local copies of a bucket's files.")
+    model_repository: _Folder = Field(
+        None, description="A Triton repository or a folder of .onnx files, to serve read-only."
+    )
+    model_name: Annotated[str | None, Shown("NAME")] = Field(
+        None, description="The name for the repository's lone model."
+    )
+    workers: Count = Field(1, description="Serving processes. Each loads every model.")
+    allow_anonymous: bool = Field(False, description="Need no admin key, even off loopback.")
+    example: bool = Field(False, description="Add a small CNN, and print a request for it.")
+    triton_metrics: bool = Field(False, description="Also export Triton's nv_* series.")
+    collect_after: Annotated[float, Shown("SECONDS")] = Field(
+        600, ge=1, description="The age from which files that no version needs are removed."
+    )
+    log_level: Literal["info", "debug", "warning", "error"] = Field(
+        "info", description="debug adds each refused request."
+    )
+    max_upload_bytes: Size = Field(8192, alias="max_upload", description="The largest upload.")
+    max_uploads: Count = Field(16, description="Uploads and checks at once, in each worker.")
+    upload_timeout: Seconds = Field(3600, description="The time to send an upload.")
+    max_nodes: MaxNodes
+    max_nesting: MaxNesting
+    max_builds: Count = Field(1, description="Models to build at once.")
+    limits: Annotated[_RequestSettings, NoDecode]
+    machine: Annotated[MachineSettings, NoDecode]
+
+    @field_validator("port", mode="before")
     @classmethod
-    def from_flags(cls, flags: dict[str, Any]) -> "Settings":
-        limits = RequestLimits(
-            request_bytes=flags.pop("max_request") * MIB,
-            output_bytes=flags.pop("max_output") * MIB,
-            json_depth=flags.pop("max_json_depth"),
-            rank=flags.pop("max_rank"),
-            body_seconds=flags.pop("body_timeout"),
-            run_seconds=flags.pop("run_timeout"),
-            queue_requests=flags.pop("max_queue"),
-            queue_bytes=flags.pop("max_queue_size") * MIB,
-            queue_seconds=flags.pop("max_queue_wait"),
-            batch_rows=flags.pop("max_batch"),
-        )
-        return cls(
-            MachineSettings.take_from(flags),
-            limits,
-            flags.pop("max_upload") * MIB,
-            # Never flags, which every user of the machine could read.
-            os.environ.get("TENSORGATE_ADMIN_KEY", "").strip(),
-            os.environ.get("TENSORGATE_INFER_KEY", "").strip(),
-            **flags,
-        )
+    def _not_from_kubernetes(cls, port: object) -> object:
+        """Beside a Service named tensorgate, Kubernetes sets TENSORGATE_PORT=tcp://ADDRESS:PORT."""
+        return _DEFAULT_PORT if str(port).startswith("tcp://") else port
+
+    @field_validator("cache")
+    @classmethod
+    def _is_no_file(cls, path: Path | None) -> Path | None:
+        if path and path.is_file():
+            raise ValueError("It is a file")
+        return path
+
+    @field_validator("model_repository")
+    @classmethod
+    def _exists(cls, path: Path | None) -> Path | None:
+        if path and not os.access(path, os.R_OK):
+            raise ValueError("It does not exist, or is not readable")
+        return path

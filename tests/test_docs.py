@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import click
 import pytest
 from markdown_it import MarkdownIt
 
@@ -37,7 +38,8 @@ def test_a_new_code_with_no_meaning_stops_the_page(monkeypatch, source):
 def test_every_flag_has_a_meaning_and_every_variable_is_listed():
     sources = [*ROOT.glob("service/**/*.py"), *ROOT.glob("engines/**/*.py")]
     read = {name for path in sources for name in _READS_VARIABLE.findall(path.read_text("utf-8"))}
-    flags = [p for c in main.commands.values() for p in c.params if p.param_type_name == "option"]
+    taken = [p for c in main.commands.values() for p in c.get_params(click.Context(c))]
+    flags = [each for each in taken if isinstance(each, click.Option)]
 
     assert "AWS_REGION" in read
     assert read - set(settings.VARIABLES) == set()

@@ -6,6 +6,8 @@ import click
 
 from docs.generator.markdown import page, table
 from service.cli.main import main
+from service.limits import variable_of
+from service.settings import Settings
 
 _INTRODUCTION = """
 A flag wins over its variable. A variable for a flag that takes no value is `1` or `0`. Sizes are in
@@ -13,10 +15,11 @@ MiB, and times in seconds.
 """
 # These have no flag. A test compares them with the variables that the code reads.
 VARIABLES = {
-    "TENSORGATE_ADMIN_KEY": "The key to manage models. It opens inference too. A server demands "
-    "it once it is set, and the [client commands](cli.md) send it",
-    "TENSORGATE_INFER_KEY": "The key for inference and the other `/v2` routes. Where it is a "
-    "server's only key, it is the admin key too",
+    **{
+        variable_of(name): field.description
+        for name, field in Settings.model_fields.items()
+        if not field.repr
+    },
     "AWS_ACCESS_KEY_ID": "With the next two, the credentials for [a bucket](store.md#a-bucket). "
     "A profile or a role that boto3 finds will also do",
     "AWS_SECRET_ACCESS_KEY": "The secret of that key",
@@ -42,7 +45,7 @@ def render() -> str:
     variables = [(f"`{name}`", meaning) for name, meaning in VARIABLES.items()]
     return page(
         "Settings",
-        "service/cli/ and docs/generator/settings.py",
+        "service/settings.py, engines/records/options.py and service/cli/",
         _INTRODUCTION,
         "## Keys and other variables",
         "Keys have no flags, since every user of a machine can read a command line.",
@@ -55,7 +58,7 @@ def _by_commands() -> dict[tuple[str, ...], list[click.Option]]:
     """Each flag once, with the others that the same commands take."""
     found: dict[tuple[str, str | None], tuple[click.Option, list[str]]] = {}
     for name, command in main.commands.items():
-        for option in command.params:
+        for option in command.get_params(click.Context(command, help_option_names=[])):
             if isinstance(option, click.Option):
                 found.setdefault((option.opts[0], option.help), (option, []))[1].append(name)
     groups = defaultdict(list)

@@ -1,10 +1,23 @@
-"""The options of a check, a build or an upload, and their syntax."""
+"""The options of a check, a build or an upload, and their syntax.
+
+Each field of `Options` is one option. Its flag, its query parameter, its row in docs/settings.md
+and its control in the console follow from it.
+"""
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic.fields import FieldInfo
 
 from engines.errors import BadOptions
 from engines.records.report import Policy, Record, unless_none
@@ -15,11 +28,34 @@ _SIZE = r"\d{1,10}"
 _DIM = re.compile(rf"(.+):({_SIZE}):({_SIZE}):({_SIZE})|(.+):({_SIZE})", re.DOTALL | re.ASCII)
 _SHAPE = re.compile(rf"\s*(.+?):({_SIZE}(?:x{_SIZE})*|scalar)\s*(?:,|$)", re.DOTALL | re.ASCII)
 
-REPEATABLE = "dim", "keep_fp32"
 Precision = Literal["model", "fp32", "fp16", "bf16"]
 _Sizes = list[Annotated[int, Field(ge=0, lt=2**63, strict=True)]]
 _Values = list[Annotated[int, Field(ge=-(2**63), lt=2**63, strict=True)]]
 _Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+_TARGETS = ("auto", *TARGETS)
+
+
+@dataclass(frozen=True)
+class Shown:
+    """Annotates an option or a setting with what its type and its description do not say."""
+
+    metavar: str | None = None  # What --help calls its value. "JSON" is parsed as JSON.
+    choices: tuple[str, ...] = ()  # A Literal needs none.
+    # `check`, `export` and `build` take the options of "check", `verify` adds its own, and `push`
+    # takes all.
+    step: Literal["check", "verify", "serve"] = "check"
+    label: str | None = None  # In the console. By default the name, as words.
+    hint: str | None = None  # What the console's empty field shows.
+
+    @classmethod
+    def of(cls, field: FieldInfo) -> "Shown":
+        shown = next((each for each in field.metadata if isinstance(each, cls)), cls())
+        is_choice = get_origin(field.annotation) is Literal
+        return replace(shown, choices=get_args(field.annotation)) if is_choice else shown
+
+
+_Shapes = Annotated[str | None, Shown("SHAPES", hint="input:1x3x224x224")]
 
 
 def parse_dim(text: str) -> tuple[str, tuple[int, int, int]]:
@@ -75,24 +111,60 @@ class RequestedRange(_Strict):
 class Options(_Strict):
     """How a model is to be judged, built and verified."""
 
-    target: str = Field("auto", description=f"auto, {', '.join(TARGETS)}")
-    placement: Policy = "gpu"
-    dla_core: int | None = Field(None, ge=0, description="By default the less loaded one.")
-    precision: Precision = "model"
-    keep_fp32: list[str] = Field([], description="Names or globs of nodes to leave in FP32.")
-    dim: list[str] = Field([], description="NAME:MIN:OPT:MAX or NAME:N for a symbolic dim.")
-    min_shapes: str | None = Field(None, description="As for trtexec: input:1x3x224x224,...")
-    opt_shapes: str | None = None
-    max_shapes: str | None = None
-    profiles: list[dict[str, RequestedRange]] | None = Field(None, min_length=1, max_length=32)
-    repair: bool = True
-    fallback: Literal["auto", "cpu", "none"] = "auto"
-    batching: Literal["auto", "off"] = "auto"
-    verify: Literal["require", "warn", "off"] = "require"
-    rtol: _Tolerance | None = None
-    atol: _Tolerance | None = None
-    min_agreement: Annotated[float, Field(ge=0, le=1)] | None = None
-    promote: Literal["auto", "manual", "force"] = "auto"
+    target: Annotated[str, Shown(choices=_TARGETS)] = Field(
+        "auto", description="auto is what this machine builds."
+    )
+    placement: Policy = Field("gpu", description="Where nodes run on a Jetson.")
+    dla_core: Annotated[int | None, Shown("INDEX", label="DLA core", hint="the less loaded")] = (
+        Field(None, ge=0, description="The DLA core. By default the less loaded one.")
+    )
+    precision: Precision = Field("model", description="model keeps the file's.")
+    keep_fp32: Annotated[list[str], Shown("NODE", label="Keep in FP32", hint="node, /head/*")] = (
+        Field(
+            [], description="A node's name, or a glob, that precision leaves in FP32. May repeat."
+        )
+    )
+    dim: Annotated[list[str], Shown("NAME:MIN:OPT:MAX")] = Field(
+        [], description="The range of a symbolic dim, or NAME:N. May repeat."
+    )
+    min_shapes: _Shapes = Field(
+        None, description="The smallest shapes, as for trtexec: input:1x3x224x224,..."
+    )
+    opt_shapes: _Shapes = Field(None, description="The shapes to tune for.")
+    max_shapes: _Shapes = Field(None, description="The largest shapes.")
+    profiles: Annotated[list[dict[str, RequestedRange]] | None, Shown("JSON")] = Field(
+        None, min_length=1, max_length=32, description="Several profiles, or shape tensors' values."
+    )
+    repair: bool = Field(True, description="Rewrite what the target refuses.")
+    fallback: Annotated[Literal["auto", "cpu", "none"], Shown(step="verify")] = Field(
+        "auto",
+        description="auto serves a refused model in stages if 90% stays on the GPU; cpu always "
+        "does.",
+    )
+    batching: Annotated[Literal["auto", "off"], Shown(step="serve")] = Field(
+        "auto", description="auto joins requests where that is proved safe."
+    )
+    verify: Annotated[Literal["require", "warn", "off"], Shown(step="serve")] = Field(
+        "require", description="warn serves a model that fails verification."
+    )
+    rtol: Annotated[
+        _Tolerance | None,
+        Shown("X", step="verify", label="Relative tolerance", hint="by precision"),
+    ] = Field(None, description="The relative tolerance. By default it follows the precision.")
+    atol: Annotated[
+        _Tolerance | None,
+        Shown("X", step="verify", label="Absolute tolerance", hint="by precision"),
+    ] = Field(None, description="The absolute tolerance, likewise.")
+    min_agreement: Annotated[
+        _Share | None, Shown("SHARE", step="verify", label="Least agreement", hint="from 0 to 1")
+    ] = Field(
+        None,
+        description="The least agreement on the samples, with the float form and with the live "
+        "version.",
+    )
+    promote: Annotated[Literal["auto", "manual", "force"], Shown(step="serve")] = Field(
+        "auto", description="auto holds a version that would break or harm the live one's callers."
+    )
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -121,14 +193,14 @@ class Options(_Strict):
     @field_validator("target")
     @classmethod
     def _known_target(cls, name: str) -> str:
-        if name != "auto" and name not in TARGETS:
-            raise ValueError(f"expected auto, {', '.join(TARGETS)}, but got {quote(name)}")
+        if name not in _TARGETS:
+            raise ValueError(f"expected {', '.join(_TARGETS)}, but got {quote(name)}")
         return name
 
-    @field_validator(*REPEATABLE, mode="before")
+    @field_validator("*", mode="before")
     @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return [value] if isinstance(value, str) else value
+    def _one_or_many(cls, value: object, info: ValidationInfo) -> object:
+        return [value] if isinstance(value, str) and info.field_name in REPEATABLE else value
 
     @field_validator("dim")
     @classmethod
@@ -157,6 +229,11 @@ class Options(_Strict):
         if self.dla_core is not None and self.placement == "gpu":
             raise ValueError("dla_core needs placement=dla-prefer or placement=dla-only")
         return self
+
+
+_FIELDS = Options.model_fields.items()
+REPEATABLE = {name for name, field in _FIELDS if field.annotation == list[str]}
+IN_JSON = {name for name, field in _FIELDS if Shown.of(field).metavar == "JSON"}
 
 
 def _explain(error: Mapping[str, Any]) -> str:

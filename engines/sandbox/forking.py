@@ -18,7 +18,7 @@ from engines.sandbox.forkserver import Request
 IDLE_SECONDS = 20.0
 _START_SECONDS = 120
 _LONGEST_MESSAGE = 1 << 30
-_SECRET = re.compile(r"TENSORGATE_\w+_KEY|AWS_\w+")
+_SECRET = re.compile(r"TENSORGATE_\w+_KEY|AWS_\w+", re.IGNORECASE)
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 

@@ -12,6 +12,7 @@ import click
 
 from engines.errors import BadOptions, EngineError, UnreadableModel
 from engines.text import printable, quote
+from service.cli.flags import Command
 from service.errors import CannotStart, ServiceError
 
 NO, WRONG_CALL = 1, 2
@@ -29,6 +30,8 @@ class Failure(Exception):
 
 class Commands(click.Group):
     """A group whose commands all end in the same ways."""
+
+    command_class = Command
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # In the order of use, not of the alphabet.

@@ -27,8 +27,6 @@ def main() -> None:
 
 @main.command(context_settings={"show_default": True})
 @flags.server
-@flags.limits
-@flags.machine
 def serve(**settings: Any) -> None:
     """Run the server. Each flag is also a variable, such as TENSORGATE_PORT."""
     from service import server
@@ -38,7 +36,6 @@ def serve(**settings: Any) -> None:
 
 
 @main.command()
-@flags.model_file
 @flags.model
 @click.option("--html", type=_DESTINATION, help="Also write the report and the graph as one page.")
 @flags.as_json
@@ -51,7 +48,6 @@ def check(model: Path, html: Path | None, as_json: bool, **options: Any) -> None
 
 
 @main.command()
-@flags.model_file
 @click.option("-o", "--output", required=True, type=_DESTINATION, help="Where to write the graph.")
 @flags.model
 @flags.as_json
@@ -64,7 +60,6 @@ def export(model: Path, output: Path, as_json: bool, **options: Any) -> None:
 
 
 @main.command()
-@flags.model_file
 @click.option("-o", "--output", required=True, type=_DESTINATION, help="Where to write the plan.")
 @flags.model
 @flags.machine
@@ -72,13 +67,13 @@ def export(model: Path, output: Path, as_json: bool, **options: Any) -> None:
 def build(model: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Build a TensorRT plan for MODEL."""
     from service.cli import produce
+    from service.settings import MachineSettings
 
-    machine = flags.take_machine(options)
+    machine = MachineSettings.from_flags(options)
     produce.build(flags.submission(model, options), machine, output, as_json)
 
 
 @main.command()
-@flags.model_file
 @flags.model
 @flags.verification
 @flags.machine
@@ -87,8 +82,9 @@ def build(model: Path, output: Path, as_json: bool, **options: Any) -> None:
 def verify(model: Path, trace: bool, as_json: bool, **options: Any) -> None:
     """Compare what would serve MODEL here with the reference."""
     from service.cli import produce
+    from service.settings import MachineSettings
 
-    machine = flags.take_machine(options)
+    machine = MachineSettings.from_flags(options)
     produce.verify(flags.submission(model, options), machine, trace, as_json)
 
 

@@ -11,8 +11,7 @@ _NAME = click.argument("name")
 _VERSION = click.argument("version", required=False, type=click.IntRange(min=1))
 
 
-@click.command()
-@flags.model_file
+@click.command(cls=flags.Command)
 @click.option("--name", metavar="NAME", help="The model's name. By default, the file's stem.")
 @click.option("--wait/--no-wait", default=True, help="Follow the version until it has settled.")
 @flags.model

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.staticfiles import StaticFiles
 
+from engines.records.options import IN_JSON, REPEATABLE, Options, Shown
 from service.version import VERSION
 
 router = APIRouter(include_in_schema=False)
@@ -36,6 +37,24 @@ async def index(request: Request) -> Response:
 @router.get("/docs")
 async def docs(request: Request) -> Response:
     return await _send(_OURS, "docs.html", request, _POLICY)
+
+
+@router.get("/console/options.json")
+async def options() -> Response:
+    """The controls of the upload form."""
+    controls = [
+        {
+            "name": name,
+            "label": shown.label or name.replace("_", " ").capitalize(),
+            "hint": shown.hint,
+            "choices": (True, False) if field.annotation is bool else shown.choices,
+            "initial": field.default,
+            "repeats": name in REPEATABLE,
+        }
+        for name, field in Options.model_fields.items()
+        if name not in IN_JSON and (shown := Shown.of(field))
+    ]
+    return JSONResponse(controls, headers={"Cache-Control": "no-cache"})
 
 
 @router.get("/console/swagger/{name}")

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from engines.records.options import Options
+from engines.records.options import IN_JSON, Options, Shown
 from service.protocol.messages import InferenceRequest
 
 _BYTES = {"type": "string", "format": "binary"}
@@ -13,7 +13,11 @@ _JSON_LENGTH = "Inference-Header-Content-Length"
 
 def _option_parameters() -> list[dict[str, Any]]:
     schemas = Options.model_json_schema()["properties"]
-    schemas["profiles"] = {"type": "string", "description": "The report's `profiles`, as JSON."}
+    for name, field in Options.model_fields.items():
+        if name in IN_JSON:
+            schemas[name] = {"type": "string", "description": f"{field.description} As JSON."}
+        elif choices := Shown.of(field).choices:
+            schemas[name]["enum"] = list(choices)
     return [{"name": name, "in": "query", "schema": schema} for name, schema in schemas.items()]
 
 

@@ -1,7 +1,5 @@
 """What the server says about itself."""
 
-from dataclasses import asdict
-
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
@@ -50,7 +48,7 @@ async def system(context: Context) -> System:
             "uploads": settings.max_uploads,
             "nodes": settings.max_nodes,
             "nesting": settings.max_nesting,
-            **asdict(settings.limits),
+            **settings.limits.model_dump(),
             "builds": settings.max_builds,
             "build_seconds": settings.machine.limits.seconds,
             "build_memory_bytes": settings.machine.limits.memory_bytes,

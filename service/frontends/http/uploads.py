@@ -16,7 +16,7 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 
 from engines.records.files import is_plain_location
-from engines.records.options import REPEATABLE, Options
+from engines.records.options import IN_JSON, REPEATABLE, Options
 from engines.records.submission import MOST_SAMPLES, too_many_samples
 from engines.text import quote
 from service.errors import BadRequest, TooLarge
@@ -185,8 +185,9 @@ def _query_options(query: QueryParams) -> dict[str, Any]:
             raise BadRequest(f"The option {quote(name)} is given {len(values)} times.")
         options[name] = values if name in REPEATABLE else values[0]
     options.pop("wait", None)
-    if "profiles" in options:
-        options["profiles"] = _parse_json(options["profiles"].encode(), "The option profiles")
+    for name in IN_JSON & options.keys():
+        options[name] = _parse_json(options[name].encode(), f"The option {name}")
+    # dla_core is valid only with a placement, which may still come in the options part.
     Options.parse({name: value for name, value in options.items() if name != "dla_core"})
     return options
 

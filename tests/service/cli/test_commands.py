@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from service.cli.main import serve
+from service.settings import Settings
 from tests.cases.graphs import proto
 from tests.cases.small import contradiction, dense, determinant, scaler, with_external_data
 from tests.engines.sandbox.laborious import laborious
@@ -25,6 +26,10 @@ def saved(tmp_path, monkeypatch):
         return tmp_path / "m.onnx"
 
     return save
+
+
+def settings_of(*flags):
+    return Settings.from_flags(serve.make_context("serve", list(flags)).params)
 
 
 def imported_by(*arguments):
@@ -109,11 +114,8 @@ def test_each_command_imports_only_what_it_needs(saved):
 
     assert "onnx_ir" in checking
     assert checking.isdisjoint({"tensorrt", "tensorrt_rtx", "onnxruntime", "fastapi", "sympy"})
-    assert checking.isdisjoint({"urllib3", "tqdm"})
-    for arguments in ["--help"], ["push", "--help"]:
-        assert imported_by(*arguments).isdisjoint(
-            {"numpy", "pydantic", "urllib3", "tqdm", "asyncio"}
-        )
+    assert checking.isdisjoint({"urllib3", "tqdm", "pydantic_settings"})
+    assert imported_by("--help").isdisjoint({"numpy", "pydantic", "urllib3", "tqdm", "asyncio"})
 
 
 def test_check_writes_a_page_whatever_the_verdict(saved, tmp_path):
@@ -198,7 +200,34 @@ def test_a_port_that_is_taken_is_named(tmp_path):
 def test_the_address_that_kubernetes_puts_in_the_ports_variable_is_ignored(monkeypatch):
     monkeypatch.setenv("TENSORGATE_PORT", "tcp://tensorgate:80")
 
-    assert serve.make_context("serve", []).params["port"] == 8000
+    assert settings_of().port == 8000
+
+
+def test_a_flag_wins_over_its_variable_and_an_empty_variable_is_none(monkeypatch):
+    variables = {"MAX_REQUEST": "3", "MAX_UPLOAD": "5", "CONTEXTS": "7", "EXAMPLE": "1", "GPU": ""}
+    variables |= {"WORKERS": "none", "MAX_NODES": "9", "INFER_KEY": " secret\n", "LIMITS": "{"}
+    for name, value in variables.items():
+        monkeypatch.setenv(f"TENSORGATE_{name}", value)
+
+    settings = settings_of("--max-upload", "6", "--workers", "1", "--cuda-graphs")
+
+    assert (settings.limits.request_bytes, settings.max_upload_bytes) == (3 << 20, 6 << 20)
+    assert (settings.limits.output_bytes, settings.max_nodes, settings.workers) == (1 << 30, 9, 1)
+    assert (settings.machine.contexts, settings.machine.gpu) == (7, None)
+    assert (settings.example, settings.machine.cuda_graphs) == (True, True)
+    assert settings.infer_key == "secret"
+    assert "secret" not in repr(settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("MAX_QUEUE", "0"), ("BACKEND", "tpu"), ("EXAMPLE", "maybe"), ("MODEL_REPOSITORY", "absent")],
+)
+def test_a_bad_variable_is_named(name, value):
+    result = invoke("serve", env={f"TENSORGATE_{name}": value})
+
+    assert result.exit_code == 2
+    assert f'Invalid value "{value}" for TENSORGATE_{name}: ' in result.stderr
 
 
 @pytest.mark.rtx

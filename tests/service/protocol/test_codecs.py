@@ -312,7 +312,7 @@ def test_requests_with_one_head_keep_their_own_values_ids_and_shapes():
 
 
 def test_strings_count_towards_the_output_limit():
-    model = contract("BYTES", limits={"output_bytes": 1 << 20})
+    model = contract("BYTES", limits={"max_output": 1})
     request = decode(model, tensor([1], "BYTES", data=[""]), outputs=[{"name": "y"}])
 
     with refused("(--max-output)", TooLarge):
@@ -346,13 +346,13 @@ def test_a_configuration_narrows_reshapes_and_hides_tensors():
 
 
 def test_the_rank_limit_names_its_flag():
-    model = contract(limits={"rank": 3})
+    model = contract(limits={"max_rank": 3})
 
     assert decode(model, tensor([1] * 3, data=[1]))
     with refused("has 4 axes, but the limit is 3 (--max-rank)"):
         decode(model, tensor([1] * 4, data=[1]))
     with refused("the limit is 64"):
-        decode(contract(limits={"rank": 100}), tensor([1] * 65, data=[1]))
+        decode(contract(limits={"max_rank": 100}), tensor([1] * 65, data=[1]))
 
 
 @pytest.mark.parametrize(
@@ -371,7 +371,7 @@ def test_the_depth_limit_is_exact_and_names_its_flag(fields):
                 value = [value]
             return value
 
-        return decode(contract(limits={"json_depth": 8}), tensor() | fields(inner))
+        return decode(contract(limits={"max_json_depth": 8}), tensor() | fields(inner))
 
     assert send(8)
     with refused("the limit is 8 levels (--max-json-depth)"):
@@ -395,7 +395,7 @@ def test_junk_cannot_become_millions_of_objects():
     ],
 )
 def test_outputs_that_shapes_show_to_be_too_large_are_refused_before_the_run(gives):
-    model = contract(shape=["n"], gives=gives, limits={"output_bytes": 1 << 20})
+    model = contract(shape=["n"], gives=gives, limits={"max_output": 1})
     just_y = {"outputs": [{"name": "y"}]}
 
     assert decode(model, tensor([512], data=[0] * 512), **just_y)
@@ -407,7 +407,7 @@ def test_outputs_that_shapes_show_to_be_too_large_are_refused_before_the_run(giv
 
 @pytest.mark.parametrize("gives", [None, [None], ["hits"], ["n // (n - 2)"], ["f(n)"], ["a b"]])
 def test_other_outputs_that_are_too_large_are_refused_after_it(gives):
-    model = contract(shape=[1, "n"], gives=gives, limits={"output_bytes": 1 << 20})
+    model = contract(shape=[1, "n"], gives=gives, limits={"max_output": 1})
     request, half = decode(model, GOOD, parameters={"binary_data_output": True}), 1 << 17
 
     assert answer(model, request, np.zeros(half, np.float32), np.zeros(half, np.float32))

@@ -6,7 +6,7 @@ from service.serving.admission import Admission
 
 
 def test_bodies_on_their_way_count_only_behind_requests_that_wait():
-    admission = Admission("m", RequestLimits(queue_requests=8), None)
+    admission = Admission("m", RequestLimits(max_queue=8), None)
     admission.arriving = 1000
     for _ in range(4):
         assert not admission.is_long

@@ -115,7 +115,7 @@ def test_only_requests_that_differ_in_nothing_but_their_rows_are_joined(engine):
         ({"batched_inputs": []}, [1, 1, 1, 1, 1]),
         ({"config": ModelConfig(max_batch_size=0)}, [1, 1, 1, 1, 1]),
         ({"config": ModelConfig(max_batch_size=2)}, [2, 2, 1]),
-        ({"limits": RequestLimits(batch_rows=4)}, [4, 1]),
+        ({"limits": RequestLimits(max_batch=4)}, [4, 1]),
         (within(([1, 1], [3, 1])), [3, 2]),
         (within(([1, 1], [2, 1]), ([1, 2], [8, 2]), ([3, 1], [8, 1])), [2, 2, 1]),
     ],
@@ -239,7 +239,7 @@ def test_a_slow_run_sends_its_size_back_to_the_thread_and_shrinks_batches():
 
 
 def test_a_long_queue_is_full_once_it_holds_too_much_work():
-    admission = Admission("m", RequestLimits(queue_seconds=1), None)
+    admission = Admission("m", RequestLimits(max_queue_wait=1), None)
     admission.run_seconds = 10
     for _ in range(64):
         admission.enter(1)
@@ -251,7 +251,7 @@ def test_a_long_queue_is_full_once_it_holds_too_much_work():
 
 
 def test_a_body_larger_than_the_queue_is_taken_only_alone():
-    admission = Admission("m", RequestLimits(queue_bytes=100), None)
+    admission = Admission("m", RequestLimits().model_copy(update={"queue_bytes": 100}), None)
     admission.enter(500)
 
     with pytest.raises(QueueFull, match="--max-queue-size"):

@@ -14,16 +14,17 @@ offerThemes(document.getElementById("theme"));
 start();
 
 async function start() {
-  let system;
+  let system, options;
   try {
-    system = await read("api/v1/system");
+    [system, options] = await Promise.all([read("api/v1/system"), read("console/options.json")]);
   } catch (error) {
     return fill(main, problem(error.message), h("p", button("Try again", start)));
   }
   const machine = document.getElementById("machine");
   fill(machine, describe(system)).title = system.advice ?? "";
 
-  const upload = uploadPage(system); // Made once, so that its files and its report outlast a visit elsewhere.
+  // It is made once, so that its files and its report outlast a visit elsewhere.
+  const upload = uploadPage(system, options);
   let visit = new AbortController();
   const show = () => {
     visit.abort();

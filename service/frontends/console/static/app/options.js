@@ -3,32 +3,25 @@ import { button, fill, h } from "../dom.js";
 import { field, select } from "./widgets.js";
 
 const BOUNDS = ["min", "opt", "max"];
+// These are always in sight. The others are folded away, where `dim` has rows of its own.
+const MAIN = ["target", "placement", "precision"];
 
 export class Options {
-  constructor({ targets }) {
-    this.target = select("target", ["auto", ...targets.checkable]);
+  /** `declared` is the server's list of options. */
+  constructor({ targets }, declared) {
+    this.declared = declared.filter(({ name }) => name !== "dim");
+    this.controls = Object.fromEntries(this.declared.map((each) => [each.name, controlFor(each)]));
+    this.target = this.controls.target;
     Object.assign(this.target.options[0], { value: "auto", textContent: `auto (${targets.auto})` });
     this.ranges = h("div.ranges");
-    const text = (name, placeholder) => h("input", { name, placeholder, spellcheck: "false" });
+    const fields = (options) => options.map(({ name, label }) => field(label, this.controls[name]));
+    const others = this.declared.filter(({ name }) => !MAIN.includes(name));
     const more = h(
       "div.fields",
-      field("Repair", select("repair", ["true", "false"])),
-      field("Fallback", select("fallback", ["auto", "cpu", "none"])),
-      field("Batching", select("batching", ["auto", "off"])),
-      field("Verify", select("verify", ["require", "warn", "off"])),
-      field("Promote", select("promote", ["auto", "manual", "force"])),
-      field("Least agreement", text("min_agreement", "from 0 to 1")),
-      field("Keep in FP32", text("keep_fp32", "node, /head/*")),
-      field("DLA core", text("dla_core", "the less loaded")),
-      field("Relative tolerance", text("rtol", "by precision")),
-      field("Absolute tolerance", text("atol", "by precision")),
-      BOUNDS.map((bound) => field(`${bound}_shapes`, text(`${bound}_shapes`, "input:1x3x224x224"))),
+      fields(others.filter(({ choices }) => choices.length)),
+      fields(others.filter(({ choices }) => !choices.length)),
     );
-    this.main = [
-      field("Target", this.target),
-      field("Placement", select("placement", ["gpu", "dla-prefer", "dla-only"])),
-      field("Precision", select("precision", ["model", "fp32", "fp16", "bf16"])),
-    ];
+    this.main = fields(this.declared.filter(({ name }) => MAIN.includes(name)));
     const add = button(
       "Add a range",
       () => this.#addRange().querySelector("input").focus(),
@@ -45,14 +38,12 @@ export class Options {
 
   /** The options that differ from their defaults. */
   given() {
-    const controls = [...this.main, this.more].flatMap((part) => [
-      ...part.querySelectorAll("[name]"),
-    ]);
-    const changed = controls.filter(
-      (control) => control.value.trim() && control.selectedIndex !== 0,
-    );
-    const options = Object.fromEntries(changed.map(({ name, value }) => [name, value.trim()]));
-    if (options.keep_fp32) options.keep_fp32 = options.keep_fp32.split(/\s*,\s*/).filter(Boolean);
+    const options = {};
+    for (const { name, initial, repeats } of this.declared) {
+      const text = this.controls[name].value.trim();
+      if (text && text !== String(initial))
+        options[name] = repeats ? text.split(/\s*,\s*/).filter(Boolean) : text;
+    }
     const dim = [...this.ranges.children].map(rangeOf).filter(Boolean);
     return dim.length ? { ...options, dim } : options;
   }
@@ -92,6 +83,11 @@ export class Options {
     );
     return this.ranges.appendChild(row);
   }
+}
+
+function controlFor({ name, choices, initial, hint }) {
+  if (!choices.length) return h("input", { name, placeholder: hint ?? "", spellcheck: "false" });
+  return Object.assign(select(name, choices.map(String)), { value: String(initial) });
 }
 
 /** `NAME:MIN:OPT:MAX`. A size that is left empty is the suggested one, kept in order with the others. */

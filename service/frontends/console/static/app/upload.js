@@ -9,8 +9,8 @@ import { attempt, field } from "./widgets.js";
 
 const NAME = "[A-Za-z0-9][A-Za-z0-9._\\-]{0,127}";
 
-export function uploadPage(system) {
-  const [files, options] = [new Files(filesChanged), new Options(system)];
+export function uploadPage(system, declaredOptions) {
+  const [files, options] = [new Files(filesChanged), new Options(system, declaredOptions)];
   const name = h("input", {
     required: true,
     pattern: NAME,
