@@ -1,6 +1,5 @@
 """The whole graph as a target gets it, in a form that needs nothing of ours to run."""
 
-import numpy as np
 import onnx_ir as ir
 
 from engines.graph.saving import without_declarations
@@ -26,8 +25,7 @@ def graph_for_target(graphs: Graphs, target: Target) -> tuple[ir.Model, list[Rew
             _declare(value, facts[twin], uploaded, names)
     for value in graph.inputs:  # A server fills these in. A file must hold them itself.
         if (default := graphs.signature.defaults.get(name_of(value))) and value.dtype:
-            array = np.frombuffer(bytes.fromhex(default.hex), value.dtype.numpy())
-            value.const_value = ir.tensor(array.reshape(default.shape), name=value.name)
+            value.const_value = ir.tensor(default.to_array(value.dtype.numpy()), name=value.name)
             graph.register_initializer(value)
     for node in graph.all_nodes():
         for key in [key for key in node.metadata_props if key.startswith("tensorgate.")]:

@@ -1,81 +1,101 @@
-"""Errors that end a request, each with its HTTP status."""
+"""Errors that end a request. Each front end maps their kinds to codes of its own."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Literal
 
 from engines import errors as engine_errors
 
+Kind = Literal[
+    "invalid",
+    "unauthorized",
+    "forbidden",
+    "not found",
+    "too slow",
+    "conflict",
+    "too large",
+    "unsupported",
+    "model refused",
+    "bug",
+    "unavailable",
+    "run timeout",
+    "disk full",
+]
+
 
 class ServiceError(Exception):
-    status = 500
-    headers: ClassVar[dict[str, str]] = {}
+    kind: Kind = "bug"
 
 
 class BadRequest(ServiceError):
-    status = 400
+    kind = "invalid"
 
 
 class Unauthorized(ServiceError):
-    status, headers = 401, {"www-authenticate": "Bearer"}
+    kind = "unauthorized"
 
 
 class Forbidden(ServiceError):
-    status = 403
+    kind = "forbidden"
 
 
 class NotFound(ServiceError):
-    status = 404
+    kind = "not found"
 
 
 class TooSlow(ServiceError):
-    status, headers = 408, {"connection": "close"}
+    kind = "too slow"
 
 
 class Conflict(ServiceError):
     """The change does not fit the model's present state."""
 
-    status = 409
+    kind = "conflict"
 
 
 class TooLarge(ServiceError):
-    status = 413
+    kind = "too large"
 
 
 class Unsupported(ServiceError):
     """The body's encoding is one that the server cannot read."""
 
-    status = 415
+    kind = "unsupported"
 
 
 class Unavailable(ServiceError):
     """The model exists, but cannot answer now."""
 
-    status = 503
+    kind = "unavailable"
 
 
 class QueueFull(Unavailable):
-    headers = {"retry-after": "1"}
+    """`is_still_long` lets a front end hold the client back until the queue has shortened."""
+
+    def __init__(self, message: str, is_still_long: Callable[[], bool] | None = None) -> None:
+        super().__init__(message)
+        self.is_still_long = is_still_long
 
 
 class RunTimeout(ServiceError):
-    status = 504
+    kind = "run timeout"
 
 
 class CannotStart(Exception):
     """The settings, the store or the machine do not allow the server to start."""
 
 
-def describe(error: Exception) -> tuple[int, str] | None:
-    """The status and the message for an expected error, or None for a bug."""
+def describe(error: Exception) -> tuple[Kind, str] | None:
+    """The kind and the message for an expected error, or None for a bug."""
     if isinstance(error, ServiceError):
-        return error.status, str(error)
+        return error.kind, str(error)
     if isinstance(error, engine_errors.MachineFault):
-        return 503, str(error)
+        return "unavailable", str(error)
     if isinstance(error, engine_errors.ModelRefused):
-        return 422, str(error)
+        return "model refused", str(error)
     if isinstance(error, engine_errors.EngineError):
-        return 400, str(error)
+        return "invalid", str(error)
     if isinstance(error, OSError) and error.errno in engine_errors.NO_SPACE:
-        return 507, "The store's disk is full."
+        return "disk full", "The store's disk is full."
     if isinstance(error, MemoryError):
-        return 503, "The server ran out of memory."
+        return "unavailable", "The server ran out of memory."
     return None

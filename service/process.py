@@ -20,11 +20,12 @@ from service import example, logs
 from service.frontends.http.app import create_app
 from service.frontends.http.context import Server
 from service.frontends.http.serving import uvicorn_config
+from service.lifecycle.gauges import read_levels, read_traffic
 from service.lifecycle.jobs import Jobs
 from service.lifecycle.registry import Registry
 from service.listening import url_of
 from service.metrics.builds import BuildMetrics
-from service.metrics.census import Metrics
+from service.metrics.collection import Metrics
 from service.metrics.totals import Snapshot
 from service.settings import Settings
 from service.store.storage import StoreDown
@@ -62,7 +63,7 @@ class _Process:
         jobs = Jobs(self._store, host, settings, builds)
         self.registry = Registry(self._store, jobs, self._lose_device)
         self.registry.on_change = team.spread
-        self._metrics = Metrics(self.registry, host, builds, team.gather)
+        self._metrics = Metrics(builds, team.gather)
         repository = Repository(self.registry, settings)
         self._server = Server(settings, host, self.registry, repository, self._metrics)
         app = create_app(self._server, self._lifespan)
@@ -70,7 +71,8 @@ class _Process:
         self._mounted = asyncio.Event()
 
     def snapshot(self) -> Snapshot:
-        return self._metrics.snapshot()
+        levels = read_levels(self.registry, self._server.host)
+        return self._metrics.snapshot(read_traffic(self.registry), levels)
 
     async def catch_up(self, name: str, numbers: list[int]) -> None:
         await self._mounted.wait()

@@ -11,6 +11,7 @@ from engines.datatypes import Array
 from engines.graph.topology import name_of
 from engines.inputs.cases import SAMPLE
 from engines.records.report import Profile
+from engines.records.signature import misfit, shapes_of
 
 _Sample = Mapping[str, Array]
 _Shapes = Mapping[str, Sequence[int]]
@@ -28,14 +29,7 @@ class Piece:
 
 
 def in_range(inputs: _Sample, profiles: Sequence[Profile]) -> bool:
-    return not profiles or any(
-        all(
-            low <= size <= high
-            for name, bounds in profile.items()
-            for low, size, high in zip(bounds.min, inputs[name].shape, bounds.max, strict=False)
-        )
-        for profile in profiles
-    )
+    return not all(misfit(profile, shapes_of(inputs)) for profile in profiles or [{}])
 
 
 def cut_samples(

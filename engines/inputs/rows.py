@@ -7,7 +7,7 @@ import numpy as np
 
 from engines.datatypes import Array
 from engines.records.report import Port, Profile
-from engines.records.signature import Signature
+from engines.records.signature import Signature, misfit, shapes_of
 
 _MOST_ROWS = 32
 _MOST_ELEMENTS = 1 << 20  # In the inputs of one piece, unless one row has more.
@@ -86,13 +86,8 @@ def _row_range(
 
     def rank(profile: Profile) -> tuple[bool, int, int]:
         ranges = {name: profile[name] for name in names if name in profile and profile[name].min}
-        fits = all(
-            low <= size <= high
-            for name, each in ranges.items()
-            for low, size, high in list(zip(each.min, sample[name].shape, each.max, strict=False))[
-                1:
-            ]
-        )
+        but_rows = {name: range(1, len(each.min)) for name, each in ranges.items()}
+        fits = not misfit(ranges, shapes_of(sample), axes=but_rows)
         most = min((each.max[0] for each in ranges.values()), default=_MOST_ROWS)
         return fits, most, max([1, *(each.min[0] for each in ranges.values())])
 

@@ -46,7 +46,7 @@ def runnable(
     fixed, loaded = [Signature(inputs=ports, outputs=[])], []
     types = {name_of(value): value.dtype for value in model.graph.inputs}
     given = {
-        name: np.frombuffer(bytes.fromhex(default.hex), dtype.numpy()).reshape(default.shape)
+        name: default.to_array(dtype.numpy())
         for name, default in defaults.items()
         if (dtype := types[name])
     }

@@ -51,7 +51,7 @@ def run(step: Compare, _: OnProgress) -> Compared:
 
 def open_with_spare(loadable: Loadable, spare: Loadable | None) -> Engine:
     engine = open_engine(loadable)
-    return WithSpare(engine, lambda: open_engine(spare), lambda: None) if spare else engine
+    return WithSpare(engine, lambda: open_engine(spare)) if spare else engine
 
 
 def _on_generated(draws: Draws, new: Side, live: Side, kinds: Mapping[str, Kind]) -> Duel:

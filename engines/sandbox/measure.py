@@ -101,7 +101,7 @@ def _run(
         if form or not step.prepared.converted:
             wide = opened.enter_context(closing(_open_on_cpu(step, form or original, opened)))
         if spare:
-            engine = WithSpare(engine, partial(_open_until_closed, spare, opened), lambda: None)
+            engine = WithSpare(engine, partial(_open_until_closed, spare, opened))
         for narrow in _stand_ins(step, final, engine):
             cut = (
                 p for each in samples for p in pieces(each, [signature], step.prepared.batchable)

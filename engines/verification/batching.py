@@ -111,10 +111,7 @@ class _Draws:
         self._batched, self._rows = signature.batched_inputs, rows
         self._profile = profile
         types = {port.name: NUMPY_TYPES[str(port.datatype)] for port in signature.inputs}
-        self._fixed = {
-            name: np.frombuffer(bytes.fromhex(default.hex), types[name]).reshape(default.shape)
-            for name, default in signature.defaults.items()
-        }
+        self._fixed = signature.default_inputs()
         for name, bounds in profile.items():
             if bounds.values:
                 self._fixed[name] = np.array(bounds.values.opt, types[name]).reshape(bounds.opt)

@@ -17,7 +17,7 @@ from service.lifecycle.model import Model, Mounted
 from service.lifecycle.promotion.gate import Gate
 from service.lifecycle.snapshot import Shelf, StoreReader
 from service.lifecycle.version import Version
-from service.serving.runner import Runner
+from service.serving.endpoint import Endpoint
 from service.store.catalog import Intent, StoredVersion
 from service.store.storage import StoreDown
 from service.store.store import Store
@@ -75,7 +75,7 @@ class Inventory:
         model = self._models.get(name)
         return int(model.default.version) if model and model.default else None
 
-    def runner(self, name: str, number: str) -> Runner:
+    def runner(self, name: str, number: str) -> Endpoint:
         """What answers for a version, or for the default one if `number` is empty."""
         if not number and (model := self._models.get(name)) and (runner := model.default):
             return runner

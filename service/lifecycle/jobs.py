@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
+from engines.backends import backend
 from engines.backends.base import Engine
 from engines.backends.host import Host
 from engines.backends.loading import Loadable, open_engine
-from engines.backends.spare import WithSpare
+from engines.backends.spare import OnDemand
 from engines.errors import MachineFault, StalePlan
 from engines.records.files import sha256_of
 from engines.records.report import Record, Report
@@ -23,7 +24,7 @@ from service.lifecycle.warming import warm_up
 from service.lifecycle.watchdog import Watchdog, WatchedEngine
 from service.lifecycle.witness import Witness, label_of
 from service.metrics.builds import BuildMetrics
-from service.serving.runner import Runner
+from service.serving.endpoint import Endpoint
 from service.settings import Settings
 from service.store.artifacts import Outcome, description_id
 from service.store.store import Store
@@ -99,7 +100,7 @@ class Jobs:
 
     async def bring_up(
         self, version: Version, on_change: OnChange, decide: Decide
-    ) -> tuple[Outcome, Runner | None]:
+    ) -> tuple[Outcome, Endpoint | None]:
         """Make whatever is missing, load it and warm it up. A rejected version has no runner."""
         try:
             return await self._bring_up(version, on_change, decide)
@@ -112,13 +113,13 @@ class Jobs:
 
     async def _bring_up(
         self, version: Version, on_change: OnChange, decide: Decide
-    ) -> tuple[Outcome, Runner | None]:
+    ) -> tuple[Outcome, Endpoint | None]:
         if not (outcome := await self._recall(version)):
             version.is_being_made = True
             async with self._store.storage.hold(f"outcome {version.source_key} {self._host_key}"):
                 outcome = await self._recall(version) or await self._produce(version, on_change)
         for each in outcome.plans:
-            self._metrics.count(each.engine)
+            self._metrics.count(each.engine.state, each.engine.seconds, cached=each.engine.cached)
         if outcome.error:
             return outcome, None
         if version.awaits_decision:
@@ -130,18 +131,19 @@ class Jobs:
             engine = await self._open(version, outcome)
         assert outcome.signature
         try:
-            runner = Runner(
+            runner = Endpoint(
                 version.name,
                 version.number,
                 engine,
                 outcome.signature,
                 version.config,
                 self._settings.limits,
+                version.traffic,
+                self._spare(version, outcome),
             )
         except BaseException:
             engine.close()
             raise
-        runner.traffic = version.traffic
         return outcome, runner
 
     async def _recall(self, version: Version) -> Outcome | None:
@@ -197,7 +199,7 @@ class Jobs:
 
     def _load(self, version: Version, outcome: Outcome) -> Engine:
         label = label_of(version.name, version.number, version.source_key)
-        target, spare = self._loadables(outcome)
+        target, _ = self._loadables(outcome)
         # Made-up inputs must not be the first that a model meets, nor what quarantines it.
         is_proven = version.stored.source.options.get("verify") != "off" and not version.crashes
         with self.watchdog.loading(label):
@@ -205,10 +207,16 @@ class Jobs:
             if is_proven:
                 warm_up(engine, target.signature)
         give_back_memory()  # Loading takes far more than a model keeps.
-        if spare:
-            engine = WithSpare(
-                engine, lambda: open_engine(spare), version.traffic.count_beyond_range
-            )
+        return self._watched(engine, version)
+
+    def _spare(self, version: Version, outcome: Outcome) -> Engine | None:
+        if (spare := self._loadables(outcome)[1]) is None:
+            return None
+        traits = backend(spare.stages[0].backend).traits
+        return self._watched(OnDemand(lambda: open_engine(spare), traits), version)
+
+    def _watched(self, engine: Engine, version: Version) -> Engine:
+        label = label_of(version.name, version.number, version.source_key)
         where = {"model": version.name, "version": version.number}
         return WatchedEngine(engine, self.watchdog, label, where)
 

@@ -15,7 +15,7 @@ from service.lifecycle.jobs import Decide, Jobs
 from service.lifecycle.memory import give_back_memory
 from service.lifecycle.records import State
 from service.lifecycle.version import Version
-from service.serving.runner import Runner
+from service.serving.endpoint import Endpoint
 from service.store.artifacts import Outcome
 from service.store.catalog import Intent
 from service.store.storage import StoreDown
@@ -138,7 +138,7 @@ class Loader:
         if task and task.cancel():
             self._wind_down(version, task)
 
-    def _set_runner(self, version: Version, runner: Runner | None) -> None:
+    def _set_runner(self, version: Version, runner: Endpoint | None) -> None:
         replaced, version.runner = version.runner, runner
         self._on_runner(version.name)
         if replaced:
@@ -149,7 +149,7 @@ class Loader:
         task.add_done_callback(self._winding_down.pop)
 
 
-async def _close(runner: Runner) -> None:
+async def _close(runner: Endpoint) -> None:
     try:
         await runner.close()
     except Exception as error:

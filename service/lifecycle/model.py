@@ -3,10 +3,10 @@
 from itertools import chain
 from typing import NamedTuple
 
-from service.lifecycle.config import ModelConfig
 from service.lifecycle.upload import Upload
 from service.lifecycle.version import Version
-from service.serving.runner import Runner
+from service.model_config import ModelConfig
+from service.serving.endpoint import Endpoint
 from service.store.catalog import Intent
 
 
@@ -23,7 +23,7 @@ class Model:
         # Oldest first, by their numbers as routes give them.
         self.versions: dict[str, Version] = {}
         self.intent = Intent()
-        self.default: Runner | None = None
+        self.default: Endpoint | None = None
 
     @property
     def pinned(self) -> Version | None:

@@ -11,11 +11,11 @@ from engines.records.options import Options
 from engines.text import quote
 from service import logs
 from service.errors import Conflict, NotFound, Unavailable
-from service.lifecycle.config import ModelConfig
 from service.lifecycle.inventory import Inventory
 from service.lifecycle.jobs import Jobs
 from service.lifecycle.upload import Upload
 from service.lifecycle.version import Version
+from service.model_config import ModelConfig
 from service.store.catalog import Intent, Source
 from service.store.store import Store
 

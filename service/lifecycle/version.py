@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from engines.sandbox.steps import Progress
 from engines.text import quote
 from service import logs
-from service.lifecycle.config import ModelConfig
 from service.lifecycle.records import WORKING, State
 from service.lifecycle.upload import Upload
 from service.metrics.traffic import Traffic
-from service.serving.runner import Runner
+from service.model_config import ModelConfig
+from service.serving.endpoint import Endpoint
 from service.store.artifacts import Outcome
 from service.store.catalog import Crash, Decision, StoredVersion
 from service.store.storage import StoreDown
@@ -26,7 +26,7 @@ class Version:
         self.state: State = "queued"
         self.outcome = Outcome()
         self.progress: Progress | None = None
-        self.runner: Runner | None = None
+        self.runner: Endpoint | None = None
         self.traffic = Traffic()  # Its counts outlive each runner.
         self.task: asyncio.Task[None] | None = None
         self.crashes: list[Crash] = []

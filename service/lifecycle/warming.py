@@ -26,9 +26,7 @@ def warm_up(engine: Engine, signature: Signature) -> None:
     if sum(map(prod, shapes.values())) > _MOST_ELEMENTS:
         return
     inputs = {port.name: _filled(port, shapes[port.name], ranges.get(port.name)) for port in given}
-    types = {port.name: NUMPY_TYPES[str(port.datatype)] for port in signature.inputs}
-    for name, default in signature.defaults.items():
-        inputs[name] = np.frombuffer(bytes.fromhex(default.hex), types[name]).reshape(default.shape)
+    inputs |= signature.default_inputs()
 
     deadline = threading.Timer(_MOST_SECONDS, engine.interrupt, [threading.get_ident()])
     deadline.start()

@@ -1,6 +1,5 @@
 """Counts of plans that were built, refused or found in the cache."""
 
-from service.lifecycle.records import EngineRecord
 from service.metrics.traffic import Histogram
 
 _SECONDS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0)
@@ -11,10 +10,10 @@ class BuildMetrics:
         self.built = self.refused = self.cached = 0
         self.duration = Histogram(_SECONDS)
 
-    def count(self, engine: EngineRecord) -> None:
-        if engine.cached:
+    def count(self, state: str, seconds: float, *, cached: bool) -> None:
+        if cached:
             self.cached += 1
             return
-        self.built += engine.state == "built"
-        self.refused += engine.state == "refused"
-        self.duration.observe(engine.seconds)
+        self.built += state == "built"
+        self.refused += state == "refused"
+        self.duration.observe(seconds)

@@ -1,14 +1,7 @@
-"""Gauges: how each process reads them, and how those of several processes become one."""
+"""The gauges, and how the values of several processes become one."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
-
-from engines.backends.host import Host
-from engines.records.verification import Verification
-from service.lifecycle.registry import Registry
-from service.lifecycle.version import Version
-from service.metrics.totals import Level
 
 MODEL = ("model", "version")
 
@@ -51,52 +44,3 @@ GAUGES = {
     "process_open_fds": Gauge("Number of open file descriptors.", (), sum),
     "process_max_fds": Gauge("Maximum number of open file descriptors.", (), sum),
 }
-
-
-def read_levels(registry: Registry, host: Host) -> Iterator[Level]:
-    versions = registry.all_versions()
-    yield "tensorgate_workers", [], 1
-    yield "tensorgate_builds_in_progress", [], sum(not each.is_settled for each in versions)
-    for name in registry.names():
-        if (number := registry.default_version(name)) is not None:
-            yield "tensorgate_model_default_version", [name], number
-    for version in versions:
-        labels, outcome = [version.name, str(version.number)], version.outcome
-        backend = traits.backend if (traits := outcome.traits) else ""
-        yield "tensorgate_model_info", [*labels, version.state, backend], 1
-        if version.held:
-            yield "tensorgate_model_held", labels, 1
-        if version.runner:
-            yield "tensorgate_queue_length", labels, version.traffic.waiting
-            yield from _placement(version, labels, host)
-        if verified := outcome.verified:
-            yield from _verification(verified.failure or verified.verification, labels)
-
-
-def _placement(version: Version, labels: list[str], host: Host) -> Iterator[Level]:
-    outcome = version.outcome
-    if (traits := outcome.traits) is None:  # It serves on while it is made anew.
-        return
-    device = "dla" if any(stage.setup.dla_loadables for stage in outcome.stages) else traits.device
-    wants_gpu = host.has_gpu and version.stored.source.options.get("target") != "cpu"
-    fell_back = wants_gpu and device == "cpu"
-    yield "tensorgate_model_device", [*labels, device, "true" if fell_back else "false"], 1
-    if traits.bound_to_ranges and outcome.dla_work_share is not None:
-        yield "tensorgate_model_dla_work_ratio", labels, outcome.dla_work_share
-    for index, stage in enumerate(each.summary for each in outcome.stages):
-        where = [*labels, str(index), stage.backend, stage.device]
-        yield "tensorgate_model_stage_work_ratio", where, stage.work_share
-
-
-def _verification(verification: Verification, labels: list[str]) -> Iterator[Level]:
-    if verification.passed is not None:
-        yield "tensorgate_verification_passed", labels, int(verification.passed)
-    if errors := [*verification.outputs.values(), *verification.inner.values()]:
-        absolute = _worst(error.max_abs_error for error in errors)
-        relative = _worst(error.max_rel_error for error in errors)
-        yield "tensorgate_verification_max_abs_error", labels, absolute
-        yield "tensorgate_verification_max_rel_error", labels, relative
-
-
-def _worst(errors: Iterable[float | None]) -> float:
-    return max(math.inf if error is None else error for error in errors)

@@ -1,6 +1,6 @@
 """tensorgate's own series, in Prometheus's text format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from prometheus_client import generate_latest
@@ -8,7 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from service.metrics.census import Census
+from service.errors import Kind
+from service.metrics.collection import ServerCounts
 from service.metrics.levels import GAUGES, MODEL
 from service.version import VERSION
 
@@ -29,8 +30,9 @@ _GPU_GAUGES = {
 }
 
 
-def render(census: Census, gpus: Sequence["Reading"]) -> bytes:
-    families = [*_traffic(census), *_builds(census), *_server(census), *_gpus(gpus)]
+def render(counts: ServerCounts, gpus: Sequence["Reading"], codes: Mapping[Kind, int]) -> bytes:
+    """`codes` gives the label `code` of each kind of failure."""
+    families = [*_traffic(counts, codes), *_builds(counts), *_server(counts), *_gpus(gpus)]
     return generate_latest(_Collected(families))
 
 
@@ -42,14 +44,15 @@ class _Collected(Collector):
         return self._families
 
 
-def _traffic(census: Census) -> Iterator[Metric]:
-    routes = [*census.traffic.items(), (("", ""), census.unrouted)]
+def _traffic(counts: ServerCounts, codes: Mapping[Kind, int]) -> Iterator[Metric]:
+    routes = [*counts.traffic.items(), (("", ""), counts.unrouted)]
     requests = CounterMetricFamily(
         "tensorgate_requests", "Inference requests by HTTP status.", labels=[*MODEL, "code"]
     )
     for labels, traffic in routes:
-        for status, count in traffic.statuses.items():
-            requests.add_metric([*labels, str(status)], count)
+        requests.add_metric([*labels, "200"], traffic.successes)
+        for kind, count in traffic.failures.items():
+            requests.add_metric([*labels, str(codes[kind])], count)
     yield requests
 
     abandoned = CounterMetricFamily(
@@ -64,47 +67,47 @@ def _traffic(census: Census) -> Iterator[Metric]:
         "Runs beyond the default ranges of a plan, which ONNX Runtime answered.",
         labels=MODEL,
     )
-    for labels, traffic in census.traffic.items():
+    for labels, traffic in counts.traffic.items():
         beyond.add_metric(labels, traffic.beyond_range)
     yield beyond
 
     for attribute, (name, meaning) in _HISTOGRAMS.items():
         family = HistogramMetricFamily(f"tensorgate_{name}", meaning, labels=MODEL)
-        for labels, traffic in census.traffic.items():
+        for labels, traffic in counts.traffic.items():
             histogram = getattr(traffic, attribute)
             family.add_metric(labels, histogram.buckets(), histogram.sum)
         yield family
 
 
-def _builds(census: Census) -> Iterator[Metric]:
+def _builds(counts: ServerCounts) -> Iterator[Metric]:
     plans = CounterMetricFamily(
         "tensorgate_plans", "Plans needed, by what came of each.", labels=["result"]
     )
     for result in "built", "refused", "cached":
-        plans.add_metric([result], getattr(census.builds, result))
+        plans.add_metric([result], getattr(counts.builds, result))
     yield plans
     yield HistogramMetricFamily(
         "tensorgate_build_duration_seconds",
         "Time that TensorRT took to build or refuse a plan.",
-        buckets=census.builds.duration.buckets(),
-        sum_value=census.builds.duration.sum,
+        buckets=counts.builds.duration.buckets(),
+        sum_value=counts.builds.duration.sum,
     )
 
 
-def _server(census: Census) -> Iterator[Metric]:
+def _server(counts: ServerCounts) -> Iterator[Metric]:
     for name, gauge in GAUGES.items():
         family = GaugeMetricFamily(name, gauge.meaning, labels=gauge.labels)
-        for labels, value in census.levels[name].items():
+        for labels, value in counts.levels[name].items():
             family.add_metric(labels, value)
         yield family
     release = GaugeMetricFamily("tensorgate_build_info", "The release.", labels=["version"])
     release.add_metric([VERSION], 1)
     yield release
     yield CounterMetricFamily(
-        "tensorgate_worker_restarts", "Serving processes that died.", census.restarts
+        "tensorgate_worker_restarts", "Serving processes that died.", counts.restarts
     )
     yield CounterMetricFamily(
-        "process_cpu_seconds", "Total user and system CPU time in seconds.", census.cpu_seconds
+        "process_cpu_seconds", "Total user and system CPU time in seconds.", counts.cpu_seconds
     )
 
 

@@ -12,7 +12,7 @@ _Counts = TypeVar("_Counts")
 
 
 class Snapshot(TypedDict):
-    """One process or several, now. A process's totals outlive it, and its levels do not."""
+    """The counters and gauges of one process or several. Only the counters outlive a process."""
 
     totals: Totals
     levels: list[Level]
@@ -36,7 +36,7 @@ def _add(left: Totals, right: Totals) -> Totals:
 
 
 def dump(counts: object) -> Totals:
-    """Copy an object whose attributes are numbers, histograms and numbers by integer."""
+    """Copy an object whose attributes are numbers, histograms and dictionaries of numbers."""
     totals: Totals = {}
     for name, value in vars(counts).items():
         if isinstance(value, Histogram):
@@ -54,7 +54,7 @@ def restore(blank: _Counts, totals: Totals) -> _Counts:
         if isinstance(value, Histogram):
             value.counts, value.sum = total["counts"], total["sum"]
         elif isinstance(value, dict):
-            value.update({int(key): number for key, number in total.items()})
+            value.update({int(k) if k.isdigit() else k: n for k, n in total.items()})
         else:
             setattr(blank, name, total)
     return blank

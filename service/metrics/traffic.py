@@ -9,6 +9,8 @@ from collections import defaultdict
 from itertools import accumulate
 from time import time
 
+from service.errors import Kind, describe
+
 _SECONDS = (*(step * 10**power / 1e5 for power in range(7) for step in (1, 2.5, 5)),)[2:]
 _ROWS = tuple(float(2**power) for power in range(11))
 
@@ -31,14 +33,15 @@ class Histogram:
 
 class Traffic:
     def __init__(self) -> None:
-        self.statuses: defaultdict[int, int] = defaultdict(int, {200: 0})
-        self.duration = Histogram(_SECONDS)  # Of each request, whatever its status.
+        self.successes = 0
+        self.failures: defaultdict[Kind, int] = defaultdict(int)
+        self.duration = Histogram(_SECONDS)  # Of each request, however it ended.
         self.queue = Histogram(_SECONDS)  # Of each request that was run.
         self.compute = Histogram(_SECONDS)  # Of each run that succeeded.
         self.batch_size = Histogram(_ROWS)
         self.waiting = 0  # Requests in the queue now.
         self.abandoned = 0  # Requests whose client left before the answer.
-        self.beyond_range = 0  # Runs that no plan was built for. Only their threads update this.
+        self.beyond_range = 0  # Runs that no plan was built for.
         self.last_success = 0.0  # Seconds since the epoch.
         # Totals over requests. Each request of a batch adds the whole run's time, as in Triton.
         self.failure_seconds = self.decode_seconds = self.encode_seconds = self.run_seconds = 0.0
@@ -47,19 +50,17 @@ class Traffic:
         self.seconds_of_runs: defaultdict[int, float] = defaultdict(float)
 
     def count_success(self, seconds: float, decode_seconds: float, encode_seconds: float) -> None:
-        self.statuses[200] += 1
+        self.successes += 1
         self.duration.observe(seconds)
         self.decode_seconds += decode_seconds
         self.encode_seconds += encode_seconds
         self.last_success = time()
 
-    def count_failure(self, status: int, seconds: float) -> None:
-        self.statuses[status] += 1
+    def count_failure(self, error: Exception, seconds: float) -> None:
+        described = describe(error)
+        self.failures[described[0] if described else "bug"] += 1
         self.duration.observe(seconds)
         self.failure_seconds += seconds
-
-    def count_beyond_range(self) -> None:
-        self.beyond_range += 1
 
     def count_run(self, seconds: float, rows: int, requests: int) -> None:
         self.compute.observe(seconds)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from engines.records.report import Record
-from service.metrics.census import Census
+from service.metrics.collection import ServerCounts
 from service.metrics.traffic import Traffic
 
 if TYPE_CHECKING:
     from engines.backends.gpu.monitoring import Reading
 
-_REASONS = {500: "BACKEND", 503: "REJECTED", 504: "BACKEND"}
+_REASONS = {"bug": "BACKEND", "unavailable": "REJECTED", "run timeout": "BACKEND"}
 _PHASES = {
     "request": "success",
     "queue": "queue",
@@ -67,7 +67,7 @@ class ModelStatistics(Record):
 
 
 def statistics(name: str, version: str, traffic: Traffic) -> ModelStatistics:
-    answered, ran = traffic.statuses[200], sum(traffic.queue.counts)
+    answered, ran = traffic.successes, sum(traffic.queue.counts)
     return ModelStatistics(
         name=name,
         version=version,
@@ -94,13 +94,13 @@ def statistics(name: str, version: str, traffic: Traffic) -> ModelStatistics:
     )
 
 
-def render(census: Census, gpus: Sequence["Reading"]) -> bytes:
+def render(counts: ServerCounts, gpus: Sequence["Reading"]) -> bytes:
     """Written by hand, as prometheus_client adds `_total`, and exponents that perf_analyzer drops.
 
     The counters have no type for a like reason: parsers would add `_total` to their names.
     """
     families: dict[str, list[str]] = {}
-    for name, labels, value in [*_model_samples(census), *_gpu_samples(gpus)]:
+    for name, labels, value in [*_model_samples(counts), *_gpu_samples(gpus)]:
         kind = "gauge" if name in _GPU_GAUGES or "pending" in name else "untyped"
         header = [f"# HELP {name} Triton's series of this name.", f"# TYPE {name} {kind}"]
         number = str(value) if isinstance(value, int) else f"{value:f}"
@@ -108,8 +108,8 @@ def render(census: Census, gpus: Sequence["Reading"]) -> bytes:
     return "".join(f"{line}\n" for lines in families.values() for line in lines).encode()
 
 
-def _model_samples(census: Census) -> Iterator[tuple[str, str, float]]:
-    for (name, version), traffic in census.traffic.items():
+def _model_samples(counts: ServerCounts) -> Iterator[tuple[str, str, float]]:
+    for (name, version), traffic in counts.traffic.items():
         labels = f'model="{name}",version="{version}"'  # A model's name needs no escaping.
         stats = statistics(name, version, traffic)
         yield "nv_inference_request_success", labels, stats.inference_stats.success.count
@@ -133,9 +133,8 @@ def _gpu_samples(readings: Sequence["Reading"]) -> Iterator[tuple[str, str, floa
 
 def _failures(traffic: Traffic) -> Counter[str]:
     failures = Counter(REJECTED=0, CANCELED=traffic.abandoned, BACKEND=0, OTHER=0)
-    for status, count in traffic.statuses.items():
-        if status != 200:
-            failures[_REASONS.get(status, "OTHER")] += count
+    for kind, count in traffic.failures.items():
+        failures[_REASONS.get(kind, "OTHER")] += count
     return failures
 
 

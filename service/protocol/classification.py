@@ -7,7 +7,7 @@ import numpy as np
 from engines.datatypes import Array
 from engines.text import quote
 from service.errors import BadRequest
-from service.protocol.contract import Contract
+from service.serving.contract import Contract
 
 _MOST = 1_000_000  # Of the values in a row, as in Triton, and of the strings in an answer.
 

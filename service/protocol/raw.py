@@ -6,13 +6,13 @@ from engines.datatypes import NUMPY_TYPES
 from engines.records.report import ReportedDim
 from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
-from service.protocol.contract import Contract, Input
 from service.protocol.messages import (
     InferenceRequest,
     InputParameters,
     InputTensor,
     RequestParameters,
 )
+from service.serving.contract import Contract, Input
 
 _RAW = "A raw request (Inference-Header-Content-Length: 0)"
 

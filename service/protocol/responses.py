@@ -6,12 +6,12 @@ import msgspec
 import orjson
 
 from engines.datatypes import Array
-from service.lifecycle.config import TensorConfig
+from service.model_config import TensorConfig
 from service.protocol.binary_tensors import to_binary
 from service.protocol.classification import classify
-from service.protocol.contract import Contract
 from service.protocol.json_tensors import to_json
-from service.protocol.sizes import outputs_too_large
+from service.serving.contract import Contract
+from service.serving.sizes import outputs_too_large
 
 Parts = list[bytes | memoryview]
 _Shape = tuple[int, ...]

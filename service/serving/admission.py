@@ -7,7 +7,7 @@ from service.errors import QueueFull
 from service.limits import MIB, RequestLimits
 from service.serving.pace import SMOOTHING
 
-# So many requests may wait however slow the model is, or a few busy clients would be turned away.
+# This many requests may wait however slow the model is, so a few busy clients are never refused.
 _SHORT_QUEUE = 64
 
 
@@ -22,14 +22,14 @@ class Admission:
         self._surely_fits = self._most if configured_size else min(_SHORT_QUEUE, self._most)
         self._emptied: asyncio.Event | None = None
 
-    @property
     def is_long(self) -> bool:
         return 2 * self.requests >= self._surely_fits
 
     def expect(self, size: int) -> None:
-        """Refuse a body that those before it will leave no room for, so that it is not gathered.
+        """Refuse a request before its body is read, if the queue will have no room for it.
 
-        Those count for no more than the queue holds, or stalled clients alone could fill it.
+        Other bodies that are on their way count too, but for no more requests than the queue has
+        now. Otherwise stalled clients alone could fill it.
         """
         self._check(self.requests + min(self.arriving, self.requests), size)
 
@@ -44,9 +44,9 @@ class Admission:
         self.requests += 1
         self.bytes += size
 
-    def leave(self, size: int, requests: int) -> None:
-        self.bytes -= size
-        self.requests -= requests
+    def leave(self) -> None:
+        """Give up a place. The ticket gives back the bytes, which can outlast it."""
+        self.requests -= 1
         if not self.requests:
             self._decode_seconds = 0
             if self._emptied:
@@ -75,4 +75,5 @@ class Admission:
         return self._full(f"{self._limits.queue_bytes // MIB:,} MiB (--max-queue-size)")
 
     def _full(self, limit: str) -> QueueFull:
-        return QueueFull(f"The queue of {quote(self._name)} is full, with {limit}. Try again soon.")
+        message = f"The queue of {quote(self._name)} is full, with {limit}. Try again soon."
+        return QueueFull(message, self.is_long)

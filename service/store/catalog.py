@@ -20,7 +20,7 @@ from engines.records.report import Record, unless_none
 from engines.records.verification import Omission
 from engines.text import quote
 from service.errors import BadRequest
-from service.lifecycle.config import ModelConfig
+from service.model_config import ModelConfig
 from service.store.storage import Storage
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")

@@ -8,7 +8,7 @@ from engines.records.report import Port
 from engines.sandbox.steps import Described
 from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
-from service.lifecycle.config import ModelConfig, TensorConfig, fits
+from service.model_config import ModelConfig, TensorConfig, fits
 from service.triton.schema import Tensor, TritonConfig
 
 _PRECISIONS = {"FP32": "model", "FP16": "fp16", "BF16": "bf16"}

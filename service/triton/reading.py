@@ -7,11 +7,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from engines.errors import EngineError, UnreadableModel
+from engines.errors import EngineError, MachineFault, UnreadableModel
 from engines.records.files import ModelFiles, posix_path, sha256_of
 from engines.sandbox.steps import Describe, Described
 from service import logs
-from service.errors import BadRequest, describe
+from service.errors import BadRequest
 from service.lifecycle.model import Mounted
 from service.lifecycle.registry import Registry
 from service.lifecycle.upload import ReceivedFile, Upload
@@ -41,7 +41,7 @@ async def read_versions(
             served = fit_config(config, described, labels)
             options = fit_options(config, described, served, LIKE_TRITON)
         except (BadRequest, EngineError) as error:
-            if (status := describe(error)) and status[0] >= 500:
+            if isinstance(error, MachineFault):
                 raise
             raise BadRequest(f"Version {number}: {error}") from None
         versions.append(Mounted(number, Upload(model, data, None, options), served))

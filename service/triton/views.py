@@ -5,10 +5,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from engines.records.report import Port, unless_none
-from service.lifecycle.config import TensorConfig
 from service.lifecycle.registry import Registry
 from service.lifecycle.version import Version
-from service.serving.runner import Runner
+from service.model_config import TensorConfig
+from service.serving.endpoint import Endpoint
 from service.triton.fitting import sizes_of, type_name
 from service.triton.mounts import Repository
 
@@ -44,12 +44,12 @@ def _version_entry(version: Version) -> IndexEntry:
     return IndexEntry(name=version.name, version=str(version.number), state=state, reason=reason)
 
 
-def served_inputs(runner: Runner) -> list[tuple[Port, list[int]]]:
+def served_inputs(runner: Endpoint) -> list[tuple[Port, list[int]]]:
     """Each with the shape that clients send."""
     return _shaped(runner.signature.inputs, runner.config.inputs)
 
 
-def served_outputs(runner: Runner) -> list[tuple[Port, list[int]]]:
+def served_outputs(runner: Endpoint) -> list[tuple[Port, list[int]]]:
     listed = runner.config.outputs
     ports = [port for port in runner.signature.outputs if not listed or port.name in listed]
     return _shaped(ports, listed)
@@ -62,7 +62,7 @@ def _shaped(ports: list[Port], listed: dict[str, TensorConfig]) -> list[tuple[Po
     return [(p, listed[p.name].shape if p.name in listed else sizes_of(p)) for p in ports]
 
 
-def model_config(runner: Runner) -> dict[str, Any]:
+def model_config(runner: Endpoint) -> dict[str, Any]:
     """The fields that were given and are honoured, completed from the model."""
     given, most_rows = runner.config.given, runner.contract.max_batch_size
 

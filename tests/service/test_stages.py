@@ -162,6 +162,24 @@ def test_a_request_beyond_a_default_range_is_answered_and_counted(server):
         server.infer("bound", long)
 
 
+def test_the_spare_does_not_need_the_threads_of_the_plan(running):
+    server, gpu = running
+    model = proto("(float[n, length] x) => (float[n, length] y) { y = Softmax(x) }")
+    server.deploy("apart", model)
+    gpu.inject("run-stalls")
+
+    with ThreadPoolExecutor(3) as pool:
+        try:
+            feeds = [{"x": RNG.random((1, length), np.float32)} for length in (1, 2, 3)]
+            stalled = [pool.submit(assert_answers, server, "apart", model, x) for x in feeds]
+            eventually(lambda: server.metric("tensorgate_queue_length", model="apart"))
+            assert_answers(server, "apart", model, {"x": RNG.random((2, 600), np.float32)})
+        finally:
+            gpu.clear("run-stalls")
+
+    assert [each.result() for each in stalled] == [None] * 3
+
+
 def test_a_wrong_stage_is_caught_and_its_node_named(running):
     server, gpu = running
     gpu.inject("wrong-numbers")

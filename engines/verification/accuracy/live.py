@@ -14,7 +14,7 @@ from engines.reference.floats import is_float, widen
 from engines.text import quote
 from engines.verification.accuracy.kinds import Kind
 from engines.verification.accuracy.measures import Tally
-from engines.verification.accuracy.sides import Side, admits, defaults_of
+from engines.verification.accuracy.sides import Side, admits
 
 _FAULTS: dict[str, Callable[[Array], Array]] = {
     "NaN": np.isnan,
@@ -84,8 +84,8 @@ class Duel:
     def _add(self, piece: Piece) -> str | None:
         new, live = self._new, self._live
         # A default stands in for an input that only the other version requires.
-        for_live = defaults_of(new.signature) | defaults_of(live.signature) | piece.inputs
-        for_new = defaults_of(live.signature) | defaults_of(new.signature) | piece.inputs
+        for_live = new.signature.default_inputs() | live.signature.default_inputs() | piece.inputs
+        for_new = live.signature.default_inputs() | new.signature.default_inputs() | piece.inputs
         if not admits(live.signature, for_live):
             return f"The live version does not take the shapes of {self._what}."
         if not admits(new.signature, for_new):

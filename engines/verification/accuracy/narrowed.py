@@ -16,7 +16,7 @@ from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.floats import widen
 from engines.verification.accuracy.kinds import Kind
 from engines.verification.accuracy.measures import Tally
-from engines.verification.accuracy.sides import Side, defaults_of
+from engines.verification.accuracy.sides import Side
 from engines.verification.rounding import RoundingEngine
 
 
@@ -53,7 +53,7 @@ def against_float(
     """`wide` takes FP32 where `narrow` takes FP16 or BF16."""
     tally, names, left_out, obstacle = Tally(kinds), list(kinds), 0, None
     for piece in pieces:
-        inputs = defaults_of(narrow.signature) | piece.inputs
+        inputs = narrow.signature.default_inputs() | piece.inputs
         try:
             actual = narrow.run(inputs, names)
             expected = wide.run({name: widen(array) for name, array in inputs.items()}, names)

@@ -7,7 +7,7 @@ from fastapi import Depends, Request
 
 from engines.backends.host import Host
 from service.lifecycle.registry import Registry
-from service.metrics.census import Metrics
+from service.metrics.collection import Metrics
 from service.settings import Settings
 from service.triton.mounts import Repository
 

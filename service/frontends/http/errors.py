@@ -13,10 +13,30 @@ from engines.errors import EngineError
 from engines.sandbox.worker import ChildBug
 from engines.text import quote
 from service import logs
-from service.errors import ServiceError, describe
+from service.errors import Kind, QueueFull, ServiceError, TooSlow, Unauthorized, describe
 from service.store.catalog import bad_name
 
 _MODELS = "/api/v1/models/"
+STATUSES: dict[Kind, int] = {
+    "invalid": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not found": 404,
+    "too slow": 408,
+    "conflict": 409,
+    "too large": 413,
+    "unsupported": 415,
+    "model refused": 422,
+    "bug": 500,
+    "unavailable": 503,
+    "run timeout": 504,
+    "disk full": 507,
+}
+_HEADERS = {
+    Unauthorized: {"www-authenticate": "Bearer"},
+    TooSlow: {"connection": "close"},
+    QueueFull: {"retry-after": "1"},
+}
 
 
 class Error(BaseModel):
@@ -30,13 +50,13 @@ def explain(error: Exception, path: str) -> tuple[int, str]:
         return 500, str(error)
     if described := describe(error):
         logs.event("request refused", logging.DEBUG, path=path[:200], error=described[1])
-        return described
+        return STATUSES[described[0]], described[1]
     logs.bug("request failed", error, path=path[:200])
     return 500, f"The request ran into a bug in tensorgate ({type(error).__name__}); see its log."
 
 
 def headers_of(error: Exception) -> dict[str, str]:
-    return error.headers if isinstance(error, ServiceError) else {}
+    return next((fields for kind, fields in _HEADERS.items() if isinstance(error, kind)), {})
 
 
 def response_for(error: Exception, path: str) -> JSONResponse:

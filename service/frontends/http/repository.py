@@ -10,7 +10,7 @@ from service.errors import BadRequest, TooLarge
 from service.frontends.http.bodies import check_uncompressed, too_large
 from service.frontends.http.context import Context
 from service.limits import MIB
-from service.protocol.plans import NO_SHARED_MEMORY
+from service.protocol.heads import NO_SHARED_MEMORY
 from service.settings import Settings
 from service.triton import views
 from service.triton.loading import load_model

@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from engines.records.report import Record
 from service.frontends.http.context import Context
+from service.frontends.http.errors import STATUSES
 from service.lifecycle.version import Version
 from service.metrics import series, triton
 
@@ -26,10 +27,10 @@ async def metrics(context: Context) -> Response:
         from engines.backends.gpu.monitoring import read_gpus
 
         gpus = await asyncio.to_thread(read_gpus)
-    census = await context.metrics.census()
-    text = series.render(census, gpus)
+    counts = await context.metrics.collect()
+    text = series.render(counts, gpus, STATUSES)
     if context.settings.triton_metrics:
-        text += triton.render(census, gpus)
+        text += triton.render(counts, gpus)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -53,7 +54,7 @@ async def version_statistics(context: Context, name: str, version: str) -> Stati
 
 async def _statistics(context: Context, versions: list[Version]) -> Statistics:
     ready = [(version.name, str(version.number)) for version in versions if version.runner]
-    traffic = (await context.metrics.census()).traffic
+    traffic = (await context.metrics.collect()).traffic
     return Statistics(
         model_stats=[triton.statistics(*key, traffic[key]) for key in ready if key in traffic]
     )

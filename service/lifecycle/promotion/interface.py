@@ -8,7 +8,7 @@ from typing import NamedTuple
 from engines.records.report import Port, Profile
 from engines.records.signature import Signature
 from engines.text import format_shape, quote
-from service.lifecycle.config import ModelConfig, TensorConfig
+from service.model_config import ModelConfig, TensorConfig
 
 
 class _Place(NamedTuple):

@@ -102,7 +102,7 @@ def test_a_stage_that_fails_gives_back_the_contexts_of_those_before_it(negation)
 
 
 def test_the_spare_is_opened_on_first_need_and_again_if_that_failed(negation):
-    attempts, uses = [], []
+    attempts = []
 
     def open_spare():
         attempts.append(None)
@@ -111,11 +111,11 @@ def test_the_spare_is_opened_on_first_need_and_again_if_that_failed(negation):
         return negation("cuda", "a", "b").engine
 
     plan, long = negation("plan", "a", "b").engine, {"a": np.ones(9, np.float32)}
-    with closing(WithSpare(plan, open_spare, lambda: uses.append(None))) as engine:
+    with closing(WithSpare(plan, open_spare)) as engine:
         engine.run({"a": X}, ["b"])
         assert not attempts
         with pytest.raises(OutOfMemory):
             engine.run(long, ["b"])
         assert [engine.run(long, ["b"])[0].sum() for _ in range(2)] == [-9, -9]
 
-    assert (len(attempts), len(uses)) == (2, 2)
+    assert len(attempts) == 2

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from service.lifecycle.config import ModelConfig
+from service.model_config import ModelConfig
 from service.store.catalog import Catalog, Intent, Source
 from service.store.folder import Folder
 

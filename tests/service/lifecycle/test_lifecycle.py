@@ -8,7 +8,7 @@ import httpx
 import numpy as np
 import pytest
 
-from service.lifecycle.config import ModelConfig
+from service.model_config import ModelConfig
 from service.store.store import Store
 from tests.cases.small import contradiction, scaler
 from tests.servers import PATIENCE, Server, eventually

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,18 +11,18 @@ from engines.records.files import sha256_of
 from engines.records.options import Options
 from service.cli.main import serve
 from service.errors import BadRequest, Conflict, Unavailable
-from service.lifecycle.config import ModelConfig
 from service.lifecycle.jobs import Jobs
 from service.lifecycle.model import Mounted
 from service.lifecycle.registry import Registry
 from service.lifecycle.upload import ReceivedFile, Upload
 from service.metrics.builds import BuildMetrics
-from service.serving.job import Job
+from service.model_config import ModelConfig
 from service.settings import Settings
 from service.store.folder import Folder
 from service.store.storage import StoreDown
 from service.store.store import Store
 from tests.cases.small import contradiction, scaler
+from tests.service.serving.asking import ask
 
 pytestmark = pytest.mark.slow
 CALLS = "read", "create", "replace", "remove", "listing", "is_intact", "add_blob", "pin"
@@ -76,12 +75,7 @@ async def deploy(registry, name, model):
 
 
 async def factor(registry, name, number=""):
-    runner, answer = registry.runner(name, number), asyncio.Future()
-    caller = SimpleNamespace(finish=answer.set_result, fail=answer.set_exception)
-    runner.admission.enter(0)
-    runner.submit(Job({"x": np.float32([[1, 1]])}, ["y"], caller))
-    (y,) = await answer
-    runner.admission.leave(0, 1)
+    (y,) = await ask(registry.runner(name, number), {"x": np.float32([[1, 1]])}, ["y"])
     return y[0, 0]
 
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from service.errors import NotFound, Unavailable
-from service.lifecycle.config import ModelConfig
 from service.lifecycle.model import Mounted
+from service.model_config import ModelConfig
 from service.store.catalog import Catalog
 from service.triton.mounts import Repository
 from tests.cases.small import scaler

@@ -8,10 +8,10 @@ import pytest
 from engines.records.report import Port
 from engines.records.signature import Signature
 from service.errors import BadRequest
-from service.lifecycle.config import ModelConfig
 from service.limits import RequestLimits
-from service.protocol.contract import Contract
+from service.model_config import ModelConfig
 from service.protocol.inference import decode_request, encode_response
+from service.serving.contract import Contract
 
 
 def contract(datatype="FP32", shape=None, *, gives=None, config=None, limits=None, **more):

@@ -9,7 +9,7 @@ from engines.datatypes import NUMPY_TYPES
 from engines.records.report import InputRange, Port, Range
 from engines.records.signature import Default
 from service.errors import TooLarge
-from service.protocol.inference import decode_request, encode_response
+from service.protocol.inference import KNOWN_HEADS, decode_request, encode_response
 from tests.service.protocol.calling import answer, contract, decode, decode_text, refused, tensor
 
 
@@ -319,15 +319,15 @@ def test_strings_count_towards_the_output_limit():
         answer(model, request, np.array(["a" * 600_000] * 2, object))
 
 
-def test_a_contract_remembers_only_so_many_heads():
+def test_only_so_many_heads_are_remembered():
     model = contract()
 
     for n in range(600):
         decode(model, GOOD, parameters={"mine": n})
     decode(model, GOOD, parameters={"mine": "x" * 100_000})
 
-    assert 0 < len(model.plans) <= 256
-    assert max(map(len, model.plans)) < 1000
+    assert 0 < len(KNOWN_HEADS[model]) <= 256
+    assert max(map(len, KNOWN_HEADS[model])) < 1000
 
 
 def test_a_configuration_narrows_reshapes_and_hides_tensors():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from engines.datatypes import NUMPY_TYPES
 from engines.records.report import Port
 from service.errors import TooLarge, Unsupported
-from service.protocol.compression import check_encoding, choose_encoding, compress, inflate
+from service.frontends.http.compression import check_encoding, choose_encoding, compress, inflate
 from service.protocol.inference import decode_request
 from tests.service.protocol.calling import answer, contract, decode, refused, tensor
 

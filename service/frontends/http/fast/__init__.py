@@ -1,1 +1,1 @@
-"""Inference straight from the socket. ASGI's task, events and two writes would halve its rate."""
+"""Inference straight from the socket. Going through ASGI would halve its rate."""

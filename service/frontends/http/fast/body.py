@@ -8,11 +8,11 @@ _ALIGNMENT = 64
 class Body:
     """Puts the pieces together with one copy, so that the binary tensors land aligned."""
 
-    __slots__ = ("_buffer", "_json_length", "_length", "size")
+    __slots__ = ("_buffer", "_length", "json_length", "size")
 
     def __init__(self, length: int | None, json_length: bytes | None) -> None:
         self.size = 0
-        self._length, self._json_length = length, json_length
+        self._length, self.json_length = length, json_length
         self._buffer: bytes | bytearray | memoryview = b""
 
     @property
@@ -22,7 +22,7 @@ class Body:
     @property
     def json_size(self) -> int:
         """How much of it is JSON, by a header that the decoder has yet to check."""
-        header = self._json_length
+        header = self.json_length
         return int(header) if header and header.isdigit() and len(header) < 20 else self.size
 
     def add(self, piece: bytes) -> None:

@@ -1,25 +1,40 @@
 """The HTTP of one inference request, from its headers to its answer."""
 
+import asyncio
+from collections.abc import Callable
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import Protocol
+
+from uvicorn.protocols.http.flow_control import FlowControl
 
 from engines.errors import DeviceLost
 from service.errors import NotFound, QueueFull
 from service.frontends.http.bodies import too_large
+from service.frontends.http.compression import check_encoding, choose_encoding
 from service.frontends.http.errors import explain, headers_of
 from service.frontends.http.fast import responses
 from service.frontends.http.fast.body import Body
-from service.frontends.http.fast.inference import Inference
-from service.protocol.compression import check_encoding, choose_encoding
-from service.serving.admission import Admission
-from service.serving.runner import Runner
+from service.frontends.http.fast.codec import HttpCodec
+from service.frontends.http.fast.frontend import Frontend
+from service.protocol.responses import Parts
+from service.serving.endpoint import Endpoint
+from service.serving.ticket import Ticket
 
-if TYPE_CHECKING:
-    from service.frontends.http.fast.connection import Connection
+
+class Wire(Protocol):
+    """What a call needs of its connection."""
+
+    frontend: Frontend
+    transport: asyncio.Transport
+    flow: FlowControl
+
+    def on_response_complete(self) -> None: ...
+
+    def rest(self, is_queue_long: Callable[[], bool]) -> None: ...
 
 
 class Call:
-    """Callbacks, not a coroutine: a task would cost as much as a small model's run.
+    """It works by callbacks, because an asyncio task would cost as much as a small model's run.
 
     The connection calls `begin`, `receive` for each piece of the body, and `received`. In a
     pipeline, `wait_turn` and `take_turn` replace `begin`. An answer can come at any stage.
@@ -27,61 +42,61 @@ class Call:
 
     # uvicorn reads these two, and clears `keep_alive` when it shuts down.
     response_started = response_complete = False
-    json_length: bytes | None = None
-    encoding: bytes | None = None
-    accepted: bytes | None = None
-    _authorization: bytes | None = None
     _length: int | None = None
+    _json_length: bytes | None = None
+    _encoding: bytes | None = None
+    _accepted: bytes | None = None
+    _authorization: bytes | None = None
 
-    _has_arrived = _needs_rest = False
-    _early: list[bytes] | None = None  # What came of the body before its turn.
-    _body: Body | None = None  # From the headers' approval until it is whole, or refused.
-    _admission: Admission
-    _held_bytes = 0  # Of the body so far. The inference then counts the whole.
-    _inference: Inference | None = None
+    _has_arrived = False
+    _early: list[bytes] | None = None  # What came of the body before the call's turn.
+    _ticket: Ticket | None = None  # From the approval of the headers until the answer.
+    _arriving: tuple[Endpoint, Body] | None = None  # From then until the body is whole.
+    _is_queue_long: Callable[[], bool] | None = None  # Set if a full queue has refused the call.
 
     def __init__(
         self,
-        connection: "Connection",
+        wire: Wire,
         route: str,
         headers: list[tuple[bytes, bytes]],
         awaits_continue: bool,
         keep_alive: bool,
     ) -> None:
-        self.frontend, self.keep_alive = connection.frontend, keep_alive
-        self.started = perf_counter()
-        self._connection, self._route, self._awaits_continue = connection, route, awaits_continue
-        self._traffic = self.frontend.unrouted
+        self._frontend, self.keep_alive, self._started = wire.frontend, keep_alive, perf_counter()
+        self._wire, self._route, self._awaits_continue = wire, route, awaits_continue
         for name, value in headers:
             if name == b"content-length":
                 self._length = int(value)
             elif name == b"inference-header-content-length":
-                self.json_length = value.rstrip()  # Not every uvicorn does.
+                self._json_length = value.rstrip()  # Older releases of uvicorn do not strip it.
             elif name == b"authorization":
                 self._authorization = value
             elif name == b"accept-encoding":
-                self.accepted = choose_encoding(value)
+                self._accepted = choose_encoding(value)
             elif name == b"content-encoding":
-                self.encoding = b"%b,%b" % (self.encoding, value) if self.encoding else value
+                self._encoding = b"%b,%b" % (self._encoding, value) if self._encoding else value
 
     def begin(self) -> None:
-        """Refuse what the headers alone condemn."""
-        frontend, size = self.frontend, self._length or 0
+        """Get a ticket, unless the headers alone are reason to refuse the request."""
+        frontend, size = self._frontend, self._length or 0
         try:
             frontend.keys.check_inference(self._authorization)
             if size > frontend.limits.request_bytes:
                 raise too_large("request", frontend.limits.request_bytes)
-            if self.encoding:
-                self.encoding = check_encoding(self.encoding)
-            self._admission = self._find_runner().admission
-            self._admission.expect(size)
+            if self._encoding:
+                self._encoding = check_encoding(self._encoding)
+            endpoint = self._find_endpoint()
         except Exception as error:
-            return self.fail(error)
-        self._body = Body(self._length, self.json_length)
-        self._admission.arriving += 1
+            frontend.unrouted.count_failure(error, perf_counter() - self._started)
+            return self.refuse(error)
+        try:
+            self._ticket = endpoint.admit(size, self, self._started)
+        except QueueFull as error:
+            return self.refuse(error)
+        self._arriving = endpoint, Body(self._length, self._json_length)
         if self._awaits_continue and not self._has_arrived:
             self._awaits_continue = False
-            self._connection.transport.write(responses.CONTINUE)
+            self._wire.transport.write(responses.CONTINUE)
         return None
 
     def wait_turn(self) -> None:
@@ -96,82 +111,78 @@ class Call:
             self.received()
 
     def receive(self, piece: bytes) -> None:
-        if (body := self._body) is not None:
+        if self._arriving and (ticket := self._ticket):
+            body, most_bytes = self._arriving[1], self._frontend.limits.request_bytes
             try:
                 body.add(piece)
-                if body.size > self.frontend.limits.request_bytes:
-                    raise too_large("request", self.frontend.limits.request_bytes)
+                if body.size > most_bytes:
+                    raise too_large("request", most_bytes)
                 if body.size != self._length:
-                    self._admission.hold(len(piece), self._held_bytes)
-                    self._held_bytes += len(piece)
+                    ticket.hold(len(piece))
             except Exception as error:
-                self.fail(error)
+                ticket.fail(error)
         elif self._early is not None:
             self._early.append(piece)
             # No key or limit has been applied yet, and the route before may have resumed reading.
-            self._connection.flow.pause_reading()
+            self._wire.flow.pause_reading()
 
     def received(self) -> None:
         self._has_arrived = True
-        if (body := self._body) is None:
+        if not (self._arriving and (ticket := self._ticket)):
             return self.end_if_done()
-        self._release()
+        (admitted_by, body), self._arriving = self._arriving, None
         try:
-            # The runner is found anew, as it may have been replaced since the headers.
-            self._inference = inference = Inference(self, self._find_runner(), body)
-            return inference.start()
+            endpoint = self._find_endpoint()
         except Exception as error:
-            return self.fail(error)
+            return ticket.fail(error)
+        if endpoint is not admitted_by:  # Another version has taken over since the headers.
+            ticket.release()
+            try:
+                ticket = self._ticket = endpoint.admit(body.size, self, self._started)
+            except QueueFull as error:
+                return self.refuse(error)
+        return ticket.start(body.size, HttpCodec(endpoint, body, self._encoding, self._accepted))
 
-    def answer(self, parts: responses.Parts) -> None:
-        self.response_started = True
-        self._release()
-        if not self._connection.transport.is_closing():
-            self._connection.transport.writelines(parts)
-            self.end_if_done()
+    def answer(self, encoded: responses.Encoded) -> None:
+        self._send(responses.success(encoded, self.keep_alive))
 
-    def fail(self, error: Exception) -> None:
+    def refuse(self, error: Exception) -> None:
         if isinstance(error, DeviceLost):
-            self.frontend.on_device_lost(error)
+            self._frontend.on_device_lost(error)
+        elif isinstance(error, QueueFull):
+            self._is_queue_long = error.is_still_long
         status, message = explain(error, f"/v2/models/{self._route}/infer")
-        self._traffic.count_failure(status, perf_counter() - self.started)
-        self._needs_rest = isinstance(error, QueueFull)
         if self._awaits_continue and not self._has_arrived:  # The body may come, or may not.
             self.keep_alive, self._has_arrived = False, True
-        self.answer([responses.failure(status, message, headers_of(error), self.keep_alive)])
+        self._send([responses.failure(status, message, headers_of(error), self.keep_alive)])
 
     def abandon(self) -> None:
         """The client has left."""
-        if self._body is not None or self._inference:
-            self._traffic.abandoned += 1
-        self._release()
+        if self._ticket:
+            self._ticket.abandon()
+        self._ticket = self._arriving = None
 
     def end_if_done(self) -> None:
         """Go on to the next request once this one is read, and its answer is on its way."""
-        connection = self._connection
-        is_done = self.response_started and self._has_arrived and not connection.flow.write_paused
+        wire = self._wire
+        is_done = self.response_started and self._has_arrived and not wire.flow.write_paused
         if is_done and not self.response_complete:
             self.response_complete = True
             if not self.keep_alive:
-                connection.transport.close()
-            connection.on_response_complete()
-            if self._needs_rest:
-                connection.rest(self._admission)
+                wire.transport.close()
+            wire.on_response_complete()
+            if self._is_queue_long:
+                wire.rest(self._is_queue_long)
 
-    def _find_runner(self) -> Runner:
+    def _find_endpoint(self) -> Endpoint:
         name, versioned, version = self._route.partition("/versions/")
         if versioned and not version:
             raise NotFound("The route names no version.")
-        runner = self.frontend.registry.runner(name, version)
-        self._traffic = runner.traffic
-        return runner
+        return self._frontend.find_endpoint(name, version)
 
-    def _release(self) -> None:
-        """An idle connection keeps its last call, so that must keep no tensor and no engine."""
-        if self._body is not None:
-            self._body = None
-            self._admission.arriving -= 1
-            self._admission.leave(self._held_bytes, 0)
-        if self._inference:
-            self._inference.close()
-            self._inference = None
+    def _send(self, parts: Parts) -> None:
+        # An idle connection keeps its last call, which must therefore keep no tensor or engine.
+        self.response_started, self._ticket, self._arriving = True, None, None
+        if not (transport := self._wire.transport).is_closing():
+            transport.writelines(parts)
+            self.end_if_done()

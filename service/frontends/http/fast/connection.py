@@ -1,6 +1,7 @@
-"""One client's connection: uvicorn's, but for inference and for the clock."""
+"""One client's connection. It is uvicorn's, with our own inference route and timeouts."""
 
 import asyncio
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 from urllib.parse import unquote
@@ -11,13 +12,12 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from service.frontends.http.fast import responses
 from service.frontends.http.fast.call import Call
 from service.frontends.http.fast.frontend import Frontend
-from service.serving.admission import Admission
 
 _PREFIX, _SUFFIX = b"/v2/models/", b"/infer"
 _MOST_HEAD_BYTES, _MOST_PIPELINED = 64 << 10, 4096
 # A client that retries at once would otherwise take the time that the queue needs to drain.
 _REST_SECONDS, _MOST_RESTS = 0.5, 8
-_LAST_ANSWERS_SECONDS = 2  # For the 503 of a run that is stopped.
+_LAST_ANSWERS_SECONDS = 2  # Time to send the 503 of a run that the shutdown has stopped.
 
 
 class Connection(HttpToolsProtocol):
@@ -63,7 +63,7 @@ class Connection(HttpToolsProtocol):
             self._end(431, f"The request's headers are larger than {_MOST_HEAD_BYTES >> 10} KiB.")
 
     def shutdown(self) -> None:
-        """uvicorn ends only its own tasks when the drain is over, and a long queue would go on."""
+        """Close after the drain. uvicorn ends only its own tasks, so a long queue would go on."""
         super().shutdown()
         drain = self.config.timeout_graceful_shutdown or 0
         self.loop.call_later(drain + _LAST_ANSWERS_SECONDS, self.transport.abort)
@@ -125,13 +125,13 @@ class Connection(HttpToolsProtocol):
         if self.flow.read_paused:
             self._read_on()
 
-    def rest(self, admission: Admission, rests: int = 0) -> None:
+    def rest(self, is_queue_long: Callable[[], bool], rests: int = 0) -> None:
         """Read nothing for a while, and for longer while the queue that was full stays long."""
-        if rests and (rests == _MOST_RESTS or not admission.is_long):
+        if rests and (rests == _MOST_RESTS or not is_queue_long()):
             self._read_on()
         elif not self.transport.is_closing():
             self.flow.pause_reading()
-            self.loop.call_later(_REST_SECONDS, self.rest, admission, rests + 1)
+            self.loop.call_later(_REST_SECONDS, self.rest, is_queue_long, rests + 1)
 
     def _read_on(self) -> None:
         if not self.pipeline and not self.transport.is_closing():

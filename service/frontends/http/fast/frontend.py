@@ -1,21 +1,19 @@
 """What all connections share."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from engines.errors import DeviceLost
 from service.frontends.http.gate import Keys
-from service.lifecycle.registry import Registry
 from service.limits import RequestLimits
 from service.metrics.traffic import Traffic
+from service.serving.endpoint import Endpoint
 
 
 @dataclass
 class Frontend:
-    registry: Registry
+    find_endpoint: Callable[[str, str], Endpoint]  # By name and version. "" is the default one.
     keys: Keys
     limits: RequestLimits
-    unrouted: Traffic
+    unrouted: Traffic  # Counts the requests that are refused before they reach an endpoint.
     on_device_lost: Callable[[DeviceLost], None]
-    codecs: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(2, "codec"))

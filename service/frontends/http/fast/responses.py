@@ -5,7 +5,10 @@ from http import HTTPStatus
 
 import orjson
 
-Parts = list[bytes | memoryview]
+from service.protocol.responses import Parts
+
+# A body, the length of its JSON if binary tensors follow that, and its compression.
+Encoded = tuple[Parts, int | None, bytes | None]
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 _CLOSE = b"connection: close\r\n"
@@ -16,9 +19,9 @@ _BINARY = (
 )
 
 
-def success(
-    parts: Parts, size: int, json_length: int | None, encoding: bytes | None, keep_alive: bool
-) -> Parts:
+def success(encoded: Encoded, keep_alive: bool) -> Parts:
+    parts, json_length, encoding = encoded
+    size = sum(map(len, parts))
     more = b"" if keep_alive else _CLOSE
     if encoding:
         more += b"content-encoding: %b\r\n" % encoding

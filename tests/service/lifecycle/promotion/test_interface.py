@@ -14,10 +14,10 @@ from engines.records.signature import Signature
 from engines.records.submission import Submission
 from engines.records.targets import TARGETS
 from service.errors import BadRequest
-from service.lifecycle.config import ModelConfig, TensorConfig
 from service.lifecycle.promotion.interface import Interface, breaks
 from service.limits import RequestLimits
-from service.protocol.contract import Contract
+from service.model_config import ModelConfig, TensorConfig
+from service.serving.contract import Contract
 from tests.cases.graphs import proto
 
 PLAIN = "(float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }"

@@ -1,22 +1,16 @@
 """What one model accepts, laid out for checking every request quickly."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
-import numpy as np
-
-from engines.datatypes import NUMPY_TYPES, Array
-from engines.records.report import InputRange, Port, Profile
-from engines.records.signature import Default, Signature
+from engines.datatypes import Array
+from engines.records.report import Port
+from engines.records.signature import Shapes, Signature, misfit, shapes_of
 from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
-from service.lifecycle.config import ModelConfig, TensorConfig
 from service.limits import RequestLimits
-from service.protocol.sizes import OutputSizes, Shapes
-
-if TYPE_CHECKING:
-    from service.protocol.plans import Envelope, Plan
+from service.model_config import ModelConfig, TensorConfig
+from service.serving.sizes import OutputSizes
 
 _Axis = tuple[str, int]
 
@@ -49,13 +43,14 @@ class Input:
 class Contract:
     def __init__(self, signature: Signature, config: ModelConfig, limits: RequestLimits) -> None:
         self.limits, self.labels = limits, config.labels
-        # As Triton's clients understand it: above 0, axis 0 of every tensor is the batch.
+        # To Triton's clients, a max_batch_size above 0 means that every tensor has a batch axis.
         batches = 0 < len(signature.batched_inputs) == len(signature.inputs)
         by_default = limits.batch_rows if batches else 0
         self.max_batch_size = by_default if config.max_batch_size is None else config.max_batch_size
         self.inputs = {
             port.name: Input(port, config.inputs.get(port.name)) for port in signature.inputs
         }
+        self.takes_strings = any(port.datatype == "BYTES" for port in signature.inputs)
         self.output_types = {
             port.name: str(port.datatype)
             for port in signature.outputs
@@ -66,18 +61,12 @@ class Contract:
         }
         self.output_names = list(self.output_types)
         self.output_sizes = OutputSizes(signature)
-        self.defaults = {
-            name: _to_array(default, self.inputs[name].datatype)
-            for name, default in signature.defaults.items()
-        }
-        self.plans: dict[bytes, Plan] = {}  # Of the heads that were sent lately.
-        self.envelope: Envelope | None = None
+        self.defaults = signature.default_inputs()
         self.bounds_values = any(
             bounds.values for profile in signature.profiles for bounds in profile.values()
         )
-        self._batched = signature.batched_inputs
+        self._signature = signature
         self._shared = _shared_symbols(signature.inputs)
-        self._bounded_axes = signature.bounded_axes
         bounded = self.bounds_values or any(signature.bounded_axes.values())
         self._profiles = signature.profiles if bounded else []
 
@@ -95,54 +84,19 @@ class Contract:
                         f"The dim {symbol} is {size} in input {quote(first)}, so expected the same "
                         f"on axis {axis} of {quote(name)}, but got {sent[name][axis]}."
                     )
-        self._check_ranges(shapes, {})
+        self._check_ranges(shapes, None)
         return shapes
 
     def check_values(self, inputs: Mapping[str, Array]) -> None:
         """Check the inputs whose values decide shapes. One profile must fit shapes and values."""
-        self._check_ranges({name: array.shape for name, array in inputs.items()}, inputs)
+        self._check_ranges(shapes_of(inputs), inputs)
 
-    def _check_ranges(self, shapes: Shapes, values: Mapping[str, Array]) -> None:
-        breaches = [next(self._breaches(shapes, values, each), None) for each in self._profiles]
-        if breaches and all(breaches):
-            others_too = " No other profile fits either." if len(breaches) > 1 else ""
-            raise BadRequest(f"{breaches[0]}{others_too}")
-
-    def _breaches(
-        self, shapes: Shapes, values: Mapping[str, Array], profile: Profile
-    ) -> Iterator[str]:
-        # The scheduler splits a long batch, unless its inputs differ in rows and so broadcast.
-        split = self._batched if len({shapes[name][:1] for name in self._batched}) == 1 else ()
-        for name, bounds in profile.items():
-            axes = self._bounded_axes.get(name, ())
-            if axes and len(shapes[name]) != len(bounds.min):
-                yield (
-                    f"Input {quote(name)} must have the {len(bounds.min)} axes of its range, but "
-                    f"got {format_shape(shapes[name])}."
-                )
-                return
-            for axis in axes:
-                size, is_split = shapes[name][axis], axis == 0 and name in split
-                if size < bounds.min[axis] or (size > bounds.max[axis] and not is_split):
-                    yield (
-                        f"Axis {axis} of input {quote(name)} must be in the range "
-                        f"{bounds.min[axis]} to {bounds.max[axis]}, but got {size}."
-                    )
-            if name in values:
-                yield from _value_breaches(name, values[name], bounds)
-
-
-def _value_breaches(name: str, array: Array, bounds: InputRange) -> Iterator[str]:
-    if values := bounds.values:
-        given = array.ravel()[: len(values.min) + 1].tolist()
-        if len(given) != len(values.min) or not all(
-            low <= value <= high
-            for low, value, high in zip(values.min, given, values.max, strict=True)
-        ):
-            yield (
-                f"The values of input {quote(name)} must be in the range {values.min} to "
-                f"{values.max}, but got {given}."
-            )
+    def _check_ranges(self, shapes: Shapes, values: Mapping[str, Array] | None) -> None:
+        axes, split = self._signature.bounded_axes, self._signature.splittable(shapes)
+        misfits = [misfit(each, shapes, values, axes, split) for each in self._profiles]
+        if misfits and all(misfits):
+            others_too = " No other profile fits either." if len(misfits) > 1 else ""
+            raise BadRequest(f"{misfits[0]}{others_too}")
 
 
 def _shared_symbols(ports: list[Port]) -> dict[str, list[_Axis]]:
@@ -152,7 +106,3 @@ def _shared_symbols(ports: list[Port]) -> dict[str, list[_Axis]]:
             if isinstance(dim, str):
                 places.setdefault(dim, []).append((port.name, axis))
     return {symbol: axes for symbol, axes in places.items() if len(axes) > 1}
-
-
-def _to_array(default: Default, datatype: str) -> Array:
-    return np.frombuffer(bytes.fromhex(default.hex), NUMPY_TYPES[datatype]).reshape(default.shape)

@@ -1,22 +1,20 @@
 """Takes this process's counts, and adds them to those of the other workers."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from prometheus_client import ProcessCollector
 
-from engines.backends.host import Host
-from service.lifecycle.registry import Registry
 from service.metrics.builds import BuildMetrics
-from service.metrics.levels import GAUGES, read_levels
-from service.metrics.totals import Snapshot, dump, restore
+from service.metrics.levels import GAUGES
+from service.metrics.totals import Level, Snapshot, dump, restore
 from service.metrics.traffic import Traffic
 
 Labels = tuple[str, ...]
 
 
-class Census:
-    """The whole server at one moment."""
+class ServerCounts:
+    """The counters and gauges of all workers together, at one moment."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         totals = snapshot["totals"]  # Empty if no worker has ever reported in time.
@@ -42,38 +40,31 @@ class Census:
 
 
 class Metrics:
-    def __init__(
-        self,
-        registry: Registry,
-        host: Host,
-        builds: BuildMetrics,
-        gather: Callable[[], Awaitable[Snapshot]],
-    ) -> None:
+    """`gather` returns the sum of every worker's `snapshot`."""
+
+    def __init__(self, builds: BuildMetrics, gather: Callable[[], Awaitable[Snapshot]]) -> None:
         # Requests for what is not loaded count here, so that callers cannot add series.
         self.unrouted = Traffic()
         self.store_reachable = False
-        self._registry, self._host, self._builds, self._gather = registry, host, builds, gather
+        self._builds, self._gather = builds, gather
         self._process = ProcessCollector(registry=None)
 
-    async def census(self) -> Census:
-        return Census(await self._gather())
+    async def collect(self) -> ServerCounts:
+        return ServerCounts(await self._gather())
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(
+        self, versions: Iterable[tuple[str, int, Traffic]], levels: Iterable[Level]
+    ) -> Snapshot:
         process = {s.name: s.value for family in self._process.collect() for s in family.samples}
-        traffic = {
-            f"{version.name}/{version.number}": dump(version.traffic)
-            for version in self._registry.all_versions()
-            if version.runner or any(version.traffic.statuses.values())
-        }
         return {
             "totals": {
-                "traffic": traffic,
+                "traffic": {f"{name}/{number}": dump(each) for name, number, each in versions},
                 "unrouted": dump(self.unrouted),
                 "builds": dump(self._builds),
                 "cpu_seconds": process.get("process_cpu_seconds_total", 0),
             },
             "levels": [
-                *read_levels(self._registry, self._host),
+                *levels,
                 ("tensorgate_store_reachable", [], int(self.store_reachable)),
                 *((name, [], value) for name, value in process.items() if name in GAUGES),
             ],

@@ -1,4 +1,4 @@
-"""The scheduler on a real engine. Jobs submitted in one turn of the loop have queued together."""
+"""The scheduler on a real engine. Requests submitted in one turn of the loop queue together."""
 
 import asyncio
 import gc
@@ -17,12 +17,13 @@ from engines.errors import BadInput
 from engines.records.report import InputRange, Port
 from engines.records.signature import Signature
 from service.errors import QueueFull, Unavailable
-from service.lifecycle.config import ModelConfig
 from service.limits import RequestLimits
+from service.metrics.traffic import Traffic
+from service.model_config import ModelConfig
 from service.serving.admission import Admission
-from service.serving.job import Job
 from service.serving.pace import Pace
-from service.serving.runner import Runner
+from service.serving.request import Request
+from service.serving.scheduler import Scheduler
 from tests.cases.graphs import proto
 
 TABLE = np.arange(100, dtype=np.float32) * 10
@@ -51,11 +52,12 @@ class Observed(OnnxRuntimeEngine):
 
 
 class Asker:
-    def __init__(self, runner, i, gain=1, outputs=("y",), timeout=None):
+    def __init__(self, scheduler, i, gain=1, outputs=("y",), timeout=None):
         self.answer = asyncio.get_running_loop().create_future()
         self.finish, self.fail = self.answer.set_result, self.answer.set_result
-        self.job = Job({"i": np.int64(i), "gain": np.array(gain, np.float32)}, outputs, self)
-        runner.submit(self.job, timeout)
+        inputs = {"i": np.int64(i), "gain": np.array(gain, np.float32)}
+        self.request = Request(inputs, outputs, timeout)
+        scheduler.submit(self.request, self)
 
 
 @pytest.fixture(scope="module")
@@ -68,20 +70,21 @@ def engine(tmp_path_factory):
 def run(engine, scenario, config=None, limits=None, **signature):
     async def main():
         changed = SIGNATURE.model_copy(update=signature)
-        runner = Runner("m", 1, engine, changed, config or ModelConfig(), limits or RequestLimits())
+        settings = config or ModelConfig(), limits or RequestLimits()
+        scheduler = Scheduler("m", engine, changed, *settings, Traffic())
         try:
-            return await scenario(runner)
+            return await scenario(scheduler)
         finally:
-            assert runner.traffic.waiting == 0
-            await runner.close()
+            assert scheduler.traffic.waiting == 0
+            await scheduler.close()
 
     engine.shapes, engine.threads = [], []
     return asyncio.run(main())
 
 
 def ask_together(engine, *requests, **setup):
-    async def scenario(runner):
-        askers = [Asker(runner, *request) for request in requests]
+    async def scenario(scheduler):
+        askers = [Asker(scheduler, *request) for request in requests]
         return [await asker.answer for asker in askers]
 
     return run(engine, scenario, **setup)
@@ -143,10 +146,10 @@ def test_a_bad_request_fails_alone(engine):
 
 
 def test_a_bad_neighbour_does_not_use_up_a_timeout(engine):
-    async def scenario(runner):
-        bad, good = Asker(runner, [[500]]), Asker(runner, [[1]], timeout=3600)
+    async def scenario(scheduler):
+        bad, good = Asker(scheduler, [[500]]), Asker(scheduler, [[1]], timeout=3600)
         await asyncio.sleep(0)  # Their run has begun,
-        good.job.queued = time.perf_counter() - 7200  # and is long.
+        good.request.deadline = time.perf_counter() - 3600  # and is long.
         return await bad.answer, await good.answer
 
     _, good = run(engine, scenario)
@@ -156,10 +159,10 @@ def test_a_bad_neighbour_does_not_use_up_a_timeout(engine):
 
 
 def test_a_run_that_fails_frees_its_tensors_with_no_collection(engine):
-    async def scenario(runner):
-        asker = Asker(runner, [[500]])
+    async def scenario(scheduler):
+        asker = Asker(scheduler, [[500]])
         await asker.answer
-        return weakref.ref(asker.job.inputs["i"])
+        return weakref.ref(asker.request.inputs["i"])
 
     gc.disable()
     try:
@@ -188,10 +191,10 @@ def test_every_request_gets_what_it_would_get_alone(engine, cases, most):
     assert all(rows <= most for rows, _ in engine.shapes)
 
 
-def test_a_withdrawn_job_is_never_run(engine):
-    async def scenario(runner):
-        gone, staying = Asker(runner, [[1], [2]]), Asker(runner, [[3]])
-        runner.withdraw(gone.job)
+def test_a_withdrawn_request_is_never_run(engine):
+    async def scenario(scheduler):
+        gone, staying = Asker(scheduler, [[1], [2]]), Asker(scheduler, [[3]])
+        scheduler.withdraw(gone.request)
         await staying.answer
         assert not gone.answer.done()
 
@@ -201,9 +204,9 @@ def test_a_withdrawn_job_is_never_run(engine):
 
 
 @pytest.mark.parametrize(("own", "configured"), [(1e-9, None), (None, 1e-9)])
-def test_a_job_that_outwaits_its_timeout_is_not_run(engine, own, configured):
-    async def scenario(runner):
-        first, late = Asker(runner, [[1]], timeout=own), Asker(runner, [[1, 2]], timeout=own)
+def test_a_request_that_outwaits_its_timeout_is_not_run(engine, own, configured):
+    async def scenario(scheduler):
+        first, late = Asker(scheduler, [[1]], timeout=own), Asker(scheduler, [[1, 2]], timeout=own)
         return await first.answer, await late.answer
 
     config = ModelConfig(timeout_seconds=configured)
@@ -216,9 +219,9 @@ def test_a_job_that_outwaits_its_timeout_is_not_run(engine, own, configured):
 
 @pytest.mark.parametrize("predictable", [True, False])
 def test_only_runs_whose_time_is_predictable_ever_leave_the_thread(engine, predictable):
-    async def scenario(runner):
+    async def scenario(scheduler):
         for _ in range(200):
-            await Asker(runner, [[1]]).answer
+            await Asker(scheduler, [[1]]).answer
 
     run(engine, scenario, predictable=predictable)
 
@@ -256,7 +259,8 @@ def test_a_body_larger_than_the_queue_is_taken_only_alone():
 
     with pytest.raises(QueueFull, match="--max-queue-size"):
         admission.enter(1)
-    admission.leave(500, 1)
+    admission.leave()
+    admission.bytes = 0
     admission.hold(80, already_held=0)
     admission.hold(80, already_held=80)
     with pytest.raises(QueueFull, match="--max-queue-size"):

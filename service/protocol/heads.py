@@ -1,4 +1,4 @@
-"""All that a request's head decides. Clients repeat their heads, so each is checked only once."""
+"""Checks the head of a request, which is its JSON without the values of its tensors."""
 
 import math
 
@@ -7,7 +7,6 @@ import msgspec
 from engines.datatypes import NUMPY_TYPES
 from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
-from service.protocol.contract import Contract
 from service.protocol.json_text import MOST_VALUES
 from service.protocol.messages import (
     InferenceRequest,
@@ -17,14 +16,17 @@ from service.protocol.messages import (
     RequestParameters,
 )
 from service.protocol.responses import Output, ResponseForm
-from service.protocol.sizes import outputs_too_large
 from service.protocol.slots import Slot
+from service.serving.contract import Contract
+from service.serving.sizes import outputs_too_large
 
 NO_SHARED_MEMORY = "Shared memory is not supported; send and receive tensors in the body."
 _NUMPY_MOST_AXES, _NUMPY_MOST_BYTES = 64, 2**63 - 1
 
 
-class Plan(msgspec.Struct):
+class Head(msgspec.Struct):
+    """All that a head decides, once it has been checked against a contract."""
+
     id: str | None
     slots: list[Slot]
     block_bytes: int
@@ -33,15 +35,7 @@ class Plan(msgspec.Struct):
     timeout: float | None
 
 
-class Envelope(msgspec.Struct):
-    """The text around the numbers of the last small JSON request that had a single input."""
-
-    before: bytes  # Up to and with the opening bracket.
-    after: bytes
-    plan: Plan
-
-
-def make_plan(message: InferenceRequest, contract: Contract) -> Plan:
+def check_head(message: InferenceRequest, contract: Contract) -> Head:
     parameters = message.parameters or RequestParameters()
     if parameters.sequence_id or parameters.sequence_start or parameters.sequence_end:
         raise BadRequest("Sequences are not supported: no state is kept between requests.")
@@ -62,7 +56,7 @@ def make_plan(message: InferenceRequest, contract: Contract) -> Plan:
     most_bytes = contract.limits.output_bytes
     if (size := contract.output_sizes.least_bytes(outputs, shapes)) > most_bytes:
         raise outputs_too_large(size, most_bytes)
-    return Plan(
+    return Head(
         id=message.id,
         slots=list(slots.values()),
         block_bytes=sum(slot.block_size or 0 for slot in slots.values()),

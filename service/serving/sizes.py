@@ -9,11 +9,10 @@ from functools import reduce
 
 from engines.datatypes import NUMPY_TYPES
 from engines.records.report import ReportedDim
-from engines.records.signature import Signature
+from engines.records.signature import Shapes, Signature
 from service.errors import TooLarge
 from service.limits import MIB
 
-Shapes = Mapping[str, tuple[int, ...]]
 _Formula = Callable[[Mapping[str, int]], int]
 _Operation = Callable[[int, int], int]
 
