@@ -8,6 +8,7 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import psutil
 import uvicorn
@@ -148,9 +149,10 @@ class _Process:
 
     async def _keep_collecting(self, ready: Awaitable[None]) -> None:
         await ready  # By then the repository's models have pinned what was built for them.
-        grace = self._settings.collect_after
+        grace, maker = self._settings.collect_after, self.registry.jobs.maker
+        collect = partial(self._store.collect, grace, maker)
         while self._team.leads:
-            await _attempt("collection", lambda: asyncio.to_thread(self._store.collect, grace))
+            await _attempt("collection", partial(asyncio.to_thread, collect))
             await asyncio.sleep(grace / 2)
 
 

@@ -37,7 +37,7 @@ class Inventory:
         self.refusals: dict[str, str] = {}  # Set by it too: why a model's last reading failed.
         self._gate = Gate(store, jobs, self._succession, self.read_store)
         self._loader = Loader(jobs, self._gate.decide, self._choose_default, on_device_lost)
-        self._reader = StoreReader(store, jobs.watchdog.witness, self._take_up)
+        self._reader = StoreReader(store, jobs.maker, jobs.watchdog.witness, self._take_up)
         self._models: dict[str, Model] = {}
         self._mounted: dict[str, list[Version]] = {}
         self._mounting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -192,7 +192,7 @@ class Inventory:
             for record in filter(None, shelf.records.values())
         ]
         for version in versions:
-            if version.stored.gated:
+            if not version.read_only:
                 version.decision = shelf.decisions.get(version.number)
                 is_pinned = version.number == shelf.intent.pinned  # Perhaps by an earlier release.
                 version.is_promoted = is_pinned or version.number in shelf.promoted

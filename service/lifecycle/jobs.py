@@ -1,6 +1,7 @@
 """Everything that needs a child process, and how many may run at once."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
@@ -10,14 +11,22 @@ from engines.backends.base import Engine
 from engines.backends.host import Host
 from engines.backends.loading import Loadable, open_engine
 from engines.backends.spare import OnDemand
-from engines.errors import MachineFault, StalePlan
+from engines.errors import BadOptions, MachineFault, ModelRefused, StalePlan, UnreadableModel
 from engines.records.files import sha256_of
 from engines.records.report import Record, Report
 from engines.records.submission import Submission
 from engines.sandbox.steps import Admit, Check, Compare, Compared, Step
 from engines.sandbox.worker import Worker
+from service import logs
 from service.lifecycle.memory import give_back_memory, use_one_heap
-from service.lifecycle.production import OnChange, Production, host_key, loadable
+from service.lifecycle.production import OnChange, Production, loadable
+from service.lifecycle.upgrades import (
+    check_loadable,
+    maker_of,
+    served_before,
+    with_earlier_engine,
+    without_engine,
+)
 from service.lifecycle.upload import Reception, Upload
 from service.lifecycle.version import Version
 from service.lifecycle.warming import warm_up
@@ -38,7 +47,8 @@ class Jobs:
     def __init__(self, store: Store, host: Host, settings: Settings, metrics: BuildMetrics) -> None:
         self.host, self._store, self._settings, self._metrics = host, store, settings, metrics
         self._limits = settings.machine.limits
-        self._host_key = host_key(host)
+        self.maker = maker_of(host)
+        self._host_key = self.maker.key
         # Apart, so that a check of a second never waits behind a build of minutes.
         self._checks = asyncio.Semaphore(_MOST_CHECKS)
         self._builds = asyncio.Semaphore(settings.max_builds)
@@ -88,7 +98,7 @@ class Jobs:
 
     def served_outcome(self, version: Version) -> Outcome | None:
         """That of some host, in some release, that found the version fit to serve."""
-        outcomes = self._store.artifacts.outcomes(version.source_key)
+        outcomes = self._store.artifacts.outcomes(version.source_key).values()
         return next((outcome for outcome in outcomes if not outcome.error), None)
 
     def keep_what_is_made(self, mounted: Version) -> None:
@@ -101,7 +111,7 @@ class Jobs:
     async def bring_up(
         self, version: Version, on_change: OnChange, decide: Decide
     ) -> tuple[Outcome, Endpoint | None]:
-        """Make whatever is missing, load it and warm it up. A rejected version has no runner."""
+        """Make whatever is missing, load it and warm it up. A rejected version has no endpoint."""
         try:
             return await self._bring_up(version, on_change, decide)
         except StalePlan:
@@ -114,24 +124,53 @@ class Jobs:
     async def _bring_up(
         self, version: Version, on_change: OnChange, decide: Decide
     ) -> tuple[Outcome, Endpoint | None]:
-        if not (outcome := await self._recall(version)):
-            version.is_being_made = True
-            async with self._store.storage.hold(f"outcome {version.source_key} {self._host_key}"):
-                outcome = await self._recall(version) or await self._produce(version, on_change)
+        try:
+            outcome = await self._recall(version) or await self._make(version, on_change)
+        except (BadOptions, UnreadableModel) as error:
+            outcome = version.outcome.model_copy(update={"error": str(error), "stages": []})
         for each in outcome.plans:
             self._metrics.count(each.engine.state, each.engine.seconds, cached=each.engine.cached)
         if outcome.error:
-            return outcome, None
+            return await self._as_before(version, outcome)
         if version.awaits_decision:
             version.is_being_made = True
             on_change("verifying", outcome, None)
             await decide(version)
         on_change(version.state, outcome, None)
+        return outcome, await self._endpoint(version, outcome)
+
+    async def _make(self, version: Version, on_change: OnChange) -> Outcome:
+        version.is_being_made = True
+        async with self._store.storage.hold(f"outcome {version.source_key} {self._host_key}"):
+            return await self._recall(version) or await self._produce(version, on_change)
+
+    async def _as_before(
+        self, version: Version, rejection: Outcome
+    ) -> tuple[Outcome, Endpoint | None]:
+        """A version that has served on this kind of machine serves on, with that engine."""
+        earlier = served_before(
+            self._store.artifacts.outcomes(version.source_key), self.maker.machine
+        )
+        if not (earlier and version.may_be_live):
+            return rejection, None
+        where = {"model": version.name, "version": version.number, "error": rejection.error}
+        try:
+            await asyncio.to_thread(check_loadable, earlier, self._store, self.host)
+            outcome = with_earlier_engine(rejection, earlier)
+            endpoint = await self._endpoint(version, outcome)
+        except (StalePlan, ModelRefused) as error:
+            logs.event("version no longer serves", logging.ERROR, **where)
+            version.has_lapsed = True
+            return without_engine(rejection, str(error)), None
+        logs.event("version serves on as before", logging.WARNING, **where)
+        return outcome, endpoint
+
+    async def _endpoint(self, version: Version, outcome: Outcome) -> Endpoint:
         async with self._loads:
             engine = await self._open(version, outcome)
         assert outcome.signature
         try:
-            runner = Endpoint(
+            endpoint = Endpoint(
                 version.name,
                 version.number,
                 engine,
@@ -144,7 +183,7 @@ class Jobs:
         except BaseException:
             engine.close()
             raise
-        return outcome, runner
+        return endpoint
 
     async def _recall(self, version: Version) -> Outcome | None:
         def recall() -> Outcome | None:
@@ -166,6 +205,7 @@ class Jobs:
         self.host.check_buildable(submission.options.target)
         async with self._worker(self._builds) as worker:
             outcome = await Production(submission, self.host, self._store, worker, on_change).run()
+            outcome = outcome.model_copy(update={"machine": self.maker.machine})
             # Still inside the block, whose folder pins the outcome's files until now.
             save = self._store.artifacts.save_outcome
             await asyncio.to_thread(save, version.source_key, self._host_key, outcome)

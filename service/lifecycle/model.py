@@ -39,7 +39,9 @@ class Model:
     def succession(self) -> list[Version]:
         """The versions that may answer by default, best first."""
         allowed = [version for version in self.versions.values() if version.may_be_live]
-        return sorted(allowed, key=lambda v: (v is not self.pinned, -v.number))
+        allowed.sort(key=lambda v: (v is not self.pinned, -v.number))
+        lapsed = next((i for i, version in enumerate(allowed) if version.has_lapsed), len(allowed))
+        return allowed[: lapsed + 1]
 
     def choose_default(self) -> None:
         """The pinned version, or else the newest that is loaded and not held."""

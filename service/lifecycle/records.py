@@ -59,6 +59,7 @@ class VersionRecord(Record):
     accuracy: list[Accuracy] = []
     not_measured: list[Omission] = Field([], description="What `accuracy` lacks, and why.")
     held: str | None = Field(None, description="Why it has not taken over from the live version.")
+    warning: str | None = unless_none()
     rounding: Verification | None = unless_none()
     progress: Progress | None = unless_none()
     error: str | None = unless_none()

@@ -156,7 +156,7 @@ class Registry(Inventory):
     async def _add(
         self, name: str, source: Source, config: ModelConfig | None, number: int | None
     ) -> Version:
-        add = partial(self.store.catalog.add, gated=config is None, outdated=self._outdated(name))
+        add = partial(self.store.catalog.add, outdated=self._outdated(name))
         stored = await asyncio.to_thread(add, name, source, config, number)
         await self.read_store(name)
         version = self.version(name, str(stored.version))
@@ -173,7 +173,7 @@ class Registry(Inventory):
             for version in self._listed(name)
             if version.is_held_unasked
             and version.decision
-            and version.decision.against != (live and live.number)
+            and (live is None or version.decision.against != live.number)
         }
 
     async def _ask_to_load(self, name: str, **more: Any) -> None:

@@ -6,8 +6,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from engines.errors import NO_SPACE
 from service import logs
+from service.lifecycle.upgrades import hold_the_rejected
 from service.lifecycle.witness import Witness
+from service.store.artifacts import Maker
 from service.store.catalog import (
     Catalog,
     Crash,
@@ -38,7 +41,10 @@ class Shelf:
 class StoreReader:
     """`on_read` gets the names of the models that were asked to load since the last reading."""
 
-    def __init__(self, store: Store, witness: Witness, on_read: Callable[[set[str]], None]) -> None:
+    def __init__(
+        self, store: Store, maker: Maker, witness: Witness, on_read: Callable[[set[str]], None]
+    ) -> None:
+        self._maker, self._has_arrived = maker, False
         self.snapshot: dict[str, Shelf] = {}
         self.has_read = asyncio.Event()
         self._store, self._witness, self._on_read = store, witness, on_read
@@ -94,6 +100,8 @@ class StoreReader:
     ) -> tuple[dict[str, Shelf], bytes | None]:
         """With the stamp that was read before every model was last listed."""
         self._witness.hear_the_dead(self._record)  # First, so that a culprit is never loaded.
+        if not self._has_arrived:
+            self._arrive()
         catalog, earlier = self._store.catalog, self.snapshot
         stamp = catalog.stamp() if is_whole else self._stamp
         is_stale = stamp is None or stamp != self._stamp or time.monotonic() > self._relist_at
@@ -113,6 +121,16 @@ class StoreReader:
         if is_whole or is_thinned:
             self._store.artifacts.refresh(now=is_thinned)
         return kept | shelves, stamp
+
+    def _arrive(self) -> None:
+        """On a full disk nothing can be built either, so this can wait for the next reading."""
+        try:
+            self._store.storage.pin(self._maker.key)  # Other releases leave our outcomes alone.
+            hold_the_rejected(self._store, self._maker)
+            self._has_arrived = True
+        except OSError as error:
+            if error.errno not in NO_SPACE:
+                raise
 
     def _record(self, name: str, crash: Crash) -> None:
         self._store.catalog.amend(

@@ -20,7 +20,8 @@ class Version:
     def __init__(self, stored: StoredVersion, mounted: Upload | None = None) -> None:
         self.stored, self.name, self.number = stored, stored.name, stored.version
         self.config = stored.config or ModelConfig()
-        self.promote: str = stored.source.options.get("promote", "auto")
+        asked = stored.source.options.get("promote", "auto")
+        self.promote: str = "force" if stored.config else asked  # Triton's loads take over.
         self.source_key = stored.source.key
         self.mounted, self.read_only = mounted, mounted is not None
         self.state: State = "queued"
@@ -34,6 +35,7 @@ class Version:
         self.is_promoted = False  # By a user, which overrules the decision.
         self.fault: Exception | None = None  # Why it has failed.
         self.is_being_made = False  # Not merely loaded: this can take an hour.
+        self.has_lapsed = False  # It served before an upgrade, and cannot any more.
         self.holdings = ExitStack()  # Closed when the version is gone.
         self._changed = asyncio.Event()
 
@@ -52,6 +54,10 @@ class Version:
 
     @property
     def held(self) -> str | None:
+        return None if self.state == "rejected" else self._hold
+
+    @property
+    def _hold(self) -> str | None:
         return self.decision.held if self.decision and not self.is_promoted else None
 
     @property
@@ -65,7 +71,7 @@ class Version:
     @property
     def may_be_live(self) -> bool:
         """Only the store says so, and it never takes that back."""
-        return not (self.awaits_decision or self.held)
+        return not (self.awaits_decision or self._hold)
 
     @property
     def standing(self) -> str:
@@ -92,7 +98,7 @@ class Version:
         self._changed = asyncio.Event()
 
     def restart(self) -> None:
-        self.fault, self.is_being_made = None, False
+        self.fault, self.is_being_made, self.has_lapsed = None, False, False
         self.update("queued", Outcome())
 
     def end(self, state: State, error: str | None, fault: Exception | None = None) -> None:

@@ -1,12 +1,14 @@
 """What the API shows of models and versions."""
 
-from engines import fingerprint
+import asyncio
+
+from engines.records.report import Report
 from engines.text import quote, quote_all
 from service.errors import NotFound
-from service.lifecycle.records import ModelList, ModelRecord, VersionRecord
+from service.lifecycle.records import EngineRecord, ModelList, ModelRecord, VersionRecord
 from service.lifecycle.registry import Registry
 from service.lifecycle.version import Version
-from service.store.artifacts import Obtained, Outcome
+from service.store.artifacts import Obtained
 from service.store.catalog import Decision
 
 
@@ -48,11 +50,12 @@ def version_record(registry: Registry, version: Version) -> VersionRecord:
         backend=traits.backend if traits else None,
         device=traits.device if traits else None,
         stages=[stage.summary for stage in outcome.stages],
-        engines=[each.engine for each in _listed(_plans(registry, version), outcome)],
+        engines=[each.engine for each in _plans(registry, version)],
         verification=verified.verification if verified else None,
         accuracy=outcome.accuracy + decision.accuracy,
         not_measured=outcome.not_measured + decision.not_measured,
         held=version.held,
+        warning=outcome.warning,
         rounding=verified.rounding if verified else None,
         progress=version.progress,
         error=outcome.error,
@@ -65,48 +68,53 @@ def report_blob(version: Version) -> str:
     return version.outcome.report
 
 
-def plan_blob(registry: Registry, version: Version, engine_id: str | None) -> str:
+async def plan_blob(registry: Registry, version: Version, engine_id: str | None) -> str:
     built = {p.engine.id: p.plan.blob for p in _plans(registry, version) if p.plan.blob}
     own = [each.engine for each in version.outcome.built]
     if blob := built.get(engine_id or (own[0].id if own and own[0].stage is None else "")):
         return blob
     if engine_id:
         raise NotFound(f"Unknown plan {quote(engine_id)}; the plans are: {quote_all(built)}.")
-    if own:
-        raise NotFound(
-            f"No plan holds the whole model, which is cut into stages. Ask for a stage's plan "
-            f"with ?engine=ID; they are: {quote_all(engine.id for engine in own)}."
-        )
-    if version.outcome.blockers:
+    if not own and version.outcome.blockers:
         raise NotFound(f"There is no plan. {version.outcome.blockers[0].located}")
-    if version.state == "ready":
-        raise NotFound("There is no plan, as this server builds none for this model's target.")
-    raise NotFound(f"There is no plan, as the version is {version.standing}")
+    if not own and (version.state not in ("ready", "unloaded") or not version.outcome.report):
+        raise NotFound(f"There is no plan, as the version is {version.standing}")
+    path = await registry.intact_file(version, report_blob(version))
+    report = await asyncio.to_thread(lambda: Report.model_validate_json(path.read_bytes()))
+    raise NotFound(_why_no_whole_plan(report, own, builds=registry.jobs.host.builds_plans))
+
+
+def _why_no_whole_plan(report: Report, own: list[EngineRecord], *, builds: bool) -> str:
+    ids = quote_all(engine.id for engine in own)
+    if own and len(report.stages) > 1:
+        return (
+            f"No plan holds the whole model, which is cut into stages. Ask for a stage's plan "
+            f"with ?engine=ID; they are: {ids}."
+        )
+    if own:
+        return (
+            f"No plan holds the whole model, as its only stage leaves out a part of the graph. "
+            f"Ask for that stage's plan with ?engine=ID; it is {ids}."
+        )
+    if builds and report.target != "cpu":
+        reason = report.stages[0].reason or ""
+        return f"There is no plan, as ONNX Runtime runs the whole model. {reason}".strip()
+    return "There is no plan, as this server builds none for this model's target."
 
 
 def _plans(registry: Registry, version: Version) -> list[Obtained]:
-    """Each plan once: this server's first, then those of other kinds of host.
+    """Each plan once: this server's first, then those of other kinds of machine.
 
-    A refusal is shown only where nothing was built after it.
+    A refusal is shown only where nothing was built after it. What this kind of machine made
+    before an upgrade is shown only until the version has been checked again.
     """
-    own = version.outcome
+    own, maker = version.outcome, registry.jobs.maker
     plans = {each.engine.id: each for each in own.built or own.plans[-1:]}
-    for outcome in registry.store.artifacts.outcomes(version.source_key):
+    for host, outcome in registry.store.artifacts.outcomes(version.source_key).items():
+        if own.verdict and maker.replaces(host, outcome):
+            continue
         for each in outcome.built or outcome.plans[-1:]:
             known = plans.setdefault(each.engine.id, each.noting(cached=True))
             if each.engine.verification and not known.engine.verification:
                 plans[each.engine.id] = each.noting(cached=known.engine.cached)
     return list(plans.values())
-
-
-def _listed(plans: list[Obtained], own: Outcome) -> list[Obtained]:
-    """Without those from other releases of tensorgate that this server's own have replaced."""
-    ids = {each.engine.id for each in own.plans}
-    kinds = {(each.engine.target, each.engine.device) for each in own.plans}
-    return [
-        each
-        for each in plans
-        if each.engine.id in ids
-        or each.plan.made_by == fingerprint.of_builder()
-        or (each.engine.target, each.engine.device) not in kinds
-    ]

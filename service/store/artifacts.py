@@ -4,7 +4,8 @@ All of it can be made again, so a record that is damaged counts as absent.
 """
 
 import time
-from typing import Any, TypeVar
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError, model_validator
 
@@ -48,10 +49,38 @@ class Obtained(Record):
         return Obtained(engine=self.engine.model_copy(update=fields), plan=self.plan)
 
 
+class MachineKind(Record):
+    """What stays the same about a host when tensorgate or a library is upgraded."""
+
+    backend: str  # The one that it prefers.
+    target: str | None  # Of the plans that it builds.
+    device: str | None
+
+    def may_have_made(self, outcome: "Outcome") -> bool:
+        if outcome.machine:
+            return outcome.machine == self
+        # Release 0.2.0 named the machine only in a plan.
+        engines = [each.engine for each in outcome.plans]
+        return all((each.target, each.device) == (self.target, self.device) for each in engines)
+
+
+class Maker(NamedTuple):
+    """Who makes outcomes. `key` is the HOST in their names, and changes with each upgrade."""
+
+    key: str
+    machine: MachineKind
+
+    def replaces(self, key: str, outcome: "Outcome") -> bool:
+        """Whether an outcome is from this kind of machine, and from other code."""
+        return key != self.key and self.machine.may_have_made(outcome)
+
+
 class Outcome(Record):
     """`outcomes/SOURCE/HOST.json`: what one kind of host made of one upload."""
 
+    machine: MachineKind | None = None
     error: str | None = None  # Why it is rejected.
+    warning: str | None = None  # Why it would be, had it not served before an upgrade.
     verdict: Verdict | None = None
     blockers: list[Finding] = []
     report: str | None = None
@@ -89,36 +118,40 @@ class Outcome(Record):
     @model_validator(mode="before")
     @classmethod
     def _from_one_engine(cls, stored: Any) -> Any:
-        """Release 0.2.0 stored one plan and one graph. They stay listed, and are not collected."""
+        """Release 0.2.0 stored one plan and one graph, of which one served."""
         if not isinstance(stored, dict) or "stages" in stored:
             return stored
-        plans: list[object] = []
-        stages: list[object] = []
-        if stored.get("engine") and stored.get("plan"):
-            plans.append({"engine": stored["engine"], "plan": stored["plan"]})
-        if isinstance(graph := stored.get("graph"), dict):
-            summary = {"backend": "onnxruntime", "device": "cpu", "work_share": 1, "reason": None}
-            files = {"file": graph.get("model"), "weights": graph.get("weights")}
-            stages.append(
-                {"backend": "onnxruntime", "summary": summary, "inputs": [], "outputs": [], **files}
-            )
+        plan, graph = stored.get("plan"), stored.get("graph")
+        plans = [{"engine": stored["engine"], "plan": plan}] if plan else []
+        signature, stages = stored.get("signature") or {}, []
+        ports = {side: signature.get(side, []) for side in ("inputs", "outputs", "profiles")}
+        if plan and stored.get("backend") == "tensorrt":
+            stages = [_sole_stage("tensorrt", "gpu", plan["blob"], setup=stored["setup"], **ports)]
+        elif graph:
+            weights = graph["weights"]
+            stages = [_sole_stage("onnxruntime", "cpu", graph["model"], weights=weights, **ports)]
         return {"plans": plans, "stages": stages} | stored
+
+
+def _sole_stage(backend: str, device: str, file: str, **more: object) -> dict[str, object]:
+    summary = {"backend": backend, "device": device, "work_share": 1, "reason": None}
+    return {"backend": backend, "summary": summary, "file": file, **more}
 
 
 class Artifacts:
     def __init__(self, storage: Storage) -> None:
         self._storage, self._mirror = storage, Mirror(storage, "outcomes")
-        self._outcomes: dict[str, list[Outcome]] = {}
+        self._outcomes: dict[str, dict[str, Outcome]] = {}
         self._parsed: dict[bytes, Outcome | None] = {}
         self._stale_at = 0.0
 
     def outcome(self, source: str, host: str) -> Outcome | None:
         self._stale_at = 0.0  # A version is coming up, so other hosts may have news of it too.
-        return _parse(Outcome, self._storage.read(f"outcomes/{source}/{host}.json"))
+        return _parse(Outcome, self._storage.read(outcome_key(source, host)))
 
-    def outcomes(self, source: str) -> list[Outcome]:
-        """What every kind of host made of a source, as of the last refresh. It never waits."""
-        return self._outcomes.get(source, [])
+    def outcomes(self, source: str) -> dict[str, Outcome]:
+        """What each host made of a source, by its key, as of the last refresh. It never waits."""
+        return self._outcomes.get(source, {})
 
     def refresh(self, *, now: bool = False) -> None:
         """Cheap to call often, as most calls ask nothing of the store."""
@@ -126,9 +159,9 @@ class Artifacts:
             self._stale_at = time.monotonic() + _FRESH_SECONDS
             self._outcomes = self.all_outcomes()
 
-    def all_outcomes(self) -> dict[str, list[Outcome]]:
-        """As they are now, by the key of their source."""
-        found: dict[str, list[Outcome]] = {}
+    def all_outcomes(self) -> dict[str, dict[str, Outcome]]:
+        """As they are now, by the keys of their source and their host."""
+        found: dict[str, dict[str, Outcome]] = {}
         records, earlier = self._mirror.refresh(), self._parsed
         self._parsed = parsed = {
             content: earlier.get(content) or _parse(Outcome, content)
@@ -136,14 +169,15 @@ class Artifacts:
         }
         for key, content in sorted(records.items()):
             if outcome := parsed[content]:
-                found.setdefault(key.split("/")[1], []).append(outcome)
+                path = PurePosixPath(key)
+                found.setdefault(path.parent.name, {})[path.stem] = outcome
         return found
 
     def save_outcome(self, source: str, host: str, outcome: Outcome) -> None:
-        self._storage.replace(f"outcomes/{source}/{host}.json", outcome.dump())
+        self._storage.replace(outcome_key(source, host), outcome.dump())
 
     def drop_outcome(self, source: str, host: str) -> None:
-        self._storage.remove(f"outcomes/{source}/{host}.json")
+        self._storage.remove(outcome_key(source, host))
 
     def plan(self, plan_id: str) -> Plan | None:
         return _parse(Plan, self._storage.read(f"plans/{plan_id}.json"))
@@ -159,6 +193,10 @@ class Artifacts:
 
     def save_timings(self, binding: str, content: bytes) -> None:
         self._storage.replace(f"timings/{binding}", content)
+
+
+def outcome_key(source: str, host: str) -> str:
+    return f"outcomes/{source}/{host}.json"
 
 
 def description_id(digest: str, limits: GraphLimits) -> str:

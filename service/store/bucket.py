@@ -78,7 +78,7 @@ class Bucket(Storage):
         finally:
             lock.release()
 
-    def pin(self, name: str, scratch: Path) -> None:
+    def pin(self, name: str, scratch: Path | None = None) -> None:
         """Publish, then look; a collection does the same, so one of the two sees the other."""
         super().pin(name, scratch)
         self._pins.publish()

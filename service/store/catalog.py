@@ -82,7 +82,7 @@ class StoredVersion(Record):
     created: datetime
     source: Source
     config: ModelConfig | None = unless_none()
-    # Whether it needs a decision to go live. Triton's loads and earlier releases' uploads do not.
+    # Whether it needs a decision to go live. What release 0.2.0 stored does not.
     gated: bool = False
 
 
@@ -163,7 +163,6 @@ class Catalog:
         config: ModelConfig | None = None,
         wish: int | None = None,
         *,
-        gated: bool = False,
         outdated: Container[int] = (),
     ) -> StoredVersion:
         """Add a version, or return the newest one if it is the same and not among the `outdated`.
@@ -180,7 +179,7 @@ class Catalog:
                 return twin
             now = datetime.now(timezone.utc)
             new = StoredVersion(
-                name=name, version=number, created=now, source=source, config=config, gated=gated
+                name=name, version=number, created=now, source=source, config=config, gated=True
             )
             if self._storage.create(f"models/{name}/{number}.json", new.dump()):
                 self._restamp()

@@ -71,9 +71,9 @@ class Disk:
         finally:
             path.unlink(missing_ok=True)
 
-    def pin(self, name: str, scratch: Path) -> None:
+    def pin(self, name: str, scratch: Path | None) -> None:
         with self.guard("blobs"):  # A collection that is removing things ends first.
-            (scratch / f"{name}.pin").touch()
+            ((scratch or self._own) / f"{name}.pin").touch()
 
     def pinned(self) -> set[str]:
         return _pins_below(self._temporary)

@@ -87,8 +87,11 @@ class Storage(ABC):
         """An empty local folder, removed afterwards."""
         return self._disk.scratch()
 
-    def pin(self, name: str, scratch: Path) -> None:
-        """Keep a blob, or the outcomes of a source's key, while that scratch folder lasts."""
+    def pin(self, name: str, scratch: Path | None = None) -> None:
+        """Keep a blob, or the outcomes of a source or a host, while the scratch folder lasts.
+
+        With no folder, it lasts as long as this process.
+        """
         self._disk.pin(name, scratch)
 
     def pinned(self) -> set[str]:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from engines.text import quote
 from service.errors import CannotStart
-from service.store.artifacts import Artifacts
+from service.store.artifacts import Artifacts, Maker, Outcome, outcome_key
 from service.store.catalog import Catalog
 from service.store.folder import Folder
-from service.store.storage import Storage
+from service.store.storage import Entry, Storage
 
 _BUCKET_URL = re.compile(r"s3://(?P<bucket>[\w.-]+)(?P<prefix>(/[^/]+)*)/*", re.ASCII)
 
@@ -25,18 +25,20 @@ class Store:
         # What TensorRT-RTX has compiled from each plan for a GPU here. It never leaves the machine.
         self.kernels = self.storage.root / "kernels"
 
-    def collect(self, grace_seconds: float) -> None:
+    def collect(self, grace_seconds: float, maker: Maker | None = None) -> None:
         """Remove what nothing refers to, once it is older than the grace period.
+
+        That includes the outcomes that `maker` has made anew since an upgrade.
 
         Raises:
             DamagedRecord: What a version needs is unknown, so nothing was removed.
         """
         self.storage.sweep()
-        needed, garbage = self._survey(grace_seconds)
+        needed, garbage = self._survey(grace_seconds, maker)
         if garbage:
             with self.storage.condemn(garbage) as stands:
-                # Again, for whatever was pinned before pins had to wait.
-                needed, confirmed = self._survey(grace_seconds)
+                # New pins wait from now on, but one may have been made since the first survey.
+                needed, confirmed = self._survey(grace_seconds, maker)
                 # Records go before the blobs that they name.
                 for key in sorted(garbage & confirmed, reverse=True):
                     if stands():
@@ -48,21 +50,22 @@ class Store:
                 if path.name not in needed and time.time() - path.stat().st_mtime > grace_seconds:
                     path.unlink()
 
-    def _survey(self, grace_seconds: float) -> tuple[set[str], set[str]]:
+    def _survey(self, grace_seconds: float, maker: Maker | None) -> tuple[set[str], set[str]]:
         """The blobs that are needed, and the keys of everything that may go."""
         pinned = self.storage.pinned()  # First: a pin is dropped only once its record is written.
         sources = [self.catalog.get(*version).source for version in self.catalog.live()]
         source_keys = pinned | {source.key for source in sources}
-        outcomes = [
-            outcome
-            for key, found in self.artifacts.all_outcomes().items()
-            if key in source_keys
-            for outcome in found
-        ]
+        garbage, outcomes = set(), []
+        entries = self.storage.listing("outcomes")
+        for source, found in self.artifacts.all_outcomes().items():
+            old = {h: o for h, o in found.items() if _is_old(entries, source, h, grace_seconds)}
+            superseded = _superseded(old, maker) - pinned if maker else set()
+            garbage |= {outcome_key(source, host) for host in superseded}
+            if source in source_keys:
+                outcomes += [outcome for host, outcome in found.items() if host not in superseded]
         needed = pinned.union(*(s.blobs for s in sources), *(o.blobs for o in outcomes))
         plan_ids = {each.engine.id for outcome in outcomes for each in outcome.plans}
 
-        garbage = set()
         wanted = {
             "outcomes": source_keys,
             "plans": plan_ids,
@@ -78,6 +81,22 @@ class Store:
                 if plan is None or plan.blob not in pinned:
                     garbage.add(key)
         return needed, garbage
+
+
+def _is_old(entries: dict[str, Entry], source: str, host: str, grace_seconds: float) -> bool:
+    entry = entries.get(outcome_key(source, host))
+    return entry is not None and entry.age > grace_seconds
+
+
+def _superseded(outcomes: dict[str, Outcome], maker: Maker) -> set[str]:
+    """The hosts of the outcomes that the maker's own replaces.
+
+    A rejection replaces nothing if the source has served, since it may serve on as it did then.
+    """
+    own = outcomes.get(maker.key)
+    if own is None or (own.error and not all(each.error for each in outcomes.values())):
+        return set()
+    return {host for host, outcome in outcomes.items() if maker.replaces(host, outcome)}
 
 
 def open_store(location: str, cache: Path | None) -> Store:

@@ -77,7 +77,8 @@ def _twins(registry: Registry, name: str, sent: list[Mounted]) -> list[Version]:
     """The model's newest versions, if they are those sent. Clients load at each of their starts."""
     newest = registry.versions(name)[-len(sent) :] if name in registry.names() else []
     have = [(version.stored.source, version.config) for version in newest]
-    return newest if have == [(each.upload.source, each.config) for each in sent] else []
+    is_same = have == [(each.upload.source, each.config) for each in sent]
+    return newest if is_same and not any(version.held for version in newest) else []
 
 
 async def _reconfigure(registry: Registry, name: str, config: TritonConfig) -> Version:

@@ -148,6 +148,22 @@ def test_fp64_is_not_rounded_unless_precision_asks_for_it(server):
     assert answer.tolist() == [[30] * 8]
 
 
+@pytest.mark.parametrize(
+    ("ports", "why"),
+    [
+        ("(double[n] x) => (double[n] y)", 'whole model. Add "sum": It computes in FP64'),
+        ("(float[n] x, double[n] t) => (float[n] y, double[n] t)", "only stage leaves out a part"),
+    ],
+)
+def test_the_plan_route_says_why_no_plan_holds_a_model_of_one_stage(server, ports, why):
+    record = server.deploy(name := f"one{len(why)}", proto(f"{ports} {{ [sum] y = Add(x, x) }}"))
+
+    response = server.http.get(f"/api/v1/models/{name}/versions/1/plan")
+
+    assert (len(record["stages"]), response.status_code) == (1, 404)
+    assert why in response.json()["error"]
+
+
 def test_a_request_beyond_a_default_range_is_answered_and_counted(server):
     model = proto("(float[n, length] x) => (float[n, length] y) { y = Softmax(x) }")
     server.deploy("open", model)

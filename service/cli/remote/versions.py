@@ -66,6 +66,7 @@ def format_version(client: Client, record: VersionRecord, *, is_default: bool) -
     rows = [
         ("Cause", record.error or ""),
         ("Held", record.held or ""),
+        ("Warning", record.warning or ""),
         ("Verdict", _verdict(record)),
         ("Options", options_of(record)),
         *(("Plan", _plan(engine)) for engine in record.engines),

@@ -149,7 +149,9 @@ async def download_plan(
 ) -> Response:
     """The bytes of a TensorRT plan: by default this server's, or the one whose id is `engine`."""
     found = context.registry.version(name, version)
-    path = await context.registry.intact_file(found, plan_blob(context.registry, found, engine))
+    path = await context.registry.intact_file(
+        found, await plan_blob(context.registry, found, engine)
+    )
     filename = f"{name}-{version}.plan"
     return FileResponse(path, media_type="application/octet-stream", filename=filename)
 

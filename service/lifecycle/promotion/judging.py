@@ -19,7 +19,8 @@ _MOST_BREAKS = 5
 
 def needs_live(version: Version) -> bool:
     """`force` is also the way past a live version that hangs, so it measures only on request."""
-    return version.promote != "force" or _asks_for_a_measure(version)
+    is_uploaded = version.stored.config is None
+    return is_uploaded and (version.promote != "force" or _asks_for_a_measure(version))
 
 
 async def judge(jobs: Jobs, version: Version, live: Version | None) -> Decision:

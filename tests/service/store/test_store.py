@@ -8,7 +8,7 @@ import pytest
 
 from engines.sandbox.steps import BuildResult
 from service.lifecycle.records import EngineRecord
-from service.store.artifacts import Obtained, Outcome, Plan
+from service.store.artifacts import MachineKind, Maker, Obtained, Outcome, Plan
 from service.store.catalog import DamagedRecord, Source
 from service.store.mirror import Mirror
 from tests.servers import eventually
@@ -33,7 +33,7 @@ def other(connect):
     return connect()
 
 
-def build(store, source, content):
+def build(store, source, content, host="host", machine=None):
     """Save a plan, and the outcome that names it."""
     plan = Plan(blob=add(store, content), bytes=1, result=BuildResult(seconds=1, findings=[]))
     engine = EngineRecord(
@@ -41,7 +41,7 @@ def build(store, source, content):
     )
     store.artifacts.save_plan(engine.id, plan)
     store.artifacts.save_outcome(
-        source.key, "host", Outcome(plans=[Obtained(engine=engine, plan=plan)])
+        source.key, host, Outcome(machine=machine, plans=[Obtained(engine=engine, plan=plan)])
     )
     return plan.blob
 
@@ -165,6 +165,30 @@ def test_collection_keeps_what_is_needed_and_what_is_new(store):
     assert everything(store) == needed
 
 
+def test_an_upgrade_frees_what_its_kind_of_machine_made_once_no_process_uses_it(connect, store):
+    here, elsewhere = (MachineKind(backend="b", target="t", device=d) for d in (None, "other"))
+    source, maker = store.catalog.add("m", Source(model="m")).source, Maker("new", here)
+    machines = {"old": here, "unnamed": None, "running": here, "elsewhere": elsewhere}
+    plans = {h: build(store, source, h.encode(), h, machine) for h, machine in machines.items()}
+    running = connect()
+    running.storage.pin("running")
+    eventually(lambda: store.storage.pinned() == {"running"})
+
+    def left(grace):
+        store.collect(grace, maker)
+        hosts = set(store.artifacts.all_outcomes()[source.key]) - {"new"}
+        assert len(everything(store) - {f"outcomes/{source.key}/new.json"}) == 3 * len(hosts)
+        assert all(store.storage.is_intact(plans[host]) for host in hosts)
+        return hosts
+
+    assert left(NOW) == set(machines)  # The new release has made nothing yet.
+    store.artifacts.save_outcome(source.key, "new", Outcome(machine=here, error="Rejected."))
+    assert left(NOW) == set(machines)
+    store.artifacts.save_outcome(source.key, "new", Outcome(machine=here))
+    assert left(LATER) == set(machines)
+    assert left(NOW) == {"running", "elsewhere"}
+
+
 def test_work_in_progress_keeps_its_files_however_long_it_takes(store, other):
     with store.storage.scratch() as scratch:
         digest = add(store, b"1", scratch)
@@ -231,9 +255,8 @@ def test_what_other_hosts_made_is_known_after_a_refresh(store, other):
 
     store.artifacts.refresh()
 
-    assert [outcome.plans[0].plan.blob for outcome in store.artifacts.outcomes(source.key)] == [
-        plan
-    ]
+    (outcome,) = store.artifacts.outcomes(source.key).values()
+    assert outcome.plans[0].plan.blob == plan
 
 
 def test_the_stamp_is_new_after_each_change_and_after_each_repeated_one(store, other):

@@ -31,7 +31,8 @@ export function versionView(record, onChange) {
 
   async function settled() {
     // The report says all that there is to say of an invalid model.
-    const error = record.error && record.verdict !== "invalid" && problem(record.error);
+    const cause = record.warning ?? (record.verdict !== "invalid" && record.error);
+    const error = cause && problem(cause);
     fill(element, error);
     if (!record.verdict) return;
     const report = await read(`${path}/report`, { signal: viewing.signal });
