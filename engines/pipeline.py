@@ -13,8 +13,8 @@ from engines.describing import describe_graph, describe_ports, describe_tensors
 from engines.graph import intake
 from engines.graph.defaults import overridable, with_inputs
 from engines.graph.editing import origin
+from engines.operators.traits import QDQ, op_of
 from engines.placement import place, repair_for_dla
-from engines.placement.quantization import QUANTIZERS
 from engines.profiles import choose_ranges
 from engines.records.options import Options, Precision
 from engines.records.report import (
@@ -264,7 +264,7 @@ class _Draft:
 
     def _computes_in_fp32(self) -> bool:
         nodes = list(self.model.graph.all_nodes())
-        if not self._target.strongly_typed and any(n.op_type in QUANTIZERS for n in nodes):
+        if not self._target.strongly_typed and any(op_of(n) in QDQ for n in nodes):
             return False  # The builder itself narrows what is not quantized.
         return any(
             self.facts[value].dtype == ir.DataType.FLOAT

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from engines.batching.site import Site, Tensor
 from engines.batching.states import SHARED, Rows, Unproved
+from engines.operators.traits import op_of
 from engines.rules import Dim, symbols_of
 from engines.rules.ordering import at_least, maximum, minimum
 
@@ -38,7 +39,7 @@ def own_row(s: Site, indices: Tensor, share: Dim) -> int:
 def picks_own_row(s: Site, indices: Tensor, share: Dim) -> int:
     """The same for tuples of indices, of which the first names the row."""
     node = indices.value.producer()
-    if node is None or (node.domain, node.op_type) != ("", "Concat"):
+    if node is None or op_of(node) != "Concat":
         raise Unproved(f"may reach other rows with {indices}")
     first, *others = [s.scope.tensor(value) for value in node.inputs if value is not None]
     axis = own_row(s, first, share)

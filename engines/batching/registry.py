@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 
 from engines.batching.site import Site
 from engines.batching.states import State
-from engines.rules import OpsetTable
+from engines.operators.opsets import OpsetTable
 from engines.rules.registry import plain
 
 Rule: TypeAlias = Callable[..., State | list[State]]
@@ -22,7 +22,7 @@ RULES: OpsetTable[Rule] = OpsetTable()
 
 def rule(*op_types: str, since: int = 1, domain: str = "") -> Callable[[_Function], _Function]:
     def decorate(function: _Function) -> _Function:
-        RULES.register(*op_types, since=since, domain=domain)(function)
+        RULES.add(function, *op_types, since=since, domain=domain)
         return function
 
     return decorate

@@ -9,15 +9,15 @@ from engines.batching.registry import RULES, apply
 from engines.batching.site import Site, Tensor
 from engines.batching.states import SHARED, SIZES, Fault, Rows, State, Unproved
 from engines.graph.topology import subgraphs
+from engines.operators.traits import ML, RANDOM, op_of
 from engines.rules import Dim, Expr, Facts, symbols_of
 from engines.rules.dims import TooComplex, exact_quotient
-from engines.rules.registry import LAST_REVIEWED_OPSET
-from engines.rules.schemas import RETIRED, find_schema
+from engines.rules.registry import version_of
+from engines.rules.schemas import has_schema
 from engines.rules.values import NotFoldable, is_symbolic
 from engines.text import format_shape
 
-_RANDOM = "Random", "Bernoulli", "Multinomial"
-_STANDARD_DOMAINS = "", "ai.onnx.ml"
+_STANDARD_DOMAINS = "", ML
 
 
 class Walk:
@@ -63,16 +63,15 @@ class Walk:
         return [self.first_fault(given) or Fault(node, why)] * len(node.outputs)
 
     def _check_known(self, s: Site) -> int:
-        """The node is a function of its inputs that we know. Returns the operator's version."""
+        """Return the operator's version. Raises Unproved unless its inputs decide its results."""
         node = s.node
-        schema = find_schema(node.domain, node.op_type, self._opsets.get(node.domain, 1))
-        if schema is None and not node.domain and node.op_type in RETIRED:
-            return 1
-        if not schema or node.domain not in _STANDARD_DOMAINS or schema.since > LAST_REVIEWED_OPSET:
+        version = version_of(node, self._opsets.get(node.domain, 1))
+        is_standard = node.domain in _STANDARD_DOMAINS and has_schema(node)
+        if version is None or not (is_standard or RULES.find(node.op_type, version, node.domain)):
             raise Unproved("is an unknown operator, which may do anything with the rows")
-        if node.op_type.startswith(_RANDOM) or _drops_at_random(s, schema.since):
+        if op_of(node) in RANDOM or _drops_at_random(s, version):
             raise Unproved("draws random numbers, so a row's result depends on its place")
-        return schema.since
+        return version
 
     def _from_values(self, node: ir.Node) -> list[State]:
         """Where inference knows the very elements, as in arithmetic on shapes, that settles it."""
@@ -114,7 +113,7 @@ def _check_layout(s: Site, out: Tensor, rows: Rows) -> None:
 
 
 def _drops_at_random(s: Site, opset: int) -> bool:
-    if s.node.op_type != "Dropout":
+    if op_of(s.node) != "Dropout":
         return False
     if opset < 7:
         return not s.node.attributes.get_int("is_test", 0)

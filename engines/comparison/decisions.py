@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
+from engines.operators.traits import CASTS, ML, op_of, ops
 from engines.reference.floats import FP64, is_float
 from engines.reference.kernels.classical import class_labels
 from engines.reference.kernels.quantised import Unrounded, rounds, unrounded
@@ -18,14 +19,12 @@ _Margin = Callable[[int], Any]
 # Draws 1 or -1 for each element of a shape.
 Signs = Callable[[tuple[int, ...]], Array]
 
-_CASTS = {"Cast", "CastLike"}
 _STEPS = {"Ceil", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round", "Sign"}
 _SLOPES_WITH_STEPS = {"Mod", "Shrink", "ThresholdedRelu"}
 _RANKINGS = {"ArgMax", "ArgMin", "Hardmax", "TopK"}
-_SELECTORS = {
-    "NonMaxSuppression", "NonZero", "TreeEnsemble", "TreeEnsembleClassifier",
-    "TreeEnsembleRegressor", "Unique",
-}  # fmt: skip
+_SELECTORS = ops("NonMaxSuppression NonZero Unique") | ops(
+    "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", ML
+)
 # No result of these falls when an input rises.
 _MONOTONE = {
     "Clip", "GlobalMaxPool", "HardSigmoid", "Max", "MaxPool", "Min", "QuantizeLinear", "ReduceMax",
@@ -58,21 +57,21 @@ class Doubt:
 
 def selects(node: ir.Node) -> bool:
     nearest = node.op_type == "GridSample" and node.attributes.get_string("mode") == "nearest"
-    return nearest or node.op_type in _SELECTORS
+    return nearest or op_of(node) in _SELECTORS
 
 
 def may_jump(node: ir.Node, to_float: bool) -> bool:
     """Whether a last bit of a floating-point input can change the result by far more."""
-    op = node.op_type
+    op = op_of(node)
     jumps = op in _STEPS or op in _SLOPES_WITH_STEPS or op in _RANKINGS or op == "Equal"
-    return jumps or selects(node) or (op in _CASTS and not to_float)
+    return jumps or selects(node) or (op in CASTS and not to_float)
 
 
 def doubt_about(
     node: ir.Node, inputs: Sequence[Any], results: Sequence[Any], margin: _Margin, apply: _Apply
 ) -> Doubt | None:
     """None where these inputs leave a single right answer, up to rounding."""
-    op = node.op_type
+    op = op_of(node)
     if not inputs or not isinstance(inputs[0], np.ndarray) or not inputs[0].size:
         return None
 
@@ -246,9 +245,9 @@ def _step(
             for i, (x, margin) in enumerate(zip(inputs, margins, strict=True))
         ]
         outcomes.append(apply(moved)[0].astype(FP64))
-    if op in _CASTS and result.dtype == bool:  # Its step has no width, so a push would cross it.
+    if op in CASTS and result.dtype == bool:  # Its step has no width, so a push would cross it.
         outcomes.append(np.abs(inputs[0]) > margins[0])
-    elif op in _CASTS and result.dtype.kind in "iu":
+    elif op in CASTS and result.dtype.kind in "iu":
         whole, limits = np.trunc(inputs[0].astype(FP64)), np.iinfo(result.dtype)
         if not (fits := (whole >= limits.min) & (whole < limits.max + 1)).all():
             reason = "ONNX does not define a cast of a number that is out of range"
@@ -276,7 +275,7 @@ def _ranking(
     other: Callable[[Signs], Sequence[Any]],
 ) -> Doubt | None:
     """Admit any indices that pick values as good as the reference's, and any among NaN."""
-    op = node.op_type
+    op = op_of(node)
     axis = node.attributes.get_int("axis", 0 if op.startswith("Arg") else -1)
     ascending = op == "ArgMin" or not node.attributes.get_int("largest", 1)
     keys = x.astype(FP64) * (1 if ascending else -1)

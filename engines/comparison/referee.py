@@ -10,7 +10,8 @@ import onnx_ir as ir
 from engines.comparison.decisions import Doubt, doubt_about, tied_labels
 from engines.comparison.differences import allowance, compare
 from engines.datatypes import NUMPY_TYPES, Array
-from engines.graph.topology import MEASURES, MOVES, name_of, reads
+from engines.graph.topology import name_of, reads
+from engines.operators.traits import MEASURES, MOVES, op_of
 from engines.records.verification import Tolerances
 from engines.reference.evaluator import Evaluator
 from engines.reference.floats import FP32, FP64, is_float, round_to, widen
@@ -33,7 +34,7 @@ class Doubter:
     ) -> Doubt | None:
         if node.graph is not self._evaluator.model.graph:
             self.inexact.update(node.inputs)  # They may hold the results of earlier trips.
-        if node.op_type not in _EXACT or not self.inexact.isdisjoint(filter(None, node.inputs)):
+        if op_of(node) not in _EXACT or not self.inexact.isdisjoint(filter(None, node.inputs)):
             self.inexact.update(
                 v for v, x in zip(node.outputs, results, strict=False) if is_float(x)
             )

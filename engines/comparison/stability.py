@@ -11,7 +11,8 @@ import onnx_ir as ir
 from engines.comparison.differences import MASKED, scale_of
 from engines.comparison.referee import Doubter, Referee
 from engines.datatypes import Array
-from engines.graph.topology import MOVES, name_of
+from engines.graph.topology import name_of
+from engines.operators.traits import MOVES, op_of
 from engines.records.verification import Tolerances
 from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.floats import FP64, is_float, widen
@@ -72,9 +73,9 @@ class Noise:
                 # Each tie falls one way in a run, and the other way in the next.
                 key, way = f"{node.name} {number // 2}", (-1) ** number
                 results = doubt.other(lambda shape: way * np.sign(self._draw(key, shape)))
-            if node.op_type in MOVES or node.op_type == "Constant":
+            if op_of(node) in MOVES or node.op_type == "Constant":
                 return results
-            floor = 0.25 * (node.op_type in _APPROXIMATED)
+            floor = 0.25 * (op_of(node) in _APPROXIMATED)
             return [self._shake(x, f"{node.name}/{number}", floor) for x in results]
 
         with np.errstate(all="ignore"):

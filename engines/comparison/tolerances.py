@@ -27,10 +27,6 @@ _NAMES = {ir.DataType.FLOAT: "FP32", ir.DataType.FLOAT16: "FP16", ir.DataType.BF
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 # Rounding errors have long tails: in a transformer the worst is five times the 99th percentile.
 _OUTLIERS = 0.01
-QUANTISERS = frozenset({
-    "ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv",
-    "QLinearMatMul", "QuantizeLinear",
-})  # fmt: skip
 
 
 def precision_of(model: ir.Model, least: str | None = None) -> str:

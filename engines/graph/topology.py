@@ -4,19 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
-# Each element of a result is an element of an input, or a constant.
-MOVES = frozenset({
-    "CenterCropPad", "Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather",
-    "GatherElements", "GatherND", "Identity", "Pad", "Reshape", "ReverseSequence", "Slice",
-    "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
-})  # fmt: skip
-# These read the shape of their input, and none of its elements.
-MEASURES = frozenset({"Shape", "Size"})
-# Two runs of these may differ.
-RANDOM = frozenset({
-    "Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
-    "RandomUniformLike",
-})  # fmt: skip
+from engines.operators.traits import MEASURES, op_of
 
 
 def named_subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
@@ -30,6 +18,11 @@ def named_subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     """The bodies and branches that a node holds itself."""
     return list(named_subgraphs(node).values())
+
+
+def input_at(node: ir.Node, index: int) -> ir.Value | None:
+    """None for an optional input that is left out, whether in the middle or at the end."""
+    return node.inputs[index] if index < len(node.inputs) else None
 
 
 def nested(node: ir.Node) -> Iterator[ir.Node]:
@@ -79,7 +72,7 @@ def data_dependent(graph: ir.Graph) -> set[ir.Value]:
     for node in graph.all_nodes():
         for inner in subgraphs(node):
             varying.update(inner.inputs)
-        if node.op_type not in MEASURES and not varying.isdisjoint(reads(node)):
+        if op_of(node) not in MEASURES and not varying.isdisjoint(reads(node)):
             varying.update(node.outputs)
     return varying
 

@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from engines.comparison.differences import MASKED
 from engines.datatypes import Array
-from engines.graph.topology import MOVES, name_of
+from engines.graph.topology import name_of
+from engines.operators.traits import GATHERS, MOVES, SCATTERS, op_of
 from engines.rules import Facts
 
 
@@ -28,7 +29,7 @@ STYLES = (
     Style((1.1, 2.0), (1, 1)),
     Style((0.1, 0.9), (0, 0)),
 )
-_INDEXED = {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
+_INDEXED = GATHERS | SCATTERS
 _PASSED_ON = MOVES | {"Cast"}
 _WORDS = ("", "a", "Tensor", "gate", "two words", "naïve")
 
@@ -98,7 +99,7 @@ def _readers(value: ir.Value, through: frozenset[str]) -> Iterator[tuple[ir.Node
     while pending:
         for node, position in pending.pop().uses():
             yield node, position
-            if node.op_type in through and not (node.op_type in _INDEXED and position == 1):
+            if op_of(node) in through and not (op_of(node) in _INDEXED and position == 1):
                 pending += [output for output in node.outputs if output not in seen]
                 seen.update(node.outputs)
 
@@ -116,7 +117,7 @@ def _masks_scores(value: ir.Value, facts: Facts) -> bool:
 def _index_limits(value: ir.Value, facts: Facts) -> Iterator[int]:
     """The fixed sizes of the axes that this input indexes, after any casts and moves."""
     for node, position in _readers(value, _PASSED_ON):
-        if node.op_type in _INDEXED and position == 1:
+        if op_of(node) in _INDEXED and position == 1:
             yield from _indexed_sizes(node, facts)
 
 

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from engines.graph.topology import data_dependent, downstream, reads, upstream
 from engines.inputs.cases import is_servable
+from engines.operators.traits import RANDOM, op_of
 from engines.records.verification import Omission
 from engines.reference.evaluator import Evaluator
-from engines.reference.kernels.borrowed import RANDOM
 from engines.rules import Facts
 from engines.text import quote
 
@@ -30,7 +30,7 @@ def find_reach(evaluator: Evaluator, facts: Facts, *, seeded: bool = False) -> R
         for node in graph.all_nodes()
         if node in missing
         or _drops_at_random(node, facts)
-        or (node.op_type in RANDOM and not seeded)
+        or (op_of(node) in RANDOM and not seeded)
     ]
     beyond = downstream(graph, barriers)
     outputs, omissions = [], []

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx_ir as ir
 
 from engines.graph.editing import is_added, origin, origin_op
+from engines.operators.traits import CONVOLUTIONS, MATRIX_PRODUCTS, op_of
 from engines.placement import limits
 from engines.placement.eligibility import Ruling, tensor_bytes
 from engines.placement.islands import Island
@@ -17,7 +18,7 @@ from engines.text import quote_all
 
 _PREFER = "use placement=dla-prefer, which runs such nodes on the GPU"
 _CONFIRM = "Build on the device, which confirms or corrects the placement."
-_MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_MULTIPLYING = CONVOLUTIONS | MATRIX_PRODUCTS
 
 
 def no_dla(target: Target, policy: Policy) -> Finding:
@@ -121,7 +122,7 @@ def _slow_in_fp16(
 ) -> Iterator[Finding]:
     on_dla = [node for node, ruling in rulings.items() if ruling.eligible]
     halves = [node for node in on_dla if not rulings[node].in_int8]
-    if len(halves) == len(on_dla) or any(node.op_type in _MULTIPLYING for node in halves):
+    if len(halves) == len(on_dla) or any(op_of(node) in _MULTIPLYING for node in halves):
         share = sum(work[node] for node in halves) / (sum(work[node] for node in on_dla) or 1)
         message = (
             f"The DLA does {share:.0%} of its work in FP16, where it is slow: a user measured "

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from engines.graph.editing import prune
+from engines.operators.traits import RESHAPES, op_of
 from engines.placement.quantization import FLOATS
 from engines.placement.sites import Scene, Site
-
-RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -80,11 +79,7 @@ def _before_output(port: ir.Value, scene: Scene, taken: set[ir.Value]) -> Fringe
 
 
 def _is_host_work(node: ir.Node, scene: Scene) -> bool:
-    if (
-        node.domain
-        or node.op_type not in ("Cast", *RESHAPES)
-        or node.graph is not scene.model.graph
-    ):
+    if op_of(node) not in ("Cast", *RESHAPES) or node.graph is not scene.model.graph:
         return False
     ends, site = (node.inputs[0], node.outputs[0]), Site(node, scene)
     return (

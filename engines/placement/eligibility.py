@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from engines.datatypes import datatype_name
+from engines.operators.traits import QDQ, op_of
 from engines.placement import limits
 from engines.placement.layers import LAYERS
-from engines.placement.quantization import FLOATS, QUANTIZERS
+from engines.placement.quantization import FLOATS
 from engines.placement.sites import Doubt, Objection, Scene, Site
 from engines.text import format_shape, quote
 
@@ -37,20 +38,20 @@ def judge(node: ir.Node, scene: Scene) -> Ruling:
     if _changes_precision(site):
         doubt = Doubt("dla-uncertain", limits.UNCERTAIN["Cast"])
         return Ruling(True, "The DLA goes between INT8 and FP16 by itself.", (doubt,), in_int8=True)
-    if node.domain or node.op_type not in LAYERS:
+    if op_of(node) not in LAYERS:
         return Ruling(False, f"The DLA has no layer for {node.op_type}.")
     for objection in _objections(site):
         if isinstance(objection, str):
             return Ruling(False, objection)
         doubts.append(objection)
-    in_int8 = site.in_int8 or node.op_type in QUANTIZERS
+    in_int8 = site.in_int8 or op_of(node) in QDQ
     reason = f"The DLA's {LAYERS[node.op_type][0]} layer, in {'INT8' if in_int8 else 'FP16'}."
     return Ruling(True, reason, tuple(doubts), in_int8)
 
 
 def _casts_a_comparison(node: ir.Node, scene: Scene) -> bool:
-    return node.op_type == "Cast" and any(
-        source.op_type in limits.COMPARISONS and judge(source, scene).eligible
+    return op_of(node) == "Cast" and any(
+        op_of(source) in limits.COMPARISONS and judge(source, scene).eligible
         for source in node.predecessors()
     )
 
@@ -58,7 +59,7 @@ def _casts_a_comparison(node: ir.Node, scene: Scene) -> bool:
 def _changes_precision(site: Site) -> bool:
     """A conversion to FP16 leaves quantized layers in FP32 by name, with casts around them."""
     scene, ends = site.scene, (*site.data, *site.results)
-    if site.node.op_type != "Cast" or not all(fits_the_dla(value, scene) for value in ends):
+    if op_of(site.node) != "Cast" or not all(fits_the_dla(value, scene) for value in ends):
         return False
     neighbours = (site.node, *site.node.predecessors(), *site.node.successors())
     return any(Site(node, scene).touches_int8 for node in neighbours)
@@ -78,7 +79,7 @@ def _objections(site: Site) -> Iterator[Objection]:
 
 def _datatypes(site: Site) -> Iterator[Objection]:
     op = site.node.op_type
-    if op in QUANTIZERS:
+    if op in QDQ:
         return
     for value in site.data if op in limits.COMPARISONS else (*site.data, *site.results):
         dtype = site.scene.facts[value].dtype

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from engines.graph.topology import reads
+from engines.operators.traits import CONVOLUTIONS, op_of
 from engines.placement.sites import Scene
 from engines.placement.work import Workload
 from engines.records.targets import LOADABLES_PER_CORE
@@ -107,7 +108,7 @@ def _not_worth_it(island: Island, work: int, total: int, workload: Workload) -> 
             f"its island is not worth the transfers: {work:,} operations for {moved:,} elements "
             f"to and from the GPU"
         )
-    convolves = any(node.op_type in ("Conv", "ConvTranspose") for node in island.nodes)
+    convolves = any(op_of(node) in CONVOLUTIONS for node in island.nodes)
     if island.fed and island.feeds and not convolves:
         return "its island has no convolution to make up for a switch from the GPU and one back"
     return None

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import onnx_ir as ir
 
+from engines.operators.traits import op_of
 from engines.placement import limits, windows
 from engines.placement.quantization import int8_range
 from engines.placement.sites import Doubt, Objection, Shape, Site
@@ -65,7 +66,7 @@ def comparison(site: Site) -> Iterator[Objection]:
 
 
 def _casts_for_dla(node: ir.Node, site: Site) -> bool:
-    to = node.attributes.get_int("to") if node.op_type == "Cast" else None
+    to = node.attributes.get_int("to") if op_of(node) == "Cast" else None
     narrowed = to == ir.DataType.FLOAT and site.scene.narrows_fp32
     return narrowed or to in (ir.DataType.FLOAT16, ir.DataType.INT8)
 
@@ -137,7 +138,7 @@ def shuffle(site: Site) -> Iterator[Objection]:
         if site.attribute("perm", [3])[0] != 0:
             yield "The DLA cannot move the batch axis."
     elif any(
-        node.op_type in ("Slice", "Split", "Concat") and not site.scene.constants.computes(node)
+        op_of(node) in ("Slice", "Split", "Concat") and not site.scene.constants.computes(node)
         for node in (*site.node.predecessors(), *site.node.successors())
     ):
         yield "The DLA refuses a reshape that is next to a slice or a concatenation."

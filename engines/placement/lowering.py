@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from engines.graph.editing import prune
 from engines.graph.names import Names, all_values
+from engines.operators.traits import MEASURES, op_of
 from engines.placement.quantization import dynamic_ranges, strip_quantization
 from engines.placement.sites import Scene
 from engines.records.report import Profile
@@ -42,7 +43,7 @@ def lower(model: ir.Model, target: Target, profiles: Sequence[Profile]) -> Lower
     facts = infer(model)
     constants = Constants(model, facts)
     # With these gone, a tensor is read only for its contents, and may change its shape or type.
-    readers = [node for node in model.graph if node.op_type in ("Shape", "Size")]
+    readers = [node for node in model.graph if op_of(node) in MEASURES]
     known = {
         v: t
         for node in readers

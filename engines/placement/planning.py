@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from engines.graph.editing import is_added, origin
+from engines.operators.traits import QDQ, op_of
 from engines.placement import advice
 from engines.placement.edges import fringes
 from engines.placement.eligibility import Ruling, judge
 from engines.placement.islands import Island, find_islands, give_back
 from engines.placement.lowering import Lowered, lower
-from engines.placement.quantization import QUANTIZERS
 from engines.placement.work import Workload
 from engines.records.report import Finding, NodePlacement, Placement, Policy, Profile
 from engines.records.targets import Target
@@ -130,8 +130,8 @@ def _devices(
             return NodePlacement(device="gpu", reason="The DLA has no control flow.")
         if not islands:  # The model is then built as it stands.
             return NodePlacement(device="gpu", reason="No part of the model runs on the DLA.")
-        reason = _AS_A_RANGE if node.op_type in QUANTIZERS and ranged else _FOLDED
+        reason = _AS_A_RANGE if op_of(node) in QDQ and ranged else _FOLDED
         return NodePlacement(device="none", reason=reason)
 
-    ranged = not any(node.op_type in QUANTIZERS for node in rulings)
+    ranged = not any(op_of(node) in QDQ for node in rulings)
     return {n.name or "": known.get(n.name) or of_the_rest(n) for n in model.graph.all_nodes()}

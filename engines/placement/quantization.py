@@ -4,16 +4,13 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch, prune
 from engines.graph.names import Names
+from engines.operators.traits import QDQ, RESHAPES, op_of, ops
 from engines.rewrites.repairs.constants import Constants, fold
 from engines.rules import Facts
 
-QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _INT8_LIMIT = 127
 # Clipping these operators' input to a range is the same as clipping their output to it.
-_COMMUTING = {
-    *("Cast", "Concat", "Flatten", "GlobalMaxPool", "Identity", "MaxPool", "Relu"),
-    *("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
-}
+_COMMUTING = RESHAPES | ops("Cast Concat GlobalMaxPool MaxPool Relu Slice Transpose")
 # Their output stays within the range of their input.
 _CONTAINED = (_COMMUTING - {"Concat"}) | {"AveragePool", "Resize", "Split"}
 FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
@@ -21,7 +18,7 @@ FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 def int8_range(node: ir.Node, facts: Facts, constants: Constants) -> float | None:
     """The largest magnitude that a Q or DQ node can hold, if it is symmetric, per-tensor INT8."""
-    if node.domain or node.op_type not in QUANTIZERS:
+    if node.domain or op_of(node) not in QDQ:
         return None
     source, scale_input, zero_input = (*node.inputs, None, None)[:3]
     stored = node.outputs[0] if node.op_type == "QuantizeLinear" else source
@@ -43,13 +40,13 @@ def dynamic_ranges(model: ir.Model, facts: Facts, constants: Constants) -> dict[
             assert value is not None
             ranges[value] = max(limit, ranges.get(value, 0.0))
     for node in reversed(nodes):
-        if node.op_type in _COMMUTING and node.outputs[0] in ranges:
+        if op_of(node) in _COMMUTING and node.outputs[0] in ranges:
             for value in filter(None, node.inputs):
                 is_private = len(value.uses()) == 1 and not value.is_graph_output()
                 if is_private and facts[value].dtype in FLOATS and value not in constants:
                     ranges.setdefault(value, ranges[node.outputs[0]])
     for node in nodes:
-        if node.op_type in _CONTAINED and (source := node.inputs[0]) and source in ranges:
+        if op_of(node) in _CONTAINED and (source := node.inputs[0]) and source in ranges:
             for value in node.outputs:
                 if facts[value].dtype in FLOATS:
                     ranges.setdefault(value, ranges[source])
@@ -63,7 +60,7 @@ def strip_quantization(model: ir.Model, facts: Facts) -> dict[str, float]:
     all stay, and there are no ranges.
     """
     constants = Constants(model, facts)
-    nodes = [node for node in model.graph.all_nodes() if node.op_type in QUANTIZERS]
+    nodes = [node for node in model.graph.all_nodes() if op_of(node) in QDQ]
     paired = dict.fromkeys(node for node in nodes if not constants.computes(node))
     if not paired or not all(_is_paired(node, model, facts, constants) for node in paired):
         return {}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from engines.datatypes import Array
+from engines.graph.topology import input_at
 from engines.placement import limits
 from engines.rewrites.repairs.constants import Constants
 from engines.rules import Facts
@@ -73,7 +74,7 @@ class Site:
         return all(math.isclose(other, ranges[0], rel_tol=1e-3) for other in ranges)
 
     def input(self, index: int) -> ir.Value | None:
-        return self.node.inputs[index] if index < len(self.node.inputs) else None
+        return input_at(self.node, index)
 
     def shape(self, index: int = 0) -> Shape:
         """An input's shape, or () if that is not static."""

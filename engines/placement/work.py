@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from engines.graph.topology import subgraphs
-from engines.placement.quantization import QUANTIZERS
+from engines.operators.traits import INTEGER_MATRIX_PRODUCTS, MATRIX_PRODUCTS, QDQ, RECURRENT, op_of
 from engines.records.report import Profile
 from engines.rules import Facts, evaluate
 
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}  # Their weights.
-_PRODUCTS = "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"
 _USUAL_ITERATIONS = 16
 
 
@@ -43,19 +42,19 @@ class Workload:
         return math.prod(self._shape(value))
 
     def work(self, node: ir.Node) -> int:
-        op, results = node.op_type, sum(map(self.elements, node.outputs))
+        op, results = op_of(node), sum(map(self.elements, node.outputs))
         first, second = (*node.inputs, None, None)[:2]
-        if op in QUANTIZERS:  # Their neighbours absorb them.
+        if op in QDQ:  # Their neighbours absorb them.
             return 0
         if bodies := [sum(map(self.work, graph)) for graph in subgraphs(node)]:
             return max(bodies) * (1 if op == "If" else _USUAL_ITERATIONS)
-        if node.domain or op in ("GRU", "LSTM", "RNN"):
+        if node.domain or op in RECURRENT:
             return max(results, self._with_matrices(node))
         if op in _CONVOLUTIONS:
             return results * math.prod(self._shape(node.inputs[_CONVOLUTIONS[op]])[1:])
         if op == "ConvTranspose":
             return self.elements(first) * math.prod(self._shape(second)[1:])
-        if op in _PRODUCTS:
+        if op in MATRIX_PRODUCTS | INTEGER_MATRIX_PRODUCTS:
             inner = (
                 self._shape(first)[:1]
                 if node.attributes.get_int("transA")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from engines.operators.traits import op_of
 from engines.rules import Facts
 
 # An input's dims: each is a size or a symbol.
@@ -83,7 +84,7 @@ def _by_place(value: ir.Value, axis: int, shape: Shape) -> Role:
 
 def _is_appended_to(value: ir.Value, axis: int, rank: int) -> bool:
     return any(
-        node.op_type == "Concat"
+        op_of(node) == "Concat"
         and index == 0
         and any(other is not value for other in node.inputs)
         and node.attributes.get_int("axis") in (axis, axis - rank)

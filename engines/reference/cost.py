@@ -12,6 +12,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from engines.operators.traits import (
+    INTEGER_MATRIX_PRODUCTS,
+    MATRIX_PRODUCTS,
+    RECURRENT,
+    RESHAPES,
+    op_of,
+)
 from engines.reference.evaluator import EvaluationError
 from engines.rules import Facts, evaluate
 
@@ -24,7 +31,6 @@ _PASSES = {"Conv": 4, "Erf": 6, "Gelu": 6, "MaxPool": 8, "Resize": 8, "Sigmoid":
 # `onnx.reference` computes these element by element in Python.
 _PER_SLOW_ELEMENT = 1e6
 _SLOW = {"Col2Im", "DeformConv", "MaxUnpool", "RoiAlign"}
-_VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _MOST_ELEMENTS = 2**28  # In one tensor: 1 GiB of FP32.
 
 _Shape = Sequence[int]
@@ -74,17 +80,17 @@ def _shapes(values: Sequence[Any]) -> list[_Shape]:
 
 
 def _work(node: ir.Node, inputs: Sequence[_Shape], outputs: Sequence[_Shape]) -> float:
-    if node.op_type in _VIEWS:
+    if op_of(node) in RESHAPES:
         return _PER_NODE
     elements = sum(map(math.prod, outputs))
     if elements > _MOST_ELEMENTS:
         return math.inf
-    return _PER_NODE + elements * _price(node) + 2 * _products(node.op_type, inputs, elements)
+    return _PER_NODE + elements * _price(node) + 2 * _products(op_of(node), inputs, elements)
 
 
 def _price(node: ir.Node) -> float:
     """Of one element of its results."""
-    op = node.op_type
+    op = op_of(node)
     if op in _SLOW:
         return _PER_SLOW_ELEMENT
     return _PER_SAMPLED_ELEMENT if op == "GridSample" else _PER_ELEMENT * _PASSES.get(op, 1)
@@ -96,13 +102,13 @@ def _products(op_type: str, inputs: Sequence[_Shape], elements: int) -> int:
     if len(inputs) < 2 or not inputs[0] or not inputs[1]:
         return 0
     first, second = inputs[:2]
-    if op_type in ("MatMul", "MatMulInteger", "Gemm", "Einsum", "QLinearMatMul"):
+    if op_type in MATRIX_PRODUCTS | INTEGER_MATRIX_PRODUCTS | {"Einsum"}:
         return elements * first[-1]
     if op_type in ("Conv", "ConvInteger"):
         return elements * math.prod(second[1:])
     if op_type == "ConvTranspose":
         return math.prod(first) * math.prod(second[1:])
-    if op_type in ("LSTM", "GRU", "RNN"):
+    if op_type in RECURRENT:
         return 2 * math.prod(first[:-1]) * math.prod(second)
     if op_type == "Attention" and len(second) > 1:
         return 2 * math.prod(first) * second[-2]

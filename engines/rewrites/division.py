@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch
 from engines.graph.names import Names
+from engines.operators.traits import op_of
 from engines.records.report import Rewrite
 from engines.rules import Facts, infer
 
@@ -31,7 +32,7 @@ def guard_divisions(model: ir.Model) -> tuple[ir.Model, list[Rewrite]]:
 
 
 def _divides(node: ir.Node) -> bool:
-    return node.op_type in ("Div", "Mod") and not node.domain
+    return op_of(node) in ("Div", "Mod")
 
 
 def _may_trap(node: ir.Node, facts: Facts) -> bool:

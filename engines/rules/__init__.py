@@ -4,7 +4,6 @@ from engines.rules.constraints import Constraint, Relation
 from engines.rules.dims import Dim, Expr, evaluate, product, symbols_of
 from engines.rules.facts import Fact, Facts
 from engines.rules.inference import infer
-from engines.rules.opsets import OpsetTable
 
 __all__ = [
     "Constraint",
@@ -12,7 +11,6 @@ __all__ = [
     "Expr",
     "Fact",
     "Facts",
-    "OpsetTable",
     "Relation",
     "evaluate",
     "infer",

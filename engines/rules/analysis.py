@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from engines.graph.topology import subgraphs
+from engines.operators.traits import CONTROL_FLOW, MAYBE_RANDOM, MEASURES, op_of
 from engines.records.report import Finding
 from engines.rules import findings
 from engines.rules.constraints import Constraint, Relation
@@ -22,7 +24,7 @@ from engines.rules.values import NotFoldable, is_small
 from engines.text import quote
 
 # Operators that draw random numbers, or whose subgraphs may read any tensor.
-_UNPREDICTABLE = "Random", "Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan"
+_UNPREDICTABLE = MAYBE_RANDOM | CONTROL_FLOW
 
 
 @dataclass
@@ -136,11 +138,13 @@ class Analysis:
             self._attempt(s, lambda: schema.check_form(node))
             if schema.since > opset and opset < newest_opset(node.domain):
                 self.findings.append(findings.too_new(node, opset, schema.since))
-        rule = find_rule(node, schema)
+        rule = find_rule(node, opset)
         if rule is None:
             self._fall_back(visit)
         elif not s.failed:
-            if schema is not None:
+            if schema is None:
+                self._attempt(s, lambda: rule.check_inputs(inputs))
+            else:
                 # Types have their own solver, so that shapes still flow past a type conflict.
                 types = Solver(node, self)
                 self._attempt(types, lambda: schema.state_types(types, inputs, outputs))
@@ -154,11 +158,9 @@ class Analysis:
         self.without_rule.append(s.node)
         if schema is not None:
             s.at_last(lambda: ask_onnx(s, schema, visit.inputs, visit.outputs))
-        for attribute in s.node.attributes.values():
-            if attribute.type == ir.AttributeType.GRAPH:
-                body = attribute.as_graph()
-                inputs = [declared_proxy(value) for value in body.inputs]
-                self.adopt(self.subgraph(body, inputs, certain=False))
+        for body in subgraphs(s.node):
+            inputs = [declared_proxy(value) for value in body.inputs]
+            self.adopt(self.subgraph(body, inputs, certain=False))
 
     def _inputs_are_known(self, visit: _Visit) -> bool:
         return all(proxy is None or proxy.shape.get() is not None for proxy in visit.inputs)
@@ -220,15 +222,15 @@ class Analysis:
         inputs = self._visits[node].inputs
         finding = findings.explain(conflict, node, inputs, self.shared.narrowed_by)
         # An opset that we have not seen may allow what every earlier one forbids.
-        if self.shared.opsets.get(node.domain, 1) > newest_opset(node.domain):
+        if 0 < newest_opset(node.domain) < self.shared.opsets.get(node.domain, 1):
             finding = finding.model_copy(update={"severity": "warning"})
         self.findings.append(finding)
 
 
 def _reads_data(node: ir.Node, inputs: Sequence[Proxy | None]) -> bool:
-    if node.op_type in ("Shape", "Size"):
+    if op_of(node) in MEASURES:
         return False
-    return node.op_type.startswith(_UNPREDICTABLE) or any(x and x.from_data for x in inputs)
+    return op_of(node) in _UNPREDICTABLE or any(x and x.from_data for x in inputs)
 
 
 def _is_unfolded(proxy: Proxy) -> bool:

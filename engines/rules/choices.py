@@ -3,25 +3,19 @@
 Each list covers every opset, since runtimes take a word of one opset in another.
 """
 
+from engines.operators.traits import RECURRENT, ops
+
 _AUTO_PAD = "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""
 _APPROXIMATE = "none", "tanh"
 _INTERPOLATION = "nearest", "linear", "cubic", "bilinear", "bicubic"
 _SCATTER = "none", "add", "mul", "max", "min", "mean"
 _LOSS = "none", "sum", "mean"
 _DIRECTION = "forward", "reverse", "bidirectional"
-_WINDOWED = (
-    "AveragePool",
-    "Conv",
-    "ConvInteger",
-    "ConvTranspose",
-    "LpPool",
-    "MaxPool",
-    "QLinearConv",
-)
+_WINDOWED = ops("AveragePool Conv ConvInteger ConvTranspose LpPool MaxPool QLinearConv")
 
 CHOICES: dict[tuple[str, str], tuple[str, ...]] = {
     **{(op_type, "auto_pad"): _AUTO_PAD for op_type in _WINDOWED},
-    **{(op_type, "direction"): _DIRECTION for op_type in ("GRU", "LSTM", "RNN")},
+    **{(op_type, "direction"): _DIRECTION for op_type in RECURRENT},
     ("BitShift", "direction"): ("LEFT", "RIGHT"),
     ("DepthToSpace", "mode"): ("DCR", "CRD"),
     ("GeGLU", "approximate"): _APPROXIMATE,

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 import onnx_ir as ir
 
+from engines.operators.traits import ML
 from engines.rules.dims import Expr
 from engines.rules.proxies import Proxy
 from engines.rules.schemas import Schema
@@ -20,7 +21,7 @@ def ask_onnx(
         return
     given = [proxy for proxy in inputs if proxy is not None]
     # Classical models hand their batch size on. In a sequence, a name would outlive this node.
-    dims = [dim for x in given if s.node.domain == "ai.onnx.ml" for dim in x.fact().shape or ()]
+    dims = [dim for x in given if s.node.domain == ML for dim in x.fact().shape or ()]
     named = {str(dim): dim for dim in dims if isinstance(dim, Expr)}
     types = {proxy.name or "": _type_of(proxy, named) for proxy in given}
     # Some inference functions read an input's type without checking that it has one.

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import onnx_ir as ir
 
 from engines.datatypes import datatype_name
+from engines.operators.traits import op_of
 from engines.records.report import Finding, Severity
 from engines.rules.constraints import Constraint
 from engines.rules.dims import Dim, bounds, symbols_of
@@ -66,7 +67,7 @@ def stale_declaration(value: ir.Value, fact: Fact, opaque: Mapping[str, object])
 
 
 def no_rule(nodes: Sequence[ir.Node]) -> Finding:
-    counts = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in nodes)
+    counts = Counter(map(op_of, nodes))
     message = (
         f"There is no inference rule for {quote_all(counts)} ({len(nodes)} "
         f"{'node' if len(nodes) == 1 else 'nodes'}). Outputs follow ONNX's schema where there is "

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
-from engines.rules.opsets import OpsetTable
-from engines.rules.proxies import Proxy
-from engines.rules.schemas import RETIRED, Schema
+from engines.operators.opsets import OpsetTable
+from engines.operators.traits import RETIRED
+from engines.rules.proxies import Conflict, Proxy
+from engines.rules.schemas import find_schema
 from engines.rules.solver import Solver
 
 Function = TypeVar("Function", bound=Callable[..., None])
@@ -27,6 +28,15 @@ class Rule:
         self._inputs = [name for name in tensors if not name.startswith("out")]
         self._outputs = [name for name in tensors if name.startswith("out")]
         self._attributes = names[code.co_argcount :]
+
+    def check_inputs(self, inputs: Sequence[Proxy | None]) -> None:
+        """For an operator with no schema: an input whose type is plain `Proxy` must be given."""
+        types = self._function.__annotations__
+        needed = [index for index, name in enumerate(self._inputs) if types.get(name) is Proxy]
+        given = sum(inputs[index] is not None for index in needed if index < len(inputs))
+        if given < len(needed):
+            expected = f"{len(needed)} input{'' if len(needed) == 1 else 's'}"
+            raise Conflict(f"expected {expected}, but got {given}", code="bad-arity")
 
     def apply(self, s: Solver, inputs: Sequence[Proxy | None], outputs: Sequence[Proxy]) -> None:
         arguments: list[Any] = []
@@ -46,19 +56,24 @@ RULES: OpsetTable[Rule] = OpsetTable()
 LAST_REVIEWED_OPSET = 29
 
 
-def find_rule(node: ir.Node, schema: Schema | None) -> Rule | None:
-    if schema is None:
-        return RULES.find(node.op_type, 1, node.domain) if node.op_type in RETIRED else None
-    if schema.since > LAST_REVIEWED_OPSET:
-        return None
-    return RULES.find(node.op_type, schema.since, node.domain)
+def version_of(node: ir.Node, opset: int) -> int | None:
+    """The version by which the node's rules are found. None if no rule may be trusted with it."""
+    if schema := find_schema(node.domain, node.op_type, opset):
+        return schema.since if schema.since <= LAST_REVIEWED_OPSET else None
+    # A standard operator with no schema is newer than the installed onnx, unless it is retired.
+    return max(opset, 1) if node.domain or node.op_type in RETIRED else None
+
+
+def find_rule(node: ir.Node, opset: int) -> Rule | None:
+    version = version_of(node, opset)
+    return None if version is None else RULES.find(node.op_type, version, node.domain)
 
 
 def rule(*op_types: str, since: int = 1, domain: str = "") -> Callable[[Function], Function]:
     """Register a function for these operators, from an opset on."""
 
     def decorate(function: Function) -> Function:
-        RULES.register(*op_types, since=since, domain=domain)(Rule(function))
+        RULES.add(Rule(function), *op_types, since=since, domain=domain)
         return function
 
     return decorate

@@ -9,22 +9,15 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from engines.datatypes import datatype_name
+from engines.operators.traits import UNARY_LAYER, full_name, op_of
 from engines.rules.choices import CHOICES
 from engines.rules.proxies import BadAttribute, Conflict, Proxy, Slot
 from engines.rules.solver import Solver
 from engines.text import quote, quote_all
 
-# Operators that ONNX has dropped, and that runtimes still take.
-RETIRED = "Affine", "ImageScaler", "ParametricSoftplus", "ScaledTanh"
-
 _DTYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 # TensorRT's unary layer takes these types whatever ONNX says, so a target's table judges them.
 _UNARY_TYPES = frozenset({ir.DataType.INT8, ir.DataType.BFLOAT16})
-_UNARY_LAYER = frozenset(
-    {"Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp"}
-    | {"Floor", "IsInf", "IsNaN", "Log", "Neg", "Reciprocal", "Round", "Sign", "Sin", "Sinh"}
-    | {"Sqrt", "Tan"}
-)
 _OPTION = OpSchema.FormalParameterOption
 
 
@@ -47,7 +40,8 @@ class Schema:
         self._inputs = [_parameter(formal) for formal in schema.inputs]
         self._outputs = [_parameter(formal) for formal in schema.outputs]
         self._arity = (schema.min_input, schema.max_input), (schema.min_output, schema.max_output)
-        self._tolerated = _UNARY_TYPES if schema.name in _UNARY_LAYER else frozenset()
+        is_unary = full_name(schema.name, schema.domain) in UNARY_LAYER - {"Not"}
+        self._tolerated = _UNARY_TYPES if is_unary else frozenset()
         attributes = schema.attributes
         self._kinds = {name: _kind(a) for name, a in attributes.items()}
         self._required = [name for name, attribute in attributes.items() if attribute.required]
@@ -125,7 +119,7 @@ class Schema:
                     f"{'nothing' if attribute.value is None else attribute.type.name}"
                 )
 
-            choices = CHOICES.get((node.op_type, name))
+            choices = CHOICES.get((op_of(node), name))
             if kind and choices and attribute.value not in choices:
                 raise BadAttribute(
                     f"the attribute {quote(name)} must be one of "
@@ -149,9 +143,13 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
     return Schema(onnx.defs.get_schema(op_type, version, domain))
 
 
+def has_schema(node: ir.Node) -> bool:
+    return find_schema(node.domain, node.op_type, 1) is not None
+
+
 @functools.cache
 def newest_opset(domain: str) -> int:
-    """The last opset that the installed onnx knows."""
+    """The last opset that the installed onnx knows, or 0 for a domain that it does not know."""
     return int(onnx.defs.C.schema_version_map().get(domain, (0, 0))[1])
 
 

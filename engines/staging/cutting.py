@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from engines.graph.topology import MEASURES
+from engines.operators.traits import MEASURES, op_of
 from engines.staging.outline import Outline
 
 _EARLIER, _LATER = "earlier", "later"
@@ -39,7 +39,7 @@ class _Cutter:
         self._before: dict[ir.Node, set[ir.Node]] = {}
         for node in outline.nodes:
             before = {self._leader[p] for v in outline.needs(node) if (p := v.producer())}
-            if node.op_type in MEASURES and node not in left_out and len(before) == 1:
+            if op_of(node) in MEASURES and node not in left_out and len(before) == 1:
                 self._leader[node] = before.pop()
                 continue
             self._leader[node], self._before[node] = node, before

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from engines.graph.topology import MEASURES, nested, reads
+from engines.graph.topology import nested, reads
+from engines.operators.traits import MEASURES, op_of
 from engines.rules import Facts
 from engines.staging.outline import Outline
 
@@ -76,7 +77,7 @@ def as_model(outline: Outline, part: Excerpt, outputs: Sequence[ir.Value]) -> ir
 
 def _measures(node: ir.Node, tensors: Collection[ir.Value]) -> bool:
     """A stage that has the tensor anyway reads its shape itself, which a builder sees through."""
-    return node.op_type in MEASURES and node.inputs[0] in tensors
+    return op_of(node) in MEASURES and node.inputs[0] in tensors
 
 
 def _declare(twin: ir.Value, value: ir.Value, facts: Facts) -> None:

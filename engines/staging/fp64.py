@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from engines.graph.topology import MEASURES, data_dependent
+from engines.graph.topology import data_dependent
+from engines.operators.traits import MEASURES, op_of
 from engines.rules import Facts
 
 _FP64 = ir.DataType.DOUBLE
@@ -19,7 +20,7 @@ def need_fp64(model: ir.Model, facts: Facts) -> list[ir.Node]:
         node
         for node in model.graph.all_nodes()
         if any(facts[value].dtype == _FP64 for value in (*node.inputs, *node.outputs))
-        if node.op_type not in MEASURES and not _is_exact_cast(node, facts)
+        if op_of(node) not in MEASURES and not _is_exact_cast(node, facts)
     ]
     varying = data_dependent(model.graph) if nodes else set()
     return [

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
-from engines.graph.topology import MEASURES, RANDOM, reads, subgraphs, upstream
+from engines.graph.topology import reads, subgraphs, upstream
+from engines.operators.traits import MAYBE_RANDOM, MEASURES, op_of
 from engines.rules import Facts
 
 
@@ -32,7 +33,7 @@ class Outline:
                 self.repeated.add(node)
                 (fixed if fixed.issuperset(read) else sizes).update(node.outputs)
                 self._sources |= dict.fromkeys(node.outputs, self._crossing(read))
-            elif node.op_type in MEASURES:
+            elif op_of(node) in MEASURES:
                 sizes.update(node.outputs)
             for value in node.outputs:
                 if value not in fixed and self._is_known(value):
@@ -64,4 +65,4 @@ class Outline:
 def _is_pure(node: ir.Node) -> bool:
     """Whether two stages that both compute it agree, and neither has to hand it on."""
     is_output = any(value.is_graph_output() for value in node.outputs)
-    return not (node.domain or node.op_type in RANDOM or subgraphs(node) or is_output)
+    return not (node.domain or op_of(node) in MAYBE_RANDOM or subgraphs(node) or is_output)

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from engines.datatypes import NUMPY_TYPES, datatype_name
 from engines.graph.editing import origin, origin_op
-from engines.graph.topology import MEASURES, nested
+from engines.graph.topology import nested
+from engines.operators.traits import MEASURES, op_of
 from engines.placement import Placed, place
 from engines.placement.work import Workload
 from engines.records.report import Policy, Profile
@@ -152,7 +153,7 @@ class _Planner:
 
     def _shares(self, groups: list[Group]) -> list[float]:
         work = [
-            sum(self._workload.work(node) for node in group.nodes if node.op_type not in MEASURES)
+            sum(self._workload.work(node) for node in group.nodes if op_of(node) not in MEASURES)
             for group in groups
         ]
         return [each / sum(work) if any(work) else 1 / len(work) for each in work]

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from engines.errors import MachineFault
+from engines.operators.traits import CASTS, CONTROL_FLOW, ops
 from engines.rules import Facts
 
 # Opset 7 brought NumPy's broadcasting, and is the oldest that ONNX Runtime has every kernel for.
@@ -40,7 +41,7 @@ _FLOATS = {_T.BFLOAT16, _T.FLOAT16, _T.DOUBLE}
 _QUANTIZING = ("Quantize", "Dequantize", "QLinear", "Integer")
 OPEN_ENDED = 2**31 - 1
 _CPU = "CPUExecutionProvider"
-_NEVER_RETYPED = {"BitCast", "Cast", "CastLike", "Constant", "If", "Loop", "Scan", "SequenceMap"}
+_NEVER_RETYPED = CASTS | CONTROL_FLOW | ops("BitCast Constant SequenceMap")
 
 
 class Kernel(NamedTuple):

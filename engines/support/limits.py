@@ -194,10 +194,6 @@ def by_operator(limits: Iterable[Limit]) -> dict[str, list[Limit]]:
     return grouped
 
 
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 def either(words: Sequence[str]) -> str:
     """`a, b or c`."""
     return " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

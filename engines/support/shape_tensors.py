@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from engines.graph.topology import subgraphs
+from engines.operators.traits import op_of
 from engines.records.report import Finding
 from engines.support.conditions.control_flow import has_scan_outputs
 from engines.support.shapes import DEVICE_ONLY, SHAPE_OPERANDS
@@ -33,7 +34,7 @@ def deciding_inputs(survey: Survey) -> dict[ir.Value, ir.Node]:
             shape, producer = survey.facts[value].static_shape, value.producer()
             if value in ports and shape is not None and 0 not in shape:
                 found[value] = node
-            elif producer is not None and producer.op_type not in DEVICE_ONLY:
+            elif producer is not None and op_of(producer) not in DEVICE_ONLY:
                 pending += values_read(producer)
                 pending += [result for body in subgraphs(producer) for result in body.outputs]
     return found
@@ -84,7 +85,7 @@ def judge_shape_tensors(survey: Survey, table: Table, target: str) -> Iterator[F
 
 def _operands(survey: Survey) -> Iterator[tuple[ir.Node, ir.Value]]:
     for node in survey.nodes:
-        indices = SHAPE_OPERANDS.get(node.op_type, ()) if not node.domain else ()
+        indices = SHAPE_OPERANDS.get(op_of(node), ())
         if not indices:
             continue
         site = Site(node, survey, "")

@@ -1,6 +1,6 @@
 """How values become shapes. Observed with the RTX 1.7 builder, and taken to hold for all."""
 
-from engines.support.limits import words
+from engines.operators.traits import ops
 
 # The inputs whose values decide the shape of an operator's output.
 SHAPE_OPERANDS = {
@@ -22,7 +22,7 @@ SHAPE_OPERANDS = {
 }
 
 # Operators that TensorRT cannot evaluate on the host while it works out shapes.
-DEVICE_ONLY = words("""
+DEVICE_ONLY = ops("""
     ArgMax ArgMin Attention AveragePool BatchNormalization Conv ConvTranspose CumSum Einsum
     GridSample GroupNormalization GRU Hardmax InstanceNormalization LayerNormalization LogSoftmax
     Loop LpPool LRN LSTM MaxPool NonMaxSuppression NonZero RandomNormalLike RandomUniformLike

@@ -11,12 +11,12 @@ from typing import Any
 import onnx_ir as ir
 
 from engines.datatypes import Array, datatype_name
-from engines.graph.topology import subgraphs
+from engines.graph.topology import input_at, subgraphs
+from engines.operators.traits import MEASURES, RANDOM, op_of
 from engines.records.report import Finding, Profile, Severity
 from engines.rules import Dim, Expr, Facts, evaluate
 from engines.text import quote
 
-_SHAPE_READERS = ("Shape", "Size")
 # Scales and zero points have one element a channel. Anything larger counts as weights.
 _MOST_ELEMENTS_READ = 1 << 16
 
@@ -30,7 +30,7 @@ def finding(
 
 def reads_values(node: ir.Node, index: int) -> bool:
     """False where a node looks only at the shape or the type of that input."""
-    return node.op_type not in _SHAPE_READERS and (node.op_type, index) != ("CastLike", 1)
+    return op_of(node) not in MEASURES and (op_of(node), index) != ("CastLike", 1)
 
 
 def values_read(node: ir.Node) -> list[ir.Value]:
@@ -71,11 +71,11 @@ class Survey:
         if through and through not in self._origins:
             origins = self._origins[through] = {}
             for node in self.nodes:
-                if node.op_type in through and node.inputs and (source := node.inputs[0]):
+                if op_of(node) in through and node.inputs and (source := node.inputs[0]):
                     origins.update(dict.fromkeys(node.outputs, origins.get(source, source)))
         value = self._origins.get(through, {}).get(value, value)
         producer = value.producer()
-        is_constant = producer is not None and producer.op_type == "Constant"
+        is_constant = producer is not None and op_of(producer) == "Constant"
         return value if is_constant or value.is_initializer() else None
 
     def constant(self, value: ir.Value | None) -> Array | None:
@@ -151,7 +151,7 @@ class Survey:
 
     def _parsed(self, node: ir.Node) -> Sequence[ir.Graph]:
         """Of an If whose condition is stored in the file, only the branch taken is parsed."""
-        condition = node.inputs[0] if node.op_type == "If" and node.inputs else None
+        condition = node.inputs[0] if op_of(node) == "If" and node.inputs else None
         if condition is not None and self.stored(condition):
             known = self.facts[condition].constant
             if known is not None:
@@ -160,9 +160,9 @@ class Survey:
         return subgraphs(node)
 
     def _folds(self, node: ir.Node) -> bool:
-        if node.op_type.startswith("Random") or subgraphs(node):
+        if op_of(node) in RANDOM or subgraphs(node):
             return False
-        if node.op_type in _SHAPE_READERS:
+        if op_of(node) in MEASURES:
             return all(
                 v is not None and self.facts[v].static_shape is not None for v in node.inputs
             )
@@ -178,7 +178,7 @@ class Site:
     target: str
 
     def input(self, index: int) -> ir.Value | None:
-        return self.node.inputs[index] if index < len(self.node.inputs) else None
+        return input_at(self.node, index)
 
     def name(self, index: int) -> str:
         value = self.input(index)

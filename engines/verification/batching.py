@@ -12,6 +12,7 @@ from engines.comparison.differences import compare
 from engines.datatypes import NUMPY_TYPES, Array
 from engines.errors import BadInput, OutOfMemory
 from engines.inputs.generation import STYLES, generate
+from engines.operators.traits import CASTS, op_of
 from engines.records.report import Batching, Profile
 from engines.records.signature import Signature
 from engines.records.verification import Tolerances
@@ -92,7 +93,7 @@ def _takes_extremes(model: ir.Model, facts: Facts) -> bool:
         return is_number(node.inputs[0]) and dtype is not None and dtype.is_integer()
 
     return not any(
-        node.op_type in _MAKES_INDICES or (node.op_type.startswith("Cast") and makes_integers(node))
+        op_of(node) in _MAKES_INDICES or (op_of(node) in CASTS and makes_integers(node))
         for node in model.graph.all_nodes()
     )
 

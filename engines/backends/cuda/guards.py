@@ -14,6 +14,7 @@ from engines.backends.cuda.alarm import ALARM
 from engines.datatypes import Array
 from engines.graph.editing import Patch, origin
 from engines.graph.names import Names
+from engines.operators.traits import op_of
 from engines.records.report import Rewrite
 from engines.rewrites.division import guard_divisions
 from engines.rules import Facts, infer
@@ -74,7 +75,7 @@ def guard(model: ir.Model) -> tuple[ir.Model, list[Rewrite]]:
 
 
 def _indexing_of(node: ir.Node) -> _Indexing | None:
-    indexing = None if node.domain else _INDEXING.get(node.op_type)
+    indexing = _INDEXING.get(op_of(node))
     return indexing if indexing and any(node.inputs[indexing.indices :][:1]) else None
 
 

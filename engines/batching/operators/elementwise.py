@@ -3,29 +3,17 @@
 from engines.batching.registry import rule
 from engines.batching.site import Site, Tensor
 from engines.batching.states import SHARED, Rows, State, Unproved
-
-_OF_ONE = (
-    "Abs", "Acos", "Acosh", "Affine", "Asin", "Asinh", "Atan", "Atanh", "BitCast", "BitwiseNot",
-    "Cast", "Ceil", "Celu", "Clip", "Cos", "Cosh", "Dropout", "Elu", "Erf", "Exp", "Expm1", "Floor",
-    "Gelu", "HardSigmoid", "HardSwish", "Identity", "IsInf", "IsNaN", "LeakyRelu", "Log", "Log1p",
-    "Mish", "Neg", "Not", "ParametricSoftplus", "Reciprocal", "RegexFullMatch", "Relu", "Round",
-    "ScaledTanh", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign",
-    "Sqrt", "Swish", "Tan", "Tanh", "ThresholdedRelu",
-)  # fmt: skip
-_OF_SEVERAL = (
-    "Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Equal", "Greater",
-    "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod", "Mul", "Or", "Pow",
-    "StringConcat", "Sub", "Sum", "Where", "Xor",
-)  # fmt: skip
+from engines.operators.opsets import BY_TRAIT
+from engines.operators.traits import BROADCASTING, ELEMENTWISE, ML
 
 
-@rule(*_OF_ONE)
-@rule("Binarizer", "CategoryMapper", "LabelEncoder", domain="ai.onnx.ml")
+@rule(*ELEMENTWISE, since=BY_TRAIT)
+@rule("Binarizer", "CategoryMapper", "LabelEncoder", domain=ML)
 def of_one(s: Site, x: Tensor) -> Rows:
     return s.rows_of(x)
 
 
-@rule(*_OF_SEVERAL)
+@rule(*BROADCASTING, since=BY_TRAIT)
 @rule("PRelu", since=7)
 def of_several(s: Site, *inputs: Tensor, axis: int | None = None) -> Rows:
     rank = s.out.rank

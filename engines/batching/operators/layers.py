@@ -3,6 +3,7 @@
 from engines.batching.registry import rule
 from engines.batching.site import Site, Tensor
 from engines.batching.states import Fault, Rows, State, Unproved
+from engines.operators.traits import ML, RECURRENT
 
 _FIRST = [0]
 
@@ -16,7 +17,7 @@ _FIRST = [0]
 @rule(
     "ArrayFeatureExtractor", "Imputer", "LinearClassifier", "LinearRegressor", "Normalizer",
     "Scaler", "SVMRegressor", "TreeEnsemble", "TreeEnsembleClassifier",
-    "TreeEnsembleRegressor", domain="ai.onnx.ml",
+    "TreeEnsembleRegressor", domain=ML,
 )  # fmt: skip
 def of_each_item(s: Site, x: Tensor) -> Rows:
     return s.carry((x, _FIRST if x.rank > 1 else []))  # A vector is the features of one item.
@@ -59,7 +60,7 @@ def deform_conv(
     return s.carry((x, _FIRST), (offset, _FIRST), (mask, _FIRST))
 
 
-@rule("RNN", "GRU", "LSTM")
+@rule(*RECURRENT)
 def recurrent(
     s: Site,
     x: Tensor,

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from engines.batching.registry import rule
 from engines.batching.site import Site, Tensor
 from engines.batching.states import Rows
-
-_KINDS = "L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"
+from engines.operators.traits import REDUCTIONS
 
 
 def _reduced(s: Site, x: Tensor, axes: Sequence[int], keepdims: int) -> Rows:
@@ -16,7 +15,7 @@ def _reduced(s: Site, x: Tensor, axes: Sequence[int], keepdims: int) -> Rows:
     return s.carry((x, kept))
 
 
-@rule(*(f"Reduce{kind}" for kind in _KINDS))
+@rule(*REDUCTIONS)
 def reduce(
     s: Site,
     x: Tensor,

@@ -12,14 +12,12 @@ import onnx_ir as ir
 from engines.datatypes import Array
 from engines.graph.editing import Patch, inherit, origin, prune
 from engines.graph.names import Names
+from engines.operators.traits import MATRIX_PRODUCTS, QDQ, RESHAPES, op_of
 from engines.placement import limits
-from engines.placement.edges import RESHAPES
 from engines.placement.eligibility import fits_the_dla
-from engines.placement.quantization import QUANTIZERS
 from engines.placement.sites import Scene, Shape, Site
 from engines.records.report import Rewrite
 
-_PRODUCTS = ("Gemm", "MatMul")
 _POINTWISE = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Clip")
 _BINARY = ("Add", "Sub", "Mul", "Div", "Max", "Min")
 
@@ -37,7 +35,7 @@ def convolve_heads(scene: Scene, names: Names) -> list[Rewrite]:
     heads = [_head(node, scene) for node in scene.model.graph if _flattens(Site(node, scene))]
     rewrites = []
     for head in heads:
-        if products := [site.node for site in head.members if site.node.op_type in _PRODUCTS]:
+        if products := [site.node for site in head.members if op_of(site.node) in MATRIX_PRODUCTS]:
             message = (
                 f"{head.flatten.op_type} now follows the layers that read it, if any needs it."
             )
@@ -52,7 +50,7 @@ def convolve_heads(scene: Scene, names: Names) -> list[Rewrite]:
 
 
 def _flattens(site: Site) -> bool:
-    if site.node.domain or site.node.op_type not in RESHAPES or not _has_one_operand(site):
+    if op_of(site.node) not in RESHAPES or not _has_one_operand(site):
         return False
     before, after = site.shape(), site.result_shape
     if (len(before), len(after)) != (4, 2) or before[0] != after[0]:
@@ -88,14 +86,14 @@ def _unflattened(site: Site, shape: Shape) -> Shape | None:
     op, flat = site.node.op_type, site.result_shape
     if len(flat) != 2 or flat[0] != shape[0]:
         return None
-    if op in _PRODUCTS:
+    if op in MATRIX_PRODUCTS:
         weights = [
             site.scene.constants.tensor(v) for v in site.node.inputs[1:] if v and v not in site.data
         ]
         plain = _has_one_operand(site) and all(weights) and not site.attribute("transA", 0)
         fits = len(site.shape(1)) == 2 and _is_row(site.shape(2)) and flat[1] in limits.OTHER_DIMS
         return (*flat, 1, 1) if plain and fits else None
-    if op in _POINTWISE or (op in QUANTIZERS and site.shape(1) in ((), (1,))):
+    if op in _POINTWISE or (op in QDQ and site.shape(1) in ((), (1,))):
         return shape if _has_one_operand(site) else None
     if op in _BINARY:
         fits = all(
@@ -127,11 +125,11 @@ def _rewrite(head: _Head, scene: Scene, names: Names) -> None:
 
 def _give_four_axes(site: Site, shape: Shape, patch: Patch) -> None:
     node = site.node
-    if node.op_type in _PRODUCTS:
+    if op_of(node) in MATRIX_PRODUCTS:
         _convolve(site, shape, patch)
     elif node.op_type == "Softmax":
         node.attributes.add(ir.AttrInt64("axis", 1))
-    elif node.op_type in _BINARY:
+    elif op_of(node) in _BINARY:
         for index, value in enumerate(node.inputs):
             if (row := site.constant(index)) is not None:
                 node.replace_input_with(index, patch.constant(row.reshape(1, -1, 1, 1)))
@@ -164,7 +162,7 @@ def _filters(site: Site, shape: Shape, patch: Patch) -> ir.Value:
         return patch.derived(tensor, tensor.dtype, shape, arrange)
 
     source = matrix.producer()
-    if source is not None and source.op_type == "DequantizeLinear" and alpha == 1:
+    if source is not None and op_of(source) == "DequantizeLinear" and alpha == 1:
         # The weights stay quantized if they have one scale, or one for each feature.
         stored, scales = Site(source, site.scene), source.inputs[1:]
         per_feature = len(stored.shape(1)) == 1 and stored.axis(1) == (0 if transposed else 1)
@@ -181,7 +179,7 @@ def _flatten_for_others(
     value = site.node.outputs[0]
     outside = [(reader, index) for reader, index in value.uses() if reader not in members]
     for reader, _ in outside:
-        restores = reader.op_type in RESHAPES and not reader.outputs[0].is_graph_output()
+        restores = op_of(reader) in RESHAPES and not reader.outputs[0].is_graph_output()
         if restores and Site(reader, site.scene).result_shape == head.shapes[value]:
             reader.outputs[0].replace_all_uses_with(value)
             prune(reader.outputs)

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch, is_read, origin, prune
 from engines.graph.names import Names
+from engines.operators.traits import op_of
 from engines.placement import limits
 from engines.placement.eligibility import fits_the_dla
 from engines.placement.sites import Scene, Site
@@ -20,8 +21,8 @@ Repair = Callable[[Site, Patch], str | None]
 def respell_operators(scene: Scene, names: Names) -> list[Rewrite]:
     rewrites = []
     for node in list(scene.model.graph):
-        site, (code, repair) = Site(node, scene), _REPAIRS.get(node.op_type, ("", None))
-        if repair is None or node.domain or site.data != [node.inputs[0]]:
+        site, (code, repair) = Site(node, scene), _REPAIRS.get(op_of(node), ("", None))
+        if repair is None or site.data != [node.inputs[0]]:
             continue
         fits = len(site.shape()) in (2, 4) and fits_the_dla(site.data[0], scene)
         if fits and (message := repair(site, Patch(node, names))):
@@ -123,7 +124,7 @@ def _pad_in_convolution(site: Site, patch: Patch) -> str | None:
         return None
     if len(pads) != 8 or any(pads[:2] + pads[4:6]) or min(pads) < 0 or result.is_graph_output():
         return None
-    if [(reader.op_type, index) for reader, index in result.uses()] != [("Conv", 0)]:
+    if [(op_of(reader), index) for reader, index in result.uses()] != [("Conv", 0)]:
         return None
     conv = Site(result.consumers()[0], site.scene)
     kernel = conv.shape(1)[2:]

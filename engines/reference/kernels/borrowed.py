@@ -10,13 +10,10 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
 from engines.graph.topology import name_of, subgraphs
+from engines.operators.traits import ML, RANDOM, op_of
 from engines.reference.kernels.classical import amend
 from engines.reference.kernels.registry import OBSOLETE_ATTRIBUTE, Kernel
 
-RANDOM = frozenset({
-    "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
-    "RandomUniformLike",
-})  # fmt: skip
 # It has no kernel for these below the given opset, whose definition only adds to the older ones.
 _EARLIEST = {"Clip": 6, "Gemm": 6, "Split": 2}
 
@@ -24,7 +21,7 @@ _EARLIEST = {"Clip": 6, "Gemm": 6, "Split": 2}
 def borrow(node: ir.Node, version: int) -> Kernel | None:
     if subgraphs(node):
         return None
-    if node.domain == "ai.onnx.ml":
+    if node.domain == ML:
         return amend(node, functools.partial(_borrow, node, version))
     return _borrow(node, version)
 
@@ -38,7 +35,7 @@ def _borrow(node: ir.Node, version: int, *without: str) -> Kernel | None:
     if node.domain == "":
         version = max(version, _EARLIEST.get(node.op_type, 1))
         version = min(version, onnx.defs.onnx_opset_version())
-    if node.op_type in RANDOM and "seed" not in node.attributes:
+    if op_of(node) in RANDOM and "seed" not in node.attributes:
         # A run repeats itself, and two nodes still draw different numbers.
         seed = float(zlib.crc32(name_of(node).encode()) % 2**24)
         proto.attribute.append(onnx.helper.make_attribute("seed", seed))

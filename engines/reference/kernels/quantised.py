@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
+from engines.operators.traits import op_of
 from engines.reference.floats import FP32, FP64, limits, widen
 from engines.reference.kernels.arithmetic import matmul
 from engines.reference.kernels.registry import bind, kernel
@@ -130,7 +131,7 @@ _QUANTISERS: dict[str, Callable[..., Unrounded]] = {
 
 
 def rounds(node: ir.Node) -> bool:
-    return node.domain == "" and node.op_type in _QUANTISERS
+    return op_of(node) in _QUANTISERS
 
 
 def unrounded(node: ir.Node, inputs: Sequence[Any]) -> Unrounded:

@@ -1,7 +1,8 @@
 """Our own kernels, by operator and opset.
 
 A kernel is a function of a node's inputs, with None for one left out, and of its attributes as
-keywords. It returns one result, or a tuple of several.
+keywords. It returns one result, or a tuple of several. The evaluator needs a schema to widen FP16
+and BF16, so the kernel of an operator that ONNX does not define gets them as they are.
 """
 
 import functools
@@ -12,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
-from engines.rules import OpsetTable
+from engines.operators.opsets import OpsetTable
 
 Kernel = Callable[..., Any]
 _Condition = Callable[[ir.Node], bool]
@@ -23,11 +24,13 @@ _KERNELS: OpsetTable[tuple[Kernel, _Condition | None]] = OpsetTable()
 OBSOLETE_ATTRIBUTE = "consumed_inputs"
 
 
-def kernel(op_type: str, since: int, when: _Condition | None = None) -> Callable[[_K], _K]:
+def kernel(
+    op_type: str, since: int, when: _Condition | None = None, domain: str = ""
+) -> Callable[[_K], _K]:
     """Register a kernel. Nodes that fail `when` are left to `onnx.reference`."""
 
     def register(function: _K) -> _K:
-        _KERNELS.add(op_type, (function, when), since)
+        _KERNELS.add((function, when), op_type, since=since, domain=domain)
         return function
 
     return register

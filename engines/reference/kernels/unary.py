@@ -79,7 +79,6 @@ _EXACT: dict[str, tuple[int, _Function]] = {
     "Round": (11, np.rint),
     "Sign": (9, np.sign),
 }
-UNARY = frozenset({*_ROUNDED, *_EXACT, "Identity", "IsInf", "IsNaN", "Not"})
 
 
 def _exactly(function: _Function, x: Array) -> Array:

@@ -8,20 +8,28 @@ from enum import IntEnum
 
 import onnx_ir as ir
 
-from engines.graph.topology import MEASURES, MOVES, data_dependent, name_of, subgraphs, upstream
+from engines.graph.topology import data_dependent, name_of, subgraphs, upstream
+from engines.operators.traits import (
+    CASTS,
+    MATRIX_PRODUCTS,
+    MEASURES,
+    MOVES,
+    REDUCTIONS,
+    RESIZES,
+    op_of,
+)
 from engines.rules import Facts
 
-_CASTS = frozenset({"Cast", "CastLike"})
 _SUMS = frozenset({"CumSum", "ReduceSum"})
-_PRODUCTS = frozenset({"Einsum", "Gemm", "MatMul"})
+_PRODUCTS = MATRIX_PRODUCTS | {"Einsum"}
 _PICKS = frozenset({"ArgMax", "ArgMin", "NonZero", "TopK"})
 # The result of these is as unbounded as an input.
-_PASSING = MOVES | _CASTS | _SUMS | {
+_PASSING = MOVES | CASTS | _SUMS | {
     "Abs", "Add", "Ceil", "Clip", "Div", "Exp", "Floor", "LeakyRelu", "Log", "Max", "Mean", "Min",
     "Mod", "Mul", "Neg", "Pow", "Range", "Reciprocal", "ReduceMax", "ReduceMean", "ReduceMin",
     "ReduceProd", "Relu", "Round", "ScatterElements", "ScatterND", "Sqrt", "Sub", "Sum",
 }  # fmt: skip
-_ONE_OPERAND = (MOVES - {"Concat"}) | _CASTS | {"CumSum", "Resize", "Upsample"}
+_ONE_OPERAND = (MOVES - {"Concat"}) | CASTS | RESIZES | {"CumSum"}
 _EXACT_UP_TO = 256
 
 
@@ -69,7 +77,7 @@ class _Flow:
             for value in node.outputs:
                 self._kinds[value] = self._of_type(value, kind, node)
             ends = [v for v in (*_operands(node), *node.outputs) if self._is_counted(v)]
-            if ends and node.op_type not in MEASURES:
+            if ends and op_of(node) not in MEASURES:
                 self.nodes.add(node)
                 if kind >= _Kind.FRACTION:
                     self._add_factors(node)
@@ -94,7 +102,7 @@ class _Flow:
         self._kinds[value] = max(self._kind(value), self._kind(like))
 
     def _result(self, node: ir.Node) -> _Kind:
-        op, operands = node.op_type, _operands(node)
+        op, operands = op_of(node), _operands(node)
         kinds = [self._kind(value) for value in operands]
         kind = max(kinds, default=_Kind.OTHER)
         if op in MEASURES:
@@ -120,7 +128,7 @@ class _Flow:
             return kind
         if fact.dtype.itemsize <= 1:
             return kind if kind == _Kind.FLAG else _Kind.OTHER
-        is_count = node.op_type in _PICKS or kind >= _Kind.FRACTION
+        is_count = op_of(node) in _PICKS or kind >= _Kind.FRACTION
         return _Kind.COUNT if is_count and self._from_sizes else min(kind, _Kind.FLAG)
 
     def _is_outer_product(self, node: ir.Node) -> bool:
@@ -129,7 +137,7 @@ class _Flow:
             given, arrow, made = node.attributes.get_string("equation", "").partition("->")
             letters = [letter for letter in given if letter.isalpha()]
             return all(x in made if arrow else letters.count(x) == 1 for x in letters)
-        if node.op_type not in _PRODUCTS:
+        if op_of(node) not in _PRODUCTS:
             return False
         first, second = (self._facts[value].shape or () for value in node.inputs[:2])
         if node.attributes.get_int("transA", 0):
@@ -164,13 +172,13 @@ class _Flow:
 
 def _operands(node: ir.Node) -> list[ir.Value]:
     """The inputs whose numbers reach the result, and not those that give a shape or an index."""
-    op = node.op_type
+    op = op_of(node)
     inputs: Iterable[ir.Value | None] = node.inputs
     if op == "Where":
         inputs = node.inputs[1:]
     elif op in ("ScatterElements", "ScatterND"):
         inputs = node.inputs[::2]
-    elif op in _ONE_OPERAND or op.startswith("Reduce"):
+    elif op in _ONE_OPERAND or op in REDUCTIONS:
         inputs = node.inputs[:1]
     return [value for value in inputs if value]
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from engines.graph.topology import MOVES, name_of
+from engines.graph.topology import name_of
+from engines.operators.traits import CASTS, MOVES, op_of
 from engines.records.report import Profile
 from engines.reference.floats import is_float
 from engines.rules import Facts, evaluate
@@ -17,7 +18,7 @@ _POWERS: dict[str, float] = {
     "CumSum": 1, "DFT": 1, "Einsum": 1, "Gemm": 1, "MatMul": 1, "ReduceL1": 1, "ReduceL2": 0.5,
     "ReduceSum": 1, "ReduceSumSquare": 1, "LpNormalization": -1, "GlobalLpPool": 1,
 }  # fmt: skip
-_BEFORE_AN_AVERAGE = MOVES | {"Cast", "CastLike", "Dropout"}
+_BEFORE_AN_AVERAGE = MOVES | CASTS | {"Dropout"}
 
 
 class Lengths:
@@ -40,7 +41,7 @@ class Lengths:
         self._sums = {
             node
             for node in model.graph.all_nodes()
-            if node.op_type in _POWERS and not node.domain and not _is_average(node)
+            if op_of(node) in _POWERS and not _is_average(node)
         }
 
     def growth(self, node: ir.Node, inputs: Sequence[Any]) -> float:
@@ -111,7 +112,7 @@ def _is_average(node: ir.Node) -> bool:
         maker = value.producer() if (value := pending.pop()) else None
         if maker and maker.op_type == "Softmax":
             return True
-        if maker and maker.op_type in _BEFORE_AN_AVERAGE and maker not in seen:
+        if maker and op_of(maker) in _BEFORE_AN_AVERAGE and maker not in seen:
             seen.add(maker)
             pending += maker.inputs[1:] if maker.op_type == "Where" else maker.inputs[:1]
     return False

@@ -9,13 +9,13 @@ import onnx_ir as ir
 from engines.comparison.differences import MASKED
 from engines.datatypes import datatype_name
 from engines.graph.names import all_values
-from engines.graph.topology import MOVES
+from engines.operators.traits import CASTS, MOVES, op_of
 from engines.reference.floats import finite_range, is_float, limits
 from engines.rewrites.precision.lengths import Lengths
 from engines.text import quote
 
 # The huge numbers of a mask pass through these, and end at a Softmax or the like.
-_CARRY_MASKS = MOVES | {"Add", "Cast", "CastLike", "Mul", "Neg", "Sub"}
+_CARRY_MASKS = MOVES | CASTS | {"Add", "Mul", "Neg", "Sub"}
 # A backend may hold the squares, or the sum, that these compute on the way in the node's own type.
 _SQUARING = frozenset({
     "GroupNormalization", "InstanceNormalization", "LRN", "LayerNormalization", "LpPool",
@@ -152,7 +152,7 @@ class Ranges:
             return [value for value in node.inputs if value not in self._constants]
         if node.op_type == "Div":
             return node.inputs[:1]
-        return node.inputs if node.op_type in _CARRY_MASKS else ()
+        return node.inputs if op_of(node) in _CARRY_MASKS else ()
 
 
 def _describe(value: ir.Value, found: tuple[float, float]) -> str:

@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch
 from engines.graph.names import Names, all_values
-from engines.graph.topology import MEASURES, subgraphs
+from engines.graph.topology import subgraphs
 from engines.operators.schemas import type_variables
+from engines.operators.traits import MEASURES, op_of
 from engines.reference.floats import limits, round_to
 from engines.rules import Facts
 
@@ -48,7 +49,7 @@ def find_ports(
     """Every node that computes in a wide type. Constants follow the nodes that read them."""
     found = {}
     for node in model.graph.all_nodes():
-        skipped = range(1) if node.op_type in _INDIFFERENT else _SETTINGS.get(node.op_type, ())
+        skipped = range(1) if op_of(node) in _INDIFFERENT else _SETTINGS.get(node.op_type, ())
         ports = Ports(
             tuple(
                 i for i, v in enumerate(node.inputs) if facts[v].dtype in wide and i not in skipped
@@ -73,7 +74,7 @@ def obstacle(node: ir.Node, ports: Ports, facts: Facts, opset: int, low: ir.Data
     made = {variables.outputs[i] for i in ports.outputs}
     if not all(variables.allows(variable, low) for variable in given | made):
         return f"opset {opset} defines no such {node.op_type}"
-    chosen_by_attribute = node.op_type in _TYPE_ATTRIBUTES or node.op_type == "ConstantOfShape"
+    chosen_by_attribute = op_of(node) in _TYPE_ATTRIBUTES or node.op_type == "ConstantOfShape"
     if node.op_type == "BitCast" or (made - given and not chosen_by_attribute):
         return "the type of its result does not follow from that of its inputs"
     return None
@@ -115,7 +116,7 @@ def _retype_value(
     converted: dict[ir.Node, Ports],
     names: Names,
 ) -> None:
-    uses = [use for use in value.uses() if use.node.op_type not in _INDIFFERENT]
+    uses = [use for use in value.uses() if op_of(use.node) not in _INDIFFERENT]
     low_uses = [
         use for use in uses if use.node in converted and use.idx in converted[use.node].inputs
     ]

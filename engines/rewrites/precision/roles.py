@@ -2,8 +2,7 @@
 
 import onnx_ir as ir
 
-from engines.comparison.tolerances import QUANTISERS
-from engines.graph.topology import MOVES
+from engines.operators.traits import DEQUANTIZE, MOVES, QUANTIZATION, op_of
 from engines.rewrites.precision.counts import angle_nodes, counting_nodes
 from engines.rules import Facts
 
@@ -20,8 +19,8 @@ def quantised(model: ir.Model) -> dict[ir.Node, str]:
     kept = {}
     for node in model.graph.all_nodes():
         producers = [value.producer() for value in node.inputs if value]
-        if node.op_type in QUANTISERS or any(
-            producer and producer.op_type == "DequantizeLinear" for producer in producers
+        if op_of(node) in QUANTIZATION or any(
+            producer and op_of(producer) in DEQUANTIZE for producer in producers
         ):
             kept[node] = "it is quantised, and a cast would keep TensorRT from running it in INT8"
     return kept
@@ -41,5 +40,5 @@ def _slice_readers(scan: ir.Node) -> list[ir.Node]:
     for node in body.all_nodes():
         if not slices.isdisjoint(node.inputs):
             readers.append(node)
-            slices.update(node.outputs if node.op_type in MOVES else ())
+            slices.update(node.outputs if op_of(node) in MOVES else ())
     return readers

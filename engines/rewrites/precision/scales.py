@@ -8,7 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
-from engines.graph.topology import MEASURES, MOVES, name_of
+from engines.graph.topology import name_of
+from engines.operators.traits import MEASURES, MOVES, RESIZES, op_of
 from engines.rules import Facts
 
 _PIXELS, _AUDIO = (0, 255), (-32767, 32767)
@@ -71,8 +72,8 @@ def _is_amount(value: ir.Value, facts: Facts) -> bool:
         tensor = pending.pop()
         is_float = (found := facts[tensor].dtype) is not None and found.is_floating_point()
         for node, index in tensor.uses():
-            op = node.op_type
-            if is_float and (op == "Range" or (op in ("Resize", "Upsample") and index)):
+            op = op_of(node)
+            if is_float and (op == "Range" or (op in RESIZES and index)):
                 return False
             if op in ("Cast", "CastLike", "Concat") or (op in MOVES and not index):
                 pending += [output for output in node.outputs if output not in seen]

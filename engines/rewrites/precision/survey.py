@@ -11,6 +11,7 @@ from engines.datatypes import Array
 from engines.graph.topology import downstream, name_of, reads
 from engines.inputs.cases import SAMPLE, Budget, Case, Cases
 from engines.inputs.reach import find_reach
+from engines.operators.traits import CONVOLUTIONS, MATRIX_PRODUCTS, RECURRENT, op_of
 from engines.records.report import Profile
 from engines.records.verification import Omission
 from engines.reference.cost import Meter, estimate
@@ -26,7 +27,7 @@ _BUDGET = Budget(smallest=5e11, usual=4e10, largest=4e10, total=6e11)
 _WORK_FOR_SAMPLES = 1e12
 # Other inputs may go this much further than those of a trace. A probe is near the end of its scale.
 _HEADROOM, _PROBE_HEADROOM = 2, 1.5
-_LAYERS = frozenset({"Attention", "Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
+_LAYERS = CONVOLUTIONS | MATRIX_PRODUCTS | RECURRENT | {"Attention"}
 _FIRST_LAYERS = 8
 # Scores, pixels and coordinates stay below this, or else near what they are at the unit scale.
 _SANE_RESULT, _SANE_GAIN = 2048, 30
@@ -51,7 +52,7 @@ class Survey:
     ) -> None:
         self._model, self._facts, self._profiles = model, facts, profiles
         self._lengths = Lengths(model, facts, profiles)
-        self._layers = [node for node in model.graph.all_nodes() if node.op_type in _LAYERS]
+        self._layers = [node for node in model.graph.all_nodes() if op_of(node) in _LAYERS]
         self.evaluator = _Watched(model, rounding=False)
         reach = find_reach(self.evaluator, facts, seeded=True)
         self.wanted = [*reach.outputs, *reach.frontier]

@@ -9,13 +9,13 @@ from engines.datatypes import Array
 from engines.graph.editing import Patch, is_read, prune
 from engines.graph.names import Names
 from engines.graph.topology import subgraphs
+from engines.operators.traits import MAYBE_RANDOM, op_of
 from engines.rules import Facts
 
 # A few bytes of graph can describe a tensor of any size, so what folding adds is bounded.
 _LARGEST_BYTES = 256 * 2**20
 # Beyond this a fold waits until the model is saved, so that a check reads no large weight.
 _MOST_ELEMENTS_NOW = 2**16
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 class Constants:
@@ -81,7 +81,7 @@ class Constants:
         return math.prod(self._facts[value].static_shape or ())
 
     def _folds(self, node: ir.Node) -> bool:
-        if node.domain or node.op_type.startswith(_RANDOM) or subgraphs(node):
+        if node.domain or op_of(node) in MAYBE_RANDOM or subgraphs(node):
             return False
         return all(value in self for value in _operands(node)) and all(
             self._can_be_stored(value) for value in node.outputs if value.name

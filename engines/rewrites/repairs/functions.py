@@ -9,6 +9,7 @@ from onnx_ir.passes.common import InlinePass
 from engines.graph.editing import Patch, is_function, schema_of
 from engines.graph.names import Names
 from engines.graph.topology import subgraphs
+from engines.operators.traits import op_of
 from engines.rules import Facts
 
 _DOMAIN = "tensorgate"
@@ -18,7 +19,7 @@ _UNUSABLE_BODIES = {"Bernoulli", "Range"}
 
 def has_body(node: ir.Node, opset: int) -> bool:
     schema = schema_of(node, opset)
-    if schema is None or subgraphs(node) or node.op_type in _UNUSABLE_BODIES:
+    if schema is None or subgraphs(node) or op_of(node) in _UNUSABLE_BODIES:
         return False
     return is_function(schema)
 

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch, origin
 from engines.graph.names import Names
+from engines.operators.traits import op_of
 from engines.records.report import Rewrite
 from engines.rewrites.repairs.powers import is_small_power_of_integer, multiply_out
 from engines.rules import Fact, Facts
@@ -60,8 +61,8 @@ def keep_integers_exact(model: ir.Model, facts: Facts) -> list[Rewrite]:
 
 
 def _is_at_risk(node: ir.Node, facts: Facts, opset: int) -> bool:
-    op = node.op_type
-    if node.domain or op not in _PROBES:
+    op = op_of(node)
+    if op not in _PROBES:
         return False
     result = facts[node.outputs[0]]
     types = {"Pow": (_T.INT64, _T.INT32), "Mod": (_T.INT64, _T.UINT64)}.get(op, (_T.INT64,))
@@ -83,7 +84,7 @@ def _is_small(fact: Fact) -> bool:
 def _is_a_count(node: ir.Node, facts: Facts) -> bool:
     """Whether it sums a mask."""
     cast = value.producer() if (value := node.inputs[0]) else None
-    if node.op_type != "ReduceSum" or cast is None or cast.op_type != "Cast":
+    if node.op_type != "ReduceSum" or cast is None or op_of(cast) != "Cast":
         return False
     return facts[cast.inputs[0]].dtype == _T.BOOL
 

@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch
 from engines.graph.names import Names
+from engines.operators.traits import RECURRENT, op_of
 
 _SWAP = [1, 0, 2]
 # The sequence, the first hidden state and an LSTM's first cell state.
@@ -13,8 +14,7 @@ _BATCH_FIRST = ([2, 0, 1, 3], _SWAP, _SWAP)
 
 
 def has_batch_first(node: ir.Node) -> bool:
-    is_recurrent = not node.domain and node.op_type in ("GRU", "LSTM", "RNN")
-    return is_recurrent and bool(node.attributes.get_int("layout"))
+    return op_of(node) in RECURRENT and bool(node.attributes.get_int("layout"))
 
 
 def put_time_first(node: ir.Node, names: Names) -> str:

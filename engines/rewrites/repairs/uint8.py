@@ -5,20 +5,19 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch, prune
 from engines.graph.names import Names
+from engines.operators.traits import CASTS, COMPARISONS, MEASURES, MOVES, op_of, ops
 from engines.rules import Facts
 
 _UINT8, _WIDE, _FLOAT = ir.DataType.UINT8, ir.DataType.INT32, ir.DataType.FLOAT
 _OVERFLOWING = {"Add", "Sub", "Mul"}
 # ONNX or TensorRT has these for no wider integer. They only pick elements, so FP32 is exact.
 _IN_FLOAT = {"ArgMax", "ArgMin", "MaxPool", "Resize"}
-_EXACT = {
-    *("Abs", "Clip", "Div", "Max", "Min", "Mod", "ReduceMax", "ReduceMin", "Sign", "TopK", "Where"),
-    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Shape", "Size"),
-    *("Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
-    *("Identity", "Pad", "Reshape", "ReverseSequence", "Slice", "SpaceToDepth", "Split"),
-    *("Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "ScatterElements", "ScatterND"),
-}
-_CASTS = {"Cast", "CastLike"}
+_EXACT = (
+    (MOVES - {"CenterCropPad", "Compress"})  # TensorRT has these two in no type.
+    | COMPARISONS
+    | MEASURES
+    | ops("Abs Clip Div Max Min Mod ReduceMax ReduceMin ScatterElements ScatterND Sign TopK")
+)
 
 
 def uint8_region(node: ir.Node, facts: Facts) -> list[ir.Node]:
@@ -31,7 +30,7 @@ def uint8_region(node: ir.Node, facts: Facts) -> list[ir.Node]:
         for value in values:
             joined = [value.producer(), *value.consumers()]
             if joined[0] is None:  # An input or a weight stays as it is for its other readers.
-                joined = [n for n in value.consumers() if _can_widen(n) and n.op_type not in _CASTS]
+                joined = [n for n in value.consumers() if _can_widen(n) and op_of(n) not in CASTS]
             for other in joined:
                 if other is not None and other not in seen:
                     region.append(other)
@@ -56,7 +55,7 @@ def _bytes(node: ir.Node, facts: Facts) -> list[ir.Value]:
 def _can_widen(node: ir.Node) -> bool:
     picks = node.attributes.get_string("mode", "nearest") == "nearest" or node.op_type != "Resize"
     overwrites = node.attributes.get_string("reduction", "none") == "none"
-    known = node.op_type in _OVERFLOWING | _IN_FLOAT | _EXACT | _CASTS | {"Constant"}
+    known = op_of(node) in _OVERFLOWING | _IN_FLOAT | _EXACT | CASTS | {"Constant"}
     return not node.domain and known and picks and overwrites
 
 
@@ -67,13 +66,13 @@ class _Widener:
 
     def rewrite(self, node: ir.Node) -> None:
         before, after = Patch(node, self._names), Patch(node, self._names, after=True)
-        if node.op_type in _CASTS:
+        if op_of(node) in CASTS:
             self._rewrite_cast(node, before)
         else:
             for index, value in enumerate(node.inputs):
                 if value is not None and value in self._narrow:
                     wide = self._widened(value, before)
-                    in_float = node.op_type in _IN_FLOAT
+                    in_float = op_of(node) in _IN_FLOAT
                     node.replace_input_with(index, before.cast(wide, _FLOAT) if in_float else wide)
         for value in node.outputs:
             if value in self._narrow:
@@ -103,9 +102,9 @@ class _Widener:
 
     def _finish(self, node: ir.Node, value: ir.Value, patch: Patch) -> None:
         value.type, wide = None, value
-        if node.op_type in _OVERFLOWING:
+        if op_of(node) in _OVERFLOWING:
             wide = _wrap(value, patch)
-        elif node.op_type in _IN_FLOAT:
+        elif op_of(node) in _IN_FLOAT:
             wide = patch.cast(value, _WIDE)
         self._wide[value] = wide
         if value.is_graph_output():

@@ -5,13 +5,15 @@ everywhere. A stored graph may be loaded on any processor, so this is done whate
 engines/rewrites/saturation.py takes the shifts out again where they are not needed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container
 
 import numpy as np
 import onnx_ir as ir
 
 from engines.graph.editing import Patch
 from engines.graph.names import Names
+from engines.graph.topology import input_at
+from engines.operators.traits import DEQUANTIZE, QUANTIZE, op_of
 from engines.records.report import Rewrite
 from engines.rewrites.repairs.constants import Constants
 from engines.rewrites.saturation import SHIFT_MARK
@@ -19,7 +21,6 @@ from engines.rules import Facts
 
 INT8, UINT8, INT32 = ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32
 _SHIFT = 128
-_QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 # The positions of a tensor and of its zero point among a node's inputs.
 Pair = tuple[int, int]
 # Each product's left factor, or None if the kernel makes it in UINT8 itself, and its right ones.
@@ -28,20 +29,21 @@ _PRODUCTS: dict[str, tuple[Pair | None, list[Pair]]] = {
     "ConvInteger": ((1, 3), [(0, 2)]),  # Its kernel multiplies the weights by the image.
     "QLinearMatMul": ((0, 2), [(3, 5)]),
     "QLinearConv": ((0, 2), [(3, 5)]),
-    "QGemm": ((0, 2), [(3, 5)]),
-    "MatMulIntegerToFloat": ((0, 4), [(1, 5)]),
-    "QAttention": ((0, 6), [(1, 7)]),
-    "DynamicQuantizeMatMul": (None, [(1, 3)]),
-    "DynamicQuantizeLSTM": (None, [(1, 9), (2, 11)]),
+    "com.microsoft.QLinearConv": ((0, 2), [(3, 5)]),
+    "com.microsoft.QGemm": ((0, 2), [(3, 5)]),
+    "com.microsoft.MatMulIntegerToFloat": ((0, 4), [(1, 5)]),
+    "com.microsoft.QAttention": ((0, 6), [(1, 7)]),
+    "com.microsoft.DynamicQuantizeMatMul": (None, [(1, 3)]),
+    "com.microsoft.DynamicQuantizeLSTM": (None, [(1, 9), (2, 11)]),
 }
 _MESSAGE = "INT8 values are moved to UINT8 for {}, so that no processor saturates their products."
 
 
 def make_unsigned(model: ir.Model, facts: Facts, *, fuses: bool = True) -> list[Rewrite]:
     """Rewrite in place. `fuses` is whether the provider makes integer products out of Q/DQ."""
-    products, readers = _nodes(model, _PRODUCTS), _nodes(model, [_DEQUANTIZE] if fuses else [])
+    products, readers = _nodes(model, _PRODUCTS), _nodes(model, DEQUANTIZE if fuses else [])
     signed = [node for node in readers if _type(node, (0, 2), facts) == INT8]
-    if not _nodes(model, [_QUANTIZE]) and all(_type(n, (0, 2), facts) != UINT8 for n in readers):
+    if not _nodes(model, QUANTIZE) and all(_type(n, (0, 2), facts) != UINT8 for n in readers):
         signed = []  # Nothing is or can become UINT8.
     mixed = {node: pairs for node in products if (pairs := _signed_factors(node, facts))}
     if not signed and not mixed:
@@ -51,7 +53,7 @@ def make_unsigned(model: ir.Model, facts: Facts, *, fuses: bool = True) -> list[
         source: None
         for node in signed
         if (value := node.inputs[0]) and value not in constants
-        if (source := value.producer()) and _is(source, [_QUANTIZE])
+        if (source := value.producer()) and op_of(source) in QUANTIZE
     }
     moved = {reader for source in quantizers for reader in shifter.quantize_unsigned(source)}
     for node in signed:
@@ -65,25 +67,17 @@ def make_unsigned(model: ir.Model, facts: Facts, *, fuses: bool = True) -> list[
     return [Rewrite(code="unsigned-factors", message=message)]
 
 
-def _is(node: ir.Node, operators: Iterable[str]) -> bool:
-    return node.op_type in operators and node.domain in ("", "com.microsoft")
-
-
-def _nodes(model: ir.Model, operators: Iterable[str]) -> list[ir.Node]:
-    return [node for node in model.graph.all_nodes() if _is(node, operators)]
-
-
-def _input(node: ir.Node, index: int) -> ir.Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
+def _nodes(model: ir.Model, operators: Container[str]) -> list[ir.Node]:
+    return [node for node in model.graph.all_nodes() if op_of(node) in operators]
 
 
 def _type(node: ir.Node, pair: Pair, facts: Facts) -> ir.DataType | None:
     """What a vendor's operator makes has no known type, but its zero point has the same."""
-    return facts[_input(node, pair[0])].dtype or facts[_input(node, pair[1])].dtype
+    return facts[input_at(node, pair[0])].dtype or facts[input_at(node, pair[1])].dtype
 
 
 def _signed_factors(node: ir.Node, facts: Facts) -> list[Pair]:
-    left, right = _PRODUCTS[node.op_type]
+    left, right = _PRODUCTS[op_of(node)]
     if left and _type(node, left, facts) == INT8:
         return []
     return [pair for pair in right if _type(node, pair, facts) == INT8]
@@ -112,7 +106,7 @@ class _Shifter:
         Nothing may stand between the two if the runtime is to fuse them with their neighbours.
         """
         result = node.outputs[0]
-        readers = [r for r, index in result.uses() if index == 0 and _is(r, [_DEQUANTIZE])]
+        readers = [r for r, index in result.uses() if index == 0 and op_of(r) in DEQUANTIZE]
         for member in (node, *readers):
             zero = self._unsigned(member, self._zero(member, 2))
             member.replace_input_with(2, zero)
@@ -134,11 +128,11 @@ class _Shifter:
 
     def _zero(self, node: ir.Node, index: int) -> ir.Value:
         """The node's zero point, which is spelled out if it was left out."""
-        if given := _input(node, index):
+        if given := input_at(node, index):
             return given
         node.resize_inputs(max(len(node.inputs), index + 1))
         patch = Patch(node, self._names)
-        shape = () if node.op_type in _PRODUCTS else self._facts[node.inputs[1]].static_shape
+        shape = () if op_of(node) in _PRODUCTS else self._facts[node.inputs[1]].static_shape
         if shape is not None:
             return patch.constant(np.zeros(shape, np.int8))
         sizes = patch.add("Shape", node.inputs[1])

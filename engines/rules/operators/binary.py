@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from engines.datatypes import Array
+from engines.operators.opsets import BY_TRAIT
+from engines.operators.traits import BROADCASTING, op_of
 from engines.rules.constraints import Relation
 from engines.rules.dims import Dim, exact_quotient
 from engines.rules.operators.broadcasting import broadcasts
+from engines.rules.operators.common import type_by_default
 from engines.rules.operators.fractions import remember_fraction, truncated
 from engines.rules.ordering import at_least, maximum, minimum
 from engines.rules.proxies import Proxy
@@ -67,11 +70,11 @@ def shaped_like_first(s: Solver, a: Proxy, out: Proxy) -> None:
 
 
 @rule("Sub", "And", "Or", "Xor", "Equal", "Greater", "Less", since=7)
-@rule("GreaterOrEqual", "LessOrEqual", "Max", "Min", "Sum", "Mean")
-@rule("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "StringConcat")
+@rule(*BROADCASTING, since=BY_TRAIT)
 def elementwise(s: Solver, inputs: list[Proxy], out: Proxy) -> None:
+    type_by_default(s, out, inputs[0])
     broadcasts(s, out, *inputs)
-    if operations := _FOLDS.get(s.node.op_type):
+    if operations := _FOLDS.get(op_of(s.node)):
         _fold(s, out, inputs, *operations)
 
 

@@ -8,6 +8,7 @@ from engines.datatypes import Array
 from engines.rules.constraints import Relation
 from engines.rules.dims import Dim
 from engines.rules.proxies import BadAttribute, Conflict, Proxy, Size, Slot, value_of
+from engines.rules.schemas import has_schema
 from engines.rules.solver import Callback, Solver
 from engines.rules.values import NotFoldable, as_dims, as_integers
 from engines.text import quote
@@ -20,6 +21,12 @@ def dtype_of(code: int) -> ir.DataType:
     if not 0 < code <= max(ir.DataType):
         raise BadAttribute(f"expected the number of an ONNX type, but got {code}")
     return ir.DataType(code)
+
+
+def type_by_default(s: Solver, out: Proxy, x: Proxy) -> None:
+    """The result has the type of `x`, unless the operator has a schema to state its types."""
+    if not has_schema(s.node):
+        s.equals(out.dtype, x.dtype)
 
 
 def positive(**attributes: int | Iterable[int]) -> None:

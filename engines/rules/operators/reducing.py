@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from engines.datatypes import Array
+from engines.operators.traits import REDUCTIONS, op_of
 from engines.rules.constraints import Relation
 from engines.rules.dims import Dim, product
 from engines.rules.operators.common import axes_of, flag, with_axes, with_integers
@@ -17,8 +18,7 @@ from engines.rules.registry import rule
 from engines.rules.solver import Solver
 from engines.rules.values import NotFoldable, as_dims
 
-_OTHERS = "L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare"
-_ALL_BUT_SUM = [f"Reduce{name}" for name in _OTHERS]
+_ALL_BUT_SUM = REDUCTIONS - {"ReduceSum"}
 _FOLDS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "ReduceMax": maximum,
     "ReduceMin": minimum,
@@ -47,7 +47,7 @@ def reduce_by_attribute(
             raise NotFoldable
         return np.array(functools.reduce(_FOLDS[s.node.op_type], as_dims(value)), object)
 
-    if s.node.op_type in _FOLDS:
+    if op_of(s.node) in _FOLDS:
         s.fold(out, compute, x)
 
 

@@ -6,14 +6,22 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
+from engines.operators.opsets import BY_TRAIT
+from engines.operators.traits import ELEMENTWISE
 from engines.rules.dims import Dim
 from engines.rules.operators.broadcasting import broadcasts
-from engines.rules.operators.common import axes_of, dtype_of, has_axis, with_axes, with_number
+from engines.rules.operators.common import (
+    axes_of,
+    dtype_of,
+    has_axis,
+    type_by_default,
+    with_axes,
+    with_number,
+)
 from engines.rules.operators.fractions import round_fraction, truncated
 from engines.rules.ordering import at_least, maximum
-from engines.rules.proxies import BadAttribute, Conflict, Proxy
+from engines.rules.proxies import BadAttribute, Proxy
 from engines.rules.registry import rule
-from engines.rules.schemas import RETIRED
 from engines.rules.solver import Solver
 from engines.rules.values import NotFoldable, is_symbolic, on_dims
 
@@ -39,11 +47,10 @@ _ROUNDINGS: dict[str, Callable[[Dim, Dim], Dim]] = {
 }
 
 
-@rule("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan")
-@rule("Erf", "Exp", "Expm1", "Log", "Log1p", "IsInf", "IsNaN", "BitwiseNot", "RegexFullMatch")
-@rule("Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu", "Shrink")
-@rule("Sigmoid", "Softplus", "Softsign", "Swish", "Tanh", "ThresholdedRelu", "Clip", "PRelu")
+@rule(*ELEMENTWISE, since=BY_TRAIT)
+@rule("PRelu", "ImageScaler")
 def same_shape(s: Solver, x: Proxy, out: Proxy) -> None:
+    type_by_default(s, out, x)
     s.equals(out.shape, x.shape)
 
 
@@ -62,15 +69,6 @@ def foldable(s: Solver, x: Proxy, out: Proxy) -> None:
     s.fold(out, compute, x)
     if rounding := _ROUNDINGS.get(s.node.op_type):
         round_fraction(s, out, x, rounding)
-
-
-@rule(*RETIRED)
-def retired(s: Solver, x: Proxy | None, out: Proxy) -> None:
-    """With no schema left to state the type or to check the input, the rule does both."""
-    if x is None:
-        raise Conflict("expected 1 input, but got 0", code="bad-arity")
-    s.equals(out.dtype, x.dtype)
-    s.equals(out.shape, x.shape)
 
 
 @rule("Identity")

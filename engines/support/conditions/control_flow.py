@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from engines.graph.topology import subgraphs
+from engines.operators.traits import op_of
 from engines.rules import Expr
 from engines.support.shapes import SHAPE_OPERANDS
 from engines.support.survey import Site, values_read
@@ -80,7 +81,7 @@ def growing_state(site: Site) -> str | None:
         for first, state, following in states:
             before, after = site.survey.shape(first), site.survey.shape(following)
             producer = following.producer()
-            appends = producer and producer.op_type == "Concat" and state in producer.inputs
+            appends = producer and op_of(producer) == "Concat" and state in producer.inputs
             static = all(isinstance(dim, int) for dim in (*(before or ()), *(after or ())))
             if appends or (before is not None and after is not None and static and before != after):
                 return (
@@ -94,7 +95,7 @@ def shape_follows_iteration(site: Site) -> str | None:
     for body in subgraphs(site.node):
         counted = set(body.inputs[:1])
         for node in body.all_nodes():
-            operands = SHAPE_OPERANDS.get(node.op_type, ())
+            operands = SHAPE_OPERANDS.get(op_of(node), ())
             if any(value in counted for i, value in enumerate(node.inputs) if i in operands):
                 return (
                     f"In its body, {node.op_type} {quote(node.name)} takes a size or a position "

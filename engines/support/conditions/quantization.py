@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from engines.operators.traits import QUANTIZERS, op_of
 from engines.support.survey import Site
 
-QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
 _SCALE, _ZERO_POINT = 1, 2
 
 
@@ -97,7 +97,7 @@ def _quantizer(site: Site) -> ir.Node | None:
     value = site.input(0) if site.node.op_type == "DequantizeLinear" else None
     while value is not None and site.survey.dtype(value) == site.dtype(0):
         node = value.producer()
-        if node is None or node.op_type in QUANTIZERS:
+        if node is None or op_of(node) in QUANTIZERS:
             return node
         value = node.inputs[0] if node.inputs else None
     return None

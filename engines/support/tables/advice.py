@@ -1,8 +1,9 @@
 """What to do about an operator that TensorRT does not have."""
 
-from engines.support.limits import words
+from engines.operators.traits import ops
 
-INTEGER_OPERATORS = words("""
+# By their types alone, since the parser ignores domains.
+INTEGER_OPERATORS = ops("""
     ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul DynamicQuantizeLSTM
     DynamicQuantizeMatMul MatMulIntegerToFloat QAttention QGemm QLinearAdd QLinearAveragePool
     QLinearConcat QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearSigmoid
@@ -50,7 +51,7 @@ _INSTEAD = {
     ),
     "Unique": "Return the values, and remove repeats in the caller",
 }
-_BY_OP = {op: advice for ops, advice in _INSTEAD.items() for op in ops.split()}
+_BY_OP = {op: advice for names, advice in _INSTEAD.items() for op in ops(names)}
 
 
 def instead_of(domain: str, op: str) -> str:

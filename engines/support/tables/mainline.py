@@ -6,8 +6,9 @@ The RTX builder shares their parser. Where it and the documents disagree, a find
 from dataclasses import replace
 from functools import cache
 
+from engines.operators.traits import ops
 from engines.support.conditions import control_flow, operators
-from engines.support.limits import Attribute, Condition, Limit, Rank, Stored, words
+from engines.support.limits import Attribute, Condition, Limit, Rank, Stored
 from engines.support.tables import releases
 from engines.support.tables.advice import QUANTIZE_SYMMETRICALLY
 from engines.support.tables.parser import PARSER_LIMITS, QDQ, REDUCTIONS
@@ -112,7 +113,7 @@ _UNARY_DOUBTS = {
     "the parser's table does not, and it may mean quantized values only.",
 }
 # Quantized types may pass through these, between a QuantizeLinear and its DequantizeLinear.
-_CARRIERS = words("Cast CastLike Concat Flatten Identity MaxPool Reshape Shape Size Transpose")
+_CARRIERS = ops("Cast CastLike Concat Flatten Identity MaxPool Reshape Shape Size Transpose")
 
 
 def _with_unary_doubts(operator: Operator) -> Operator:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from engines.datatypes import Array
 from engines.graph.editing import Patch, prune
 from engines.graph.names import Names
-from engines.graph.topology import MOVES
+from engines.operators.traits import MOVES, op_of
 
 _FLOAT = ir.DataType.FLOAT
 _DOMAINS = "", "com.microsoft"
@@ -157,7 +157,7 @@ def _activation(patch: Patch, value: ir.Value, scale: _Optional, zero: _Optional
     """Quantisers drop a Relu or a Relu6 where the range of the steps does its work."""
     node, step = value.producer(), _constant(scale)
     offset = np.zeros(1, np.uint8) if zero is None else _constant(zero)
-    if node is None or node.op_type in MOVES or node.op_type in ("Constant", "Cast"):
+    if node is None or op_of(node) in MOVES or node.op_type in ("Constant", "Cast"):
         return value
     if step is None or offset is None or step.size != 1 or offset.dtype.kind not in "iu":
         return value

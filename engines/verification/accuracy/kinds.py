@@ -6,6 +6,17 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from engines.graph.topology import data_dependent, name_of, upstream
+from engines.operators.traits import (
+    CASTS,
+    CONVOLUTIONS,
+    INTEGER_MATRIX_PRODUCTS,
+    MATRIX_PRODUCTS,
+    MICROSOFT,
+    QDQ,
+    RESIZES,
+    op_of,
+    ops,
+)
 from engines.records.accuracy import TOP_1
 from engines.records.report import Port
 from engines.records.signature import Signature
@@ -14,10 +25,12 @@ _BOXES = re.compile(r"box|rect")
 _SCORES = re.compile(r"logit|prob|score|class")
 _EMBEDDINGS = re.compile(r"embed|hidden|feat|pool|latent|encod|present|(^|[^a-z])emb($|[^a-z])")
 # These leave the axes, and the order of the values along each, as they are.
-_KEEPS = {"Cast", "CastLike", "DequantizeLinear", "Dropout", "Identity", "QuantizeLinear"}
-_PRODUCTS = {"Gemm", "MatMul", "MatMulInteger", "MatMulNBits", "QGemm", "QLinearMatMul"}
-_NORMS = {"LayerNormalization", "LpNormalization", "RMSNormalization", "SkipLayerNormalization"}
-_IMAGES = {"Conv", "ConvTranspose", "Resize", "Upsample"}
+_KEEPS = CASTS | QDQ | {"Dropout", "Identity"}
+_PRODUCTS = MATRIX_PRODUCTS | INTEGER_MATRIX_PRODUCTS | ops("MatMulNBits QGemm", MICROSOFT)
+_NORMS = ops("LayerNormalization LpNormalization RMSNormalization") | ops(
+    "SkipLayerNormalization", MICROSOFT
+)
+_IMAGES = CONVOLUTIONS | RESIZES
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ def _kind(value: ir.Value, port: Port, varying: set[ir.Value]) -> Kind:
     name, shape = port.name.lower(), port.shape
     is_float = port.datatype in ("FP16", "BF16", "FP32", "FP64")
     has_vectors = shape is None or len(shape) > 1
-    before = {node.op_type for node in upstream([value])}
+    before = set(map(op_of, upstream([value])))
     is_selected = "NonMaxSuppression" in before
     if is_float and _BOXES.search(name) and shape and shape[-1] == 4:
         return Kind("iou", is_unordered=is_selected or "TopK" in before)
@@ -51,7 +64,7 @@ def _kind(value: ir.Value, port: Port, varying: set[ir.Value]) -> Kind:
     if not is_float:
         return Kind("equal")
     last = _last_layer(value, varying)
-    op = last.op_type if last else None
+    op = op_of(last) if last else None
     if is_selected or op == "Sigmoid":
         return Kind("closeness")
     if last and op in ("Softmax", "LogSoftmax"):
@@ -75,7 +88,7 @@ def _last_layer(value: ir.Value, varying: set[ir.Value]) -> ir.Node | None:
         if node.op_type == "Mul":  # A dynamic quantiser's scale varies too.
             sources = [each for each in sources if not _is_dynamic_scale(each)]
         is_affine = node.op_type in ("Add", "Sub", "Mul", "Div") and len(sources) == 1
-        if not sources or not (is_affine or node.op_type in _KEEPS):
+        if not sources or not (is_affine or op_of(node) in _KEEPS):
             return node
         value = sources[0]
     return None

@@ -1,14 +1,14 @@
 import onnx
 import pytest
 
-from engines.rules import OpsetTable
+from engines.operators.opsets import OpsetTable
 from engines.rules.registry import LAST_REVIEWED_OPSET, RULES
 
 
 def test_the_highest_entry_not_above_the_opset_is_found():
     table = OpsetTable()
-    table.add("Erf", "new", since=13)
-    table.add("Erf", "old", since=9)
+    table.add("new", "Erf", since=13)
+    table.add("old", "Erf", since=9)
 
     assert [table.find("Erf", opset) for opset in (8, 9, 12, 13, 99)] == [
         None,
@@ -22,10 +22,10 @@ def test_the_highest_entry_not_above_the_opset_is_found():
 
 def test_an_entry_cannot_replace_another():
     table = OpsetTable()
-    table.add("Erf", "first")
+    table.add("first", "Erf")
 
     with pytest.raises(ValueError, match="Erf already has an entry"):
-        table.add("Erf", "second")
+        table.add("second", "Erf")
 
 
 def test_every_version_of_every_tensor_operator_has_a_rule():

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from engines.operators.traits import op_of
 from engines.rewrites.repairs.hazards.patterns import Hazard, source
 from engines.rules import Facts
 
 
 def hazards(model: ir.Model, facts: Facts) -> Iterator[Hazard]:
     for node in model.graph.all_nodes():
-        if not node.domain and (search := _SEARCHES.get(node.op_type)):
+        if search := _SEARCHES.get(op_of(node)):
             yield from search(node, facts)
 
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from engines.operators.traits import op_of
+
 # The runtime removes these, or a fusion looks through them.
 PASSING = frozenset({"Cast", "Dropout", "Identity"})
 
@@ -17,13 +19,11 @@ class Hazard(NamedTuple):
     fault: str  # What the fused kernel would do.
 
 
-def source(value: ir.Value | None, op: str, through: Container[str] = PASSING) -> ir.Node | None:
-    """The node of that operator which makes the value, with only such others in between."""
+def source(
+    value: ir.Value | None, *wanted: str, through: Container[str] = PASSING
+) -> ir.Node | None:
+    """The node of a `wanted` operator that makes the value, looking back `through` others."""
     node = value.producer() if value else None
-    while node and node.op_type != op and node.op_type in through:
+    while node and op_of(node) not in wanted and op_of(node) in through:
         node = first.producer() if (first := node.inputs[0]) else None
-    return node if node and node.op_type == op else None
-
-
-def given(node: ir.Node, position: int) -> ir.Value | None:
-    return node.inputs[position] if position < len(node.inputs) else None
+    return node if node and op_of(node) in wanted else None

@@ -6,30 +6,31 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
+from engines.graph.topology import input_at
+from engines.operators.traits import DEQUANTIZE, MATRIX_PRODUCTS, QUANTIZE, op_of
 from engines.rewrites.repairs.constants import Constants
-from engines.rewrites.repairs.hazards.patterns import PASSING, Hazard, given, source
+from engines.rewrites.repairs.hazards.patterns import PASSING, Hazard, source
 from engines.rules import Facts
 
-_QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 _BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 # The runtime carries a DequantizeLinear forward through these.
 _MOVERS = PASSING | {"Expand", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
-_PRODUCTS = ("Conv", "Gemm", "MatMul")
+_PRODUCTS = MATRIX_PRODUCTS | {"Conv"}
 _ROUNDING = 1e-6  # Of a product of two scales in FP32, with room to spare.
 
 
 def hazards(model: ir.Model, facts: Facts) -> Iterator[Hazard]:
     nodes = list(model.graph.all_nodes())
-    if not (readers := [node for node in nodes if node.op_type == _DEQUANTIZE]):
+    if not (readers := [node for node in nodes if op_of(node) in DEQUANTIZE]):
         return
     search = _Search(facts, Constants(model, facts))
     if all(map(search.is_of_weights, readers)):
         return  # An integer kernel needs both of its factors quantized.
     for node in nodes:
-        if node.op_type == _QUANTIZE and (fault := search.odd_scale(node)):
+        if op_of(node) in QUANTIZE and (fault := search.odd_scale(node)):
             yield Hazard(node, 0, fault)
         for position, value in enumerate(node.inputs):
-            reader = source(value, _DEQUANTIZE, _MOVERS)
+            reader = source(value, *DEQUANTIZE, through=_MOVERS)
             if reader and (fault := search.fault(node, position, reader)):
                 yield Hazard(node, position, fault)
 
@@ -57,10 +58,10 @@ class _Search:
             return None
         if dtype == ir.DataType.INT32:
             # MatMul and Add become Gemm first.
-            is_bias = node.op_type == "Add" or (node.op_type in _PRODUCTS and position == 2)
+            is_bias = node.op_type == "Add" or (op_of(node) in _PRODUCTS and position == 2)
             if is_bias and not self._is_in_steps_of_the_product(node, reader):
                 return "ignore the scale of the bias"
-        elif node.op_type in _PRODUCTS:
+        elif op_of(node) in _PRODUCTS:
             many = dtype in _BYTES and self._has_many_scales(reader)
             if many and not (position == 1 and self._scales_each_result(node, reader)):
                 return "apply the scales along another axis"
@@ -85,7 +86,7 @@ class _Search:
                 if len(order) != rank:
                     return False
                 axis = order[axis]
-            elif step.op_type not in PASSING:
+            elif op_of(step) not in PASSING:
                 return False
             value = step.inputs[0]
         return axis == reader.attributes.get_int("axis", 1) % rank
@@ -94,11 +95,11 @@ class _Search:
         """The kernel adds the bias's integers to the sum of products as they are."""
         if node.op_type == "Add":
             return not any(source(value, "MatMul") for value in node.inputs)
-        factors = [source(value, _DEQUANTIZE, _MOVERS) for value in node.inputs[:2]]
+        factors = [source(value, *DEQUANTIZE, through=_MOVERS) for value in node.inputs[:2]]
         if not all(factors):
             return True  # There is no such kernel to fuse it into.
         left, right, own = (self._constants.array(n.inputs[1]) for n in (*factors, bias) if n)
-        zero = self._constants.array(given(bias, 2)) if given(bias, 2) else np.zeros(())
+        zero = self._constants.array(input_at(bias, 2)) if input_at(bias, 2) else np.zeros(())
         if left is None or right is None or own is None or zero is None or zero.any():
             return False
         if left.size != 1 or (right.size != own.size and 1 not in (right.size, own.size)):
