@@ -26,10 +26,10 @@ def default_profiles(model, options=None):
     return choose_ranges(model, infer(model), options or Options(), RTX).profiles
 
 
-def onnxruntime_opener(folder: Path):
+def onnxruntime_opener(folder: Path, threads: int = 0):
     """A function that loads a graph on ONNX Runtime."""
     numbers = itertools.count()
-    return lambda model: OnnxRuntimeEngine(saving.save(model, folder / str(next(numbers))))
+    return lambda model: OnnxRuntimeEngine(saving.save(model, folder / str(next(numbers))), threads)
 
 
 def verify_on_onnxruntime(model, folder: Path, sample=None, options=None, **keywords):

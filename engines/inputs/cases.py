@@ -13,7 +13,7 @@ from engines.graph.topology import name_of
 from engines.inputs.generation import STYLES, Style, generate
 from engines.records.report import InputRange, Profile
 from engines.records.verification import Omission
-from engines.reference.cost import Meter, OverBudget, estimate
+from engines.reference.cost import Meter, OverBudget, Workload
 from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.floats import is_float
 from engines.rules import Facts
@@ -75,15 +75,7 @@ class Cases:
     ) -> None:
         self._evaluator, self._model, self._facts = evaluator, evaluator.model, facts
         self._wanted, self._budget, self._omit = wanted, budget, omit
-        self._estimates: dict[str, float] = {}
-
-    def of_sample(self, sample: Mapping[str, Array]) -> Iterator[Case]:
-        try:
-            if self.work({n: array.shape for n, array in sample.items()}) > self._budget.smallest:
-                raise OverBudget
-            yield self.run(SAMPLE, dict(sample), self._budget.smallest)
-        except EvaluationError as error:
-            self._omit(Omission(what=SAMPLE, reason=str(error)))
+        self.work = Workload(self._model, facts)
 
     def generated(self, profiles: Sequence[Profile], seed: int) -> Iterator[Case]:
         """A case for each corner of each profile, the smallest first."""
@@ -152,12 +144,6 @@ class Cases:
             yield long
         if key == "max" and self.work((many := halved(whole, _OTHERS, cheap / 2)).shapes) <= cheap:
             yield many if many is whole else replace(many, name=f"{whole.name}, cut short")
-
-    def work(self, shapes: Mapping[str, Sequence[int]]) -> float:
-        key = str(shapes)
-        if key not in self._estimates:
-            self._estimates[key] = estimate(self._model, self._facts, shapes)
-        return self._estimates[key]
 
     def _draw(self, corner: _Corner, seed: list[int], styles: Sequence[Style]) -> Case:
         """The first style that gives no NaN, or else the first that runs at all."""

@@ -6,12 +6,14 @@ second.
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from engines.graph.topology import name_of
 from engines.operators.traits import (
     INTEGER_MATRIX_PRODUCTS,
     MATRIX_PRODUCTS,
@@ -20,7 +22,7 @@ from engines.operators.traits import (
     op_of,
 )
 from engines.reference.evaluator import EvaluationError
-from engines.rules import Facts, evaluate
+from engines.rules import Dim, Facts, evaluate
 
 _PER_NODE = 2e6
 _PER_ELEMENT = 100.0
@@ -34,6 +36,7 @@ _SLOW = {"Col2Im", "DeformConv", "MaxUnpool", "RoiAlign"}
 _MOST_ELEMENTS = 2**28  # In one tensor: 1 GiB of FP32.
 
 _Shape = Sequence[int]
+_Dims = tuple["Dim | None", ...]
 
 
 class OverBudget(EvaluationError):
@@ -41,26 +44,49 @@ class OverBudget(EvaluationError):
         super().__init__("The run is beyond the reference's budget.")
 
 
+class Workload:
+    """The work for inputs of given shapes, as far as the facts tell. `Meter` sees to the rest.
+
+    A model repeats its layers, so nodes with the same operator and shapes are priced once.
+    """
+
+    def __init__(self, model: ir.Model, facts: Facts) -> None:
+        def shapes(values: Sequence[ir.Value | None]) -> tuple[_Dims, ...]:
+            return tuple(tuple(facts[value].shape or ()) if value else () for value in values)
+
+        inputs = model.graph.inputs
+        self._inputs = dict(zip(map(name_of, inputs), shapes(inputs), strict=True))
+        self._nodes = Counter(
+            (op_of(node), shapes(node.inputs[:4]), shapes(node.outputs))
+            for node in model.graph.all_nodes()
+        )
+
+    def __call__(self, shapes: Mapping[str, _Shape]) -> float:
+        sizes = {
+            str(dim): size
+            for name, dims in self._inputs.items()
+            for dim, size in zip(dims, shapes[name], strict=False)
+        }
+
+        @functools.cache
+        def size_of(dim: "Dim | None") -> int:
+            size = evaluate(dim, sizes)
+            return 1 if size is None else max(size, 0)
+
+        def sized(tensors: Sequence[_Dims]) -> list[_Shape]:
+            return [[*map(size_of, dims)] for dims in tensors]
+
+        if any(math.prod(shape) > _MOST_ELEMENTS for shape in shapes.values()):
+            return math.inf
+        return _PER_INPUT_ELEMENT * sum(map(math.prod, shapes.values())) + sum(
+            count * _work(op_type, sized(inputs), sized(outputs))
+            for (op_type, inputs, outputs), count in self._nodes.items()
+        )
+
+
 def estimate(model: ir.Model, facts: Facts, shapes: Mapping[str, _Shape]) -> float:
-    """The work for inputs of these shapes, as far as the facts tell. `Meter` sees to the rest."""
-    sizes = {
-        str(dim): size
-        for value in model.graph.inputs
-        for dim, size in zip(facts[value].shape or (), shapes[value.name or ""], strict=False)
-    }
-
-    @functools.cache
-    def shape_of(value: ir.Value | None) -> _Shape:
-        dims = facts[value].shape or () if value else ()
-        known = [None if dim is None else evaluate(dim, sizes) for dim in dims]
-        return [1 if size is None else max(size, 0) for size in known]
-
-    if any(math.prod(shape) > _MOST_ELEMENTS for shape in shapes.values()):
-        return math.inf
-    return _PER_INPUT_ELEMENT * sum(map(math.prod, shapes.values())) + sum(
-        _work(node, [*map(shape_of, node.inputs[:4])], [*map(shape_of, node.outputs)])
-        for node in model.graph.all_nodes()
-    )
+    """For one set of shapes. To price several, keep a `Workload`."""
+    return Workload(model, facts)(shapes)
 
 
 class Meter:
@@ -70,7 +96,7 @@ class Meter:
         self._left = limit
 
     def __call__(self, node: ir.Node, inputs: Sequence[Any], results: Sequence[Any]) -> None:
-        self._left -= _work(node, _shapes(inputs), _shapes(results))
+        self._left -= _work(op_of(node), _shapes(inputs), _shapes(results))
         if self._left < 0:
             raise OverBudget
 
@@ -79,18 +105,17 @@ def _shapes(values: Sequence[Any]) -> list[_Shape]:
     return [value.shape if isinstance(value, np.ndarray) else () for value in values]
 
 
-def _work(node: ir.Node, inputs: Sequence[_Shape], outputs: Sequence[_Shape]) -> float:
-    if op_of(node) in RESHAPES:
+def _work(op_type: str, inputs: Sequence[_Shape], outputs: Sequence[_Shape]) -> float:
+    if op_type in RESHAPES:
         return _PER_NODE
     elements = sum(map(math.prod, outputs))
     if elements > _MOST_ELEMENTS:
         return math.inf
-    return _PER_NODE + elements * _price(node) + 2 * _products(op_of(node), inputs, elements)
+    return _PER_NODE + elements * _price(op_type) + 2 * _products(op_type, inputs, elements)
 
 
-def _price(node: ir.Node) -> float:
+def _price(op: str) -> float:
     """Of one element of its results."""
-    op = op_of(node)
     if op in _SLOW:
         return _PER_SLOW_ELEMENT
     return _PER_SAMPLED_ELEMENT if op == "GridSample" else _PER_ELEMENT * _PASSES.get(op, 1)

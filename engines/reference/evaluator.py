@@ -69,14 +69,16 @@ class Evaluator:
         self.model = model
         self._rounding, self._wide = rounding, False
         self._kernels: dict[ir.Node, Kernel] = {}
+        self._sources: dict[ir.Node, list[int | None] | None] = {}
         self.missing: list[ir.Node] = []
         for node in model.graph.all_nodes():
             version = model.opset_imports.get(node.domain, 1)
             stand_in = node if rounding else without_halves(node)
             if found := kernels.find(stand_in, version, custom_kernels or {}):
-                self._kernels[node] = found
+                self._kernels[node], self._sources[node] = found, type_sources(node, version)
             else:
                 self.missing.append(node)
+        self._plans: dict[tuple[ir.Value, ...], list[_Step]] = {}
         self._bodies = {graph: _plan(graph, graph.outputs) for graph in model.graph.subgraphs()}
 
     def widened(self) -> "Evaluator":
@@ -98,7 +100,8 @@ class Evaluator:
         """
         graph = self.model.graph
         wanted = list(graph.outputs if wanted is None else wanted)
-        steps = _plan(graph, wanted)
+        if (steps := self._plans.get(tuple(wanted))) is None:
+            steps = self._plans[tuple(wanted)] = _plan(graph, wanted)
         if missing := [step.node for step in steps if step.node not in self._kernels]:
             raise MissingKernels(missing)
         scope = ChainMap({value: self._hold(inputs[name_of(value)]) for value in graph.inputs})
@@ -110,11 +113,10 @@ class Evaluator:
         """Run one node."""
         if node not in self._kernels:
             raise MissingKernels([node])
-        version = self.model.opset_imports.get(node.domain, 1)
-        sources = type_sources(node, version)
+        sources = self._sources[node]
         given = widen(list(inputs)) if sources else inputs
         if self._wide and sources:
-            given = in_doubles(node, version, given)
+            given = in_doubles(node, self.model.opset_imports.get(node.domain, 1), given)
         try:
             found = self._kernels[node](*given, **bodies)
         except EvaluationError:

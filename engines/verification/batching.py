@@ -16,14 +16,14 @@ from engines.operators.traits import CASTS, op_of
 from engines.records.report import Batching, Profile
 from engines.records.signature import Signature
 from engines.records.verification import Tolerances
-from engines.reference.cost import estimate
+from engines.reference.cost import Workload
 from engines.reference.floats import is_float, limits
 from engines.rules import Facts, infer
 from engines.text import quote
 
 Inputs = dict[str, Array]
 
-_MOST_WORK = 3e10  # For one run, as `cost` counts it. Only the smallest sizes may take more.
+_MOST_WORK = 1e10  # For one run, as `cost` counts it. Only the smallest sizes may take more.
 _COSTLY = 1e11  # Beyond this, both halves of the trial share one run.
 _SHORT = 16
 # A runtime may crash where such a node turns NaN or a huge number into an index.
@@ -56,9 +56,10 @@ def confirm(
         return _confirmed(proved, "The plan takes one row, so rows never meet in it.")
     trial = _Trial(engine, signature, tolerances, _takes_extremes(model, facts))
     obstacle = "Every output was NaN."
-    for inputs, others in _Draws(model, facts, signature, profile, together).pairs(sample):
+    draws = _Draws(model, facts, signature, profile, together)
+    for inputs, others in draws.pairs(sample):
         try:
-            costly = estimate(model, facts, {n: x.shape for n, x in inputs.items()}) > _COSTLY
+            costly = draws.work({n: x.shape for n, x in inputs.items()}) > _COSTLY
             if (costly and alone == 1 and trial.at_once(inputs, others)) or trial.run(
                 inputs, others, alone
             ):
@@ -110,7 +111,7 @@ class _Draws:
     ) -> None:
         self._model, self._facts = model, facts
         self._batched, self._rows = signature.batched_inputs, rows
-        self._profile = profile
+        self._profile, self.work = profile, Workload(model, facts)
         types = {port.name: NUMPY_TYPES[str(port.datatype)] for port in signature.inputs}
         self._fixed = signature.default_inputs()
         for name, bounds in profile.items():
@@ -132,7 +133,7 @@ class _Draws:
         """The usual sizes, or else short ones, and then the smallest."""
         smallest = self._capped(0)
         for shapes in self._capped(sys.maxsize), self._capped(_SHORT):
-            if shapes != smallest and estimate(self._model, self._facts, shapes) <= _MOST_WORK:
+            if shapes != smallest and self.work(shapes) <= _MOST_WORK:
                 yield shapes
                 break
         yield smallest

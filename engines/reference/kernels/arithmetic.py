@@ -37,6 +37,10 @@ def matmul_integer(
     return matmul(left, right).astype(np.int64).astype(np.int32)
 
 
+for _name, _ufunc in ("Add", np.add), ("Mul", np.multiply), ("Sub", np.subtract):
+    kernel(_name, since=7)(_ufunc)
+
+
 @kernel("Div", since=7)
 def divide(a: Array, b: Array) -> Any:
     if a.dtype.kind not in "iu":

@@ -16,6 +16,7 @@ from engines.reference.kernels.registry import OBSOLETE_ATTRIBUTE, Kernel
 
 # It has no kernel for these below the given opset, whose definition only adds to the older ones.
 _EARLIEST = {"Clip": 6, "Gemm": 6, "Split": 2}
+_SMALL = 256  # Bytes of a node. A larger one holds weights, and is not worth remembering.
 
 
 def borrow(node: ir.Node, version: int) -> Kernel | None:
@@ -39,8 +40,20 @@ def _borrow(node: ir.Node, version: int, *without: str) -> Kernel | None:
         # A run repeats itself, and two nodes still draw different numbers.
         seed = float(zlib.crc32(name_of(node).encode()) % 2**24)
         proto.attribute.append(onnx.helper.make_attribute("seed", seed))
+    if proto.ByteSize() > _SMALL:
+        return _as_function(proto, version)
+    return _shared(proto.SerializeToString(), version)
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared(serialized: bytes, version: int) -> Kernel | None:
+    """A model repeats its layers, and such nodes can have one kernel."""
+    return _as_function(onnx.NodeProto.FromString(serialized), version)
+
+
+def _as_function(proto: onnx.NodeProto, version: int) -> Kernel | None:
     names, outputs = list(proto.input), list(proto.output)
-    opsets = [onnx.helper.make_opsetid(node.domain, version)]
+    opsets = [onnx.helper.make_opsetid(proto.domain, version)]
     inputs = [name for name in names if name]
     try:
         function = onnx.helper.make_function("", "f", inputs, outputs, [proto], opsets)

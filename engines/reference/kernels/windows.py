@@ -130,7 +130,9 @@ def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **win
     filters = w.reshape(group, len(w) // group, -1)
     result = np.empty((len(x), len(w), *counts), x.dtype)
     for image, out in zip(x, result, strict=True):
-        columns = np.stack(list(_taps(image, axes)), axis=1).reshape(group, -1, math.prod(counts))
+        taps = list(_taps(image, axes))
+        columns = taps[0] if len(taps) == 1 else np.stack(taps, axis=1)
+        columns = np.ascontiguousarray(columns).reshape(group, -1, math.prod(counts))
         np.matmul(filters, columns, out=out.reshape(group, len(w) // group, -1))
     return _add_bias(result, bias)
 
