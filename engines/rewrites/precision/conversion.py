@@ -70,6 +70,7 @@ def convert_precision(
     plan.keep(roles.quantised(model) | roles.scanning(model))
     obstacles = {node: obstacle(node, ports[node], facts, opset, low) for node in plan.free}
     plan.keep({node: f"it cannot take {name}: {why}" for node, why in obstacles.items() if why})
+    plan.keep_unreached(survey)
     judged, its_facts = _keep_refused(plan, name, model, facts, target, profiles)
     plan.keep_lossy(survey)
 

@@ -50,11 +50,11 @@ def counting_nodes(model: ir.Model, facts: Facts) -> set[ir.Node]:
 
 
 def angle_nodes(model: ir.Model, facts: Facts) -> set[ir.Node]:
-    """The nodes between a float input, such as a timestep, and its sine or cosine."""
+    """The nodes between an input, such as a timestep, or a table and its sine or cosine."""
     waves = [node for node in model.graph.all_nodes() if node.op_type in ("Cos", "Sin")]
     if not waves:
         return set()
-    inputs = {value: _Kind.COUNT for value in model.graph.inputs if _is_float(value.dtype)}
+    inputs = dict.fromkeys(model.graph.inputs, _Kind.COUNT)
     reached = _Flow(model, facts, inputs, from_sizes=False).nodes
     return reached & upstream(node.outputs[0] for node in waves if node in reached)
 
@@ -107,6 +107,8 @@ class _Flow:
         kind = max(kinds, default=_Kind.OTHER)
         if op in MEASURES:
             return _Kind.COUNT if self._from_sizes else _Kind.OTHER
+        if kind == _Kind.OTHER and self._makes_positions(node):
+            return _Kind.COUNT
         if not (op in _PASSING or self._is_outer_product(node)) or self._is_bounded(node):
             return _Kind.OTHER
         if kind == _Kind.FLAG:
@@ -130,6 +132,16 @@ class _Flow:
             return kind if kind == _Kind.FLAG else _Kind.OTHER
         is_count = op_of(node) in _PICKS or kind >= _Kind.FRACTION
         return _Kind.COUNT if is_count and self._from_sizes else min(kind, _Kind.FLAG)
+
+    def _makes_positions(self, node: ir.Node) -> bool:
+        """Whether it counts up constants, or takes as much of a stored list as a request needs."""
+        if node.op_type not in ("CumSum", "Gather", "Slice") or node.inputs[0] in self._varying:
+            return False
+        if self._facts[node.outputs[0]].constant is not None:
+            return False
+        # A stored list of floats is an embedding, unless it leads to a sine.
+        is_embedding = self._from_sizes and _is_float(self._facts[node.inputs[0]].dtype)
+        return node.op_type == "CumSum" or not is_embedding
 
     def _is_outer_product(self, node: ir.Node) -> bool:
         """Each position times each rate, with nothing summed."""

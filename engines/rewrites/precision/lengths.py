@@ -18,12 +18,20 @@ _POWERS: dict[str, float] = {
     "CumSum": 1, "DFT": 1, "Einsum": 1, "Gemm": 1, "MatMul": 1, "ReduceL1": 1, "ReduceL2": 0.5,
     "ReduceSum": 1, "ReduceSumSquare": 1, "LpNormalization": -1, "GlobalLpPool": 1,
 }  # fmt: skip
+# A backend may add up the terms of these one by one in the node's own type.
+_ACCUMULATING = frozenset({
+    "CumSum", "LpNormalization", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceMean", "ReduceSum",
+    "ReduceSumSquare",
+})  # fmt: skip
+# In FP16 a sum of 2,048 like terms no longer grows at all, and drifts long before. A layer's width
+# is let off the lower limit, or no normalisation could be narrowed.
+_MOST_TERMS, _MOST_FREE_TERMS = 2048, 256
 _BEFORE_AN_AVERAGE = MOVES | CASTS | {"Dropout"}
 
 
 class Lengths:
     def __init__(self, model: ir.Model, facts: Facts, profiles: Sequence[Profile]) -> None:
-        self._facts = facts
+        self._facts, self._opset = facts, model.opset_imports.get("", 1)
         self._sizes = [
             {
                 str(dim): size
@@ -51,13 +59,13 @@ class Lengths:
         power = _POWERS[node.op_type]
         if "Lp" in node.op_type:
             power /= node.attributes.get_int("p", 2)
-        return float((self.terms(node, inputs) / max(_count(node, inputs), 1)) ** power)
+        return float((self.terms(node, inputs) / max(self._count(node, inputs), 1)) ** power)
 
     def terms(self, node: ir.Node, inputs: Sequence[Any]) -> int:
         """The most numbers that the node adds up for one of its results."""
         dims, shape = self._facts[node.inputs[0]].shape, inputs[0].shape
-        axes = _summed_axes(node, inputs)
-        counts = [1, _count(node, inputs)]
+        axes = _summed_axes(node, inputs, self._opset)
+        counts = [1, self._count(node, inputs)]
         for sizes in self._sizes:
             known = [evaluate(dims[axis], sizes) if dims else None for axis in axes]
             pairs = zip(known, axes, strict=True)
@@ -65,17 +73,24 @@ class Lengths:
             counts.append(max(count, self._longest) if None in known else count)
         return max(counts)
 
+    def is_long(self, node: ir.Node, inputs: Sequence[Any]) -> bool:
+        """Whether the node has more terms than a low type can add up."""
+        if node.op_type not in _ACCUMULATING:
+            return False
+        dims, axes = self._facts[node.inputs[0]].shape, _summed_axes(node, inputs, self._opset)
+        is_fixed = dims is not None and all(isinstance(dims[axis], int) for axis in axes)
+        return self.terms(node, inputs) > (_MOST_TERMS if is_fixed else _MOST_FREE_TERMS)
+
     def stretch(self, node: ir.Node, inputs: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """An observer that makes each sum what it would be at the largest shapes."""
         factor = self.growth(node, inputs)
         return [x if factor == 1 else np.asarray(x * factor, x.dtype) for x in results]
 
+    def _count(self, node: ir.Node, inputs: Sequence[Any]) -> int:
+        return math.prod(inputs[0].shape[axis] for axis in _summed_axes(node, inputs, self._opset))
 
-def _count(node: ir.Node, inputs: Sequence[Any]) -> int:
-    return math.prod(inputs[0].shape[axis] for axis in _summed_axes(node, inputs))
 
-
-def _summed_axes(node: ir.Node, inputs: Sequence[Any]) -> Sequence[int]:
+def _summed_axes(node: ir.Node, inputs: Sequence[Any], opset: int) -> Sequence[int]:
     """Of the first input."""
     op, rank, attributes = node.op_type, inputs[0].ndim, node.attributes
     second, third = [*inputs, None, None][1:3]
@@ -87,7 +102,9 @@ def _summed_axes(node: ir.Node, inputs: Sequence[Any]) -> Sequence[int]:
         return [0 if attributes.get_int("transA", 0) else 1]
     if op == "Einsum":
         return _contracted(attributes.get_string("equation", "").replace(" ", ""))
-    if op == "LpNormalization":
+    if op in ("LogSoftmax", "Softmax") and opset < 13:
+        return range(attributes.get_int("axis", 1) % rank, rank)
+    if op in ("LogSoftmax", "LpNormalization", "Softmax"):
         return [attributes.get_int("axis", -1)]
     if op == "GlobalLpPool":
         return range(2, rank)

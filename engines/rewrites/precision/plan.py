@@ -7,6 +7,7 @@ import onnx_ir as ir
 from engines.comparison.tolerances import default_tolerances, precision_of
 from engines.datatypes import datatype_name
 from engines.graph.editing import origin
+from engines.graph.topology import nested, subgraphs
 from engines.records.report import Rewrite
 from engines.rewrites.precision.losses import LossSearch
 from engines.rewrites.precision.retyping import Ports
@@ -46,6 +47,18 @@ class Plan:
         for node in self.free:
             if why := survey.ranges.trouble(node, self._ports[node].values(node)):
                 self.kept[node] = why
+        # A variance as the mean of squares less the square of the mean needs both in full.
+        for node in self.free:
+            readers = node.successors() if node.op_type in ("ReduceMean", "ReduceSum") else ()
+            if readers and all(reader in self.kept for reader in readers):
+                self.kept[node] = "it is a sum that only nodes in FP32 read"
+
+    def keep_unreached(self, survey: Survey) -> None:
+        """The nodes of each branch or loop that no run entered, or got through."""
+        seen, reason = survey.ranges.has_seen, "no run reached it, so its range is unknown"
+        for node in survey.evaluator.model.graph.all_nodes():
+            if subgraphs(node) and seen(node):
+                self.keep({inner: reason for inner in nested(node) if not seen(inner)})
 
     def keep_lossy(self, survey: Survey) -> None:
         if not (survey.cases and self.free):

@@ -22,6 +22,7 @@ _SQUARING = frozenset({
     "MeanVarianceNormalization", "RMSNormalization",
 })  # fmt: skip
 _ROOTING = frozenset({"GlobalLpPool", "ReduceL2"})
+_EXPONENTIAL_SUMS = frozenset({"LogSoftmax", "ReduceLogSumExp", "Softmax"})  # Of terms up to 1.
 
 
 class Trace:
@@ -31,6 +32,7 @@ class Trace:
         title: The inputs, for a message.
         headroom: How much further other inputs of this kind may go.
         inner: The largest number that each of some nodes computes on the way to its result.
+        long_sums: The number of terms of each sum that has too many for a low type.
         grows: Whether a sum would be longer at the largest shapes than in the last run.
     """
 
@@ -38,19 +40,25 @@ class Trace:
         self.title, self.headroom, self._lengths = title, headroom, lengths
         self.ranges: dict[ir.Value, tuple[float, float]] = {}
         self.inner: dict[ir.Node, float] = {}
+        self.long_sums: dict[ir.Node, int] = {}
+        self._inputs: dict[ir.Value, Any] = {}
         self.seen: set[ir.Node] = set()
         self.grows = False
 
     def __call__(self, node: ir.Node, inputs: Sequence[Any], results: Sequence[Any]) -> None:
         self.seen.add(node)
         for value, array in zip(node.inputs, inputs, strict=True):
-            if value and value.is_graph_input():
+            # A loop reads the same input on every trip.
+            if value and value.is_graph_input() and self._inputs.get(value) is not array:
+                self._inputs[value] = array
                 self._note(value, array)
         if node.op_type != "Constant":
             for value, array in zip(node.outputs, results, strict=False):
                 self._note(value, array)
         if inputs and is_float(inputs[0]) and not node.domain:
             self.grows |= self._lengths.growth(node, inputs) != 1
+            if self._lengths.is_long(node, inputs):
+                self.long_sums[node] = self._lengths.terms(node, inputs)
             if size := self._on_the_way(node, inputs):
                 self.inner[node] = max(size, self.inner.get(node, 0))
 
@@ -70,6 +78,10 @@ class Trace:
             return made * made
         if op == "ReduceMean":
             return made * self._lengths.terms(node, inputs)
+        if op in _EXPONENTIAL_SUMS:
+            return self._lengths.terms(node, inputs)
+        if op == "ReduceLogSum":
+            return given * self._lengths.terms(node, inputs)
         if op == "LpNormalization" and inputs[0].size:
             powers = np.abs(inputs[0].astype(float)) ** node.attributes.get_int("p", 2)
             means = finite_range(np.asarray(powers.mean(node.attributes.get_int("axis", -1))))
@@ -107,6 +119,9 @@ class Ranges:
         for trace in self.traces:
             if (size := trace.inner.get(node, 0)) * trace.headroom > self._largest:
                 return f"the squares or sums inside it reach {size:.3g}{trace.title}: {self._end}"
+        for trace in self.traces:
+            if terms := trace.long_sums.get(node):
+                return f"it adds up as many as {terms:,} numbers, and a sum in {self._name} stalls"
         return None
 
     def overflows(self, value: ir.Value, trace: Trace) -> bool:
@@ -132,6 +147,10 @@ class Ranges:
         if value in self._masks:
             mask = self._masks[value]
             return f"{quote(value.name)} can hold a mask's {mask:.3g}, and {self._end}"
+        if (maker := value.producer()) and maker.op_type == "Softmax":
+            terms = max((trace.inner.get(maker, 0) for trace in self.traces), default=0)
+            if terms > self._largest:
+                return f"{quote(value.name)} shares 1 among {terms:,.0f} weights, which underflow"
         for trace in self.traces:
             if 0 < trace.size(value) < (smallest := float(self._limits.tiny)):
                 return (

@@ -15,11 +15,12 @@ from engines.operators.traits import CONVOLUTIONS, MATRIX_PRODUCTS, RECURRENT, o
 from engines.records.report import Profile
 from engines.records.verification import Omission
 from engines.reference.cost import Meter, estimate
-from engines.reference.evaluator import EvaluationError, Evaluator, Observer, chain
+from engines.reference.evaluator import EvaluationError, chain
 from engines.reference.floats import finite_range
 from engines.rewrites.precision.lengths import Lengths
 from engines.rewrites.precision.ranges import Ranges, Trace
 from engines.rewrites.precision.scales import Probe, probes
+from engines.rewrites.precision.watching import Watched
 from engines.rules import Facts
 
 # Smaller than verification's: each case may run several times here, with every tensor held.
@@ -53,7 +54,7 @@ class Survey:
         self._model, self._facts, self._profiles = model, facts, profiles
         self._lengths = Lengths(model, facts, profiles)
         self._layers = [node for node in model.graph.all_nodes() if op_of(node) in _LAYERS]
-        self.evaluator = _Watched(model, rounding=False)
+        self.evaluator = Watched(model, facts)
         reach = find_reach(self.evaluator, facts, seeded=True)
         self.wanted = [*reach.outputs, *reach.frontier]
         self.omissions: list[Omission] = list(reach.omissions)
@@ -65,9 +66,13 @@ class Survey:
         generated = self._trace_generated(usual, stretched)
         self.ranges.traces += [usual, stretched]
         self.cases += generated
-        if generated and not self.has_sample and low == ir.DataType.FLOAT16:
-            # The second has the usual shapes. At the smallest, an axis may be too short to vary.
-            for probe in probes(model, facts, generated[:2][-1].inputs):
+        if not generated:
+            return
+        # The second has the usual shapes. At the smallest, an axis may be too short to vary.
+        inputs = generated[:2][-1].inputs
+        self._trace_other_branches(inputs, self.wanted, usual, stretched)
+        if not self.has_sample and low == ir.DataType.FLOAT16:
+            for probe in probes(model, facts, inputs):
                 self._trace_probe(probe, usual)
 
     def work(self, inputs: Mapping[str, Array]) -> float:
@@ -95,6 +100,7 @@ class Survey:
             except EvaluationError as error:
                 self.omissions.append(Omission(what=SAMPLE, reason=str(error)))
                 continue
+            self._trace_other_branches(inputs, self.wanted, *traces)
             if not self.cases or spent <= _BUDGET.usual:
                 self.cases.append(Case(SAMPLE, inputs, expected))
         self.ranges.traces += traces
@@ -138,7 +144,17 @@ class Survey:
         traces = self._traces(f" with {probe.title}", _PROBE_HEADROOM)
         with suppress(EvaluationError):  # What it showed up to there still counts.
             self._run(probe.inputs, wanted, *traces)
+        self._trace_other_branches(probe.inputs, wanted, *traces)
         return traces
+
+    def _trace_other_branches(
+        self, inputs: dict[str, Array], wanted: Sequence[ir.Value], trace: Trace, stretched: Trace
+    ) -> None:
+        if self.evaluator.forks:
+            self.evaluator.contrary = True
+            with suppress(EvaluationError):
+                self._run(inputs, wanted, trace, stretched)
+            self.evaluator.contrary = False
 
     def _blows_up(self, loud: Trace, usual: Trace) -> bool:
         """Whether a deep network takes the scale in, and its last layer gives nonsense for it.
@@ -178,20 +194,6 @@ class Survey:
 
     def _meter(self, inputs: Mapping[str, Array]) -> Meter:
         return Meter(max(2 * self.work(inputs), _BUDGET.smallest))
-
-
-class _Watched(Evaluator):
-    """Shows `watcher` the runs that others start, so that they need not be repeated."""
-
-    watcher: Observer | None = None
-
-    def run(
-        self,
-        inputs: Mapping[str, Any],
-        wanted: Sequence[ir.Value] | None = None,
-        observe: Observer | None = None,
-    ) -> dict[str, Any]:
-        return super().run(inputs, wanted, chain(observe, self.watcher))
 
 
 def _shapes(inputs: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
