@@ -1,6 +1,6 @@
 """Chooses the inputs to run, within a budget, and gets the reference's answers for them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any

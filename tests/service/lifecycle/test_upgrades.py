@@ -5,9 +5,9 @@ import json
 import shutil
 
 import pytest
+from service.lifecycle.config import ModelConfig
 
 from service.errors import NotFound, Unavailable
-from service.lifecycle.config import ModelConfig
 from service.lifecycle.views import plan_blob, version_record
 from service.store.artifacts import MachineKind, Maker
 from service.store.catalog import StoredVersion
