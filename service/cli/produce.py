@@ -50,6 +50,8 @@ def build(submission: Submission, machine: MachineSettings, output: Path, as_jso
     if not engine or engine.state != "built":
         if not as_json and len(report.stages) > (report.verdict != "supported"):
             click.echo("\nNo one plan can hold this model. `tensorgate push` serves it in stages.")
+            if any(finding.code == "fp64-kept" for finding in report.findings):
+                click.echo("`--precision fp32` narrows its FP64 nodes, so that a plan takes them.")
         sys.exit(NO)
     if not as_json:
         made = f"{size(engine.bytes)} for {host.machine.plan_binding}, in {engine.seconds:.1f} s"

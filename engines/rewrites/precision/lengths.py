@@ -75,7 +75,7 @@ class Lengths:
 
     def is_long(self, node: ir.Node, inputs: Sequence[Any]) -> bool:
         """Whether the node has more terms than a low type can add up."""
-        if node.op_type not in _ACCUMULATING:
+        if op_of(node) not in _ACCUMULATING:
             return False
         dims, axes = self._facts[node.inputs[0]].shape, _summed_axes(node, inputs, self._opset)
         is_fixed = dims is not None and all(isinstance(dims[axis], int) for axis in axes)

@@ -250,8 +250,7 @@ def test_subgraphs_are_converted_by_their_own_ranges():
     converted = convert(control_flow())
 
     assert list(kept(converted)) == ["branch", "loop", "big", "back"]
-    (warning,) = [finding for finding in converted.findings if finding.code == "unseen-ranges"]
-    assert ('"then"' in warning.message) != ('"else"' in warning.message)
+    assert "unseen-ranges" not in [finding.code for finding in converted.findings]
 
 
 def test_a_node_that_the_target_refuses_in_the_low_type_stays_in_fp32():

@@ -53,7 +53,8 @@ def check(submit):
 
 
 def answer(model, x):
-    model = ir.to_proto(model) if isinstance(model, ir.Model) else model
+    if isinstance(model, ir.Model):
+        model = ir.to_proto(ir.external_data.load_to_model(model))
     with np.errstate(all="ignore"):
         return ReferenceEvaluator(model).run(None, {model.graph.input[0].name: x})[0]
 
@@ -154,11 +155,51 @@ def test_a_sum_holds_the_samples_scale_at_a_length_that_no_run_had(check, form):
 
 def test_a_length_beyond_the_budget_is_allowed_for(check, monkeypatch):
     monkeypatch.setattr(survey, "_BUDGET", Budget(usual=1e8, largest=1e8))
-    text = "(float[1,n] x) => (float[] y) { t = Sigmoid(x)  u = Mul(t, k)  [sum] y = ReduceSum(u) }"
+    text = """(float[1,n] x) => (float[] y) {
+        t = Sigmoid(x)  u = Mul(t, k)  [sum] y = Einsum<equation="bi->b">(u) }"""
     model = proto(text, k=F32(2e-4))
 
     assert kept(check(model, precision="fp16", dim="n:1:8:4000")) == []
     assert kept(check(model, precision="fp16", dim="n:1:8:2000000000")) == ["sum"]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = ReduceMean<axes=[0]>(t)",
+        "y = ReduceSum(t, first)",
+        "y = ReduceL2<axes=[0]>(t)",
+        "y = CumSum(t, zero)",
+    ],
+)
+def test_a_long_sum_does_not_stall_though_its_result_would_fit(check, nodes):
+    text = f"(float[frames,2] x) => (float[] y) {{ t = Sigmoid(x)  {nodes} }}"
+    model = proto(text, 17, first=[0], zero=0)
+
+    checked = check(model, precision="fp16", dim="frames:1:8:8000")
+
+    assert_holds(checked, model, floats(8000, 2))
+
+
+def test_a_softmax_over_more_terms_than_fp16_can_count_holds(check):
+    model = proto("(float[1,n] x) => (float[] y) { t = Tanh(x)  y = Softmax(t) }")
+
+    checked = check(model, precision="fp16", dim="n:1:8:200000")
+
+    assert_holds(checked, model, np.zeros((1, 200000), F32))
+
+
+def test_a_branch_that_no_generated_input_takes_holds_too(check):
+    text = f"""(float[n,64] x, int64 mode) => (float[] z) {{ rare = Equal(mode, magic)
+        z = If(rare) < then_branch = t () => (float[n,64] y) {{ {NORMS["sum"]} }},
+                       else_branch = e () => (float[n,64] w) {{ [plain] w = Neg(x) }} > }}"""
+
+    checked = check(proto(text, magic=77, last=[-1]), precision="fp16")
+
+    inputs = {"x": np.full((1, 64), 200, F32), "mode": np.array(77)}
+    (found,) = ReferenceEvaluator(ir.to_proto(checked.graphs.final.model)).run(None, inputs)
+    np.testing.assert_allclose(found, 1 / 8, rtol=5e-3)
+    assert "plain" not in kept(checked)
 
 
 def test_a_quiet_sample_adds_to_the_generated_inputs(check):
@@ -190,6 +231,8 @@ ANGLES = {
         u = Unsqueeze(p, last)  a = Mul(u, rates)""",
     "counted mask": """b = Less(x, many)  f = Cast<to=1>(b)  p = CumSum(f, one)
         u = Unsqueeze(p, last)  a = Mul(u, rates)""",
+    "stored positions": """s = Shape<start=1>(x)  i = Slice(stored, first, s)  p = Cast<to=1>(i)
+        u = Unsqueeze(p, last)  a = Mul(u, rates)""",
     "branch": """p = Cast<to=1>(x)  u = Unsqueeze(p, last)  s = Size(x)  q = Less(s, many)
         b = If(q) < then_branch = t () => (float[n,m,1] v) { v = Neg(u) },
                     else_branch = e () => (float[n,m,1] w) { w = Abs(u) } >  a = Mul(b, rates)""",
@@ -200,7 +243,9 @@ ANGLES = {
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_positions_stay_exact_until_they_are_bounded(check, form, precision):
     text = f"(int64[n,m] x) => (float[] y) {{ {ANGLES[form]}  c = Cos(a)  [after] y = Add(c, c) }}"
-    model = proto(text, last=[-1], first=[0], one=1, many=10**6, rates=RATES)
+    model = proto(
+        text, last=[-1], first=[0], one=1, many=10**6, rates=RATES, stored=np.arange(4096)
+    )
 
     checked = check(model, precision=precision, dim="m:2:4:8")
 
