@@ -5,7 +5,7 @@ Usage: python -m benchmarks.verification_faults FOLDER NAME ... [--forms fp32 fp
 ONNX Runtime's own tools make the forms. Each fault is planted after a random inner node, after
 another where only the serving engine has it, as a fault of fusion would be, and at the output.
 A fault counts if, on inputs of its own, it moves the engine's answer beyond the tolerance.
-An INT8 form is also judged as a plan is: without its quantised tensors, and at TF32's tolerance.
+An INT8 form is also judged as a plan is: without its quantized tensors, and at TF32's tolerance.
 """
 
 import argparse

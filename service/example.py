@@ -6,7 +6,7 @@ from pathlib import Path
 
 from engines.records.files import sha256_of
 from engines.records.options import Options
-from service.lifecycle.registry import Registry
+from service.lifecycle.parts import Lifecycle
 from service.lifecycle.upload import ReceivedFile, Upload
 
 NAME = "example"
@@ -31,14 +31,14 @@ lines (float[batch, 1, 5, 5] image) => (float[batch, 4] direction)
 """
 
 
-async def add(registry: Registry) -> None:
+async def add(lifecycle: Lifecycle) -> None:
     """Upload the example like any other model, unless its name is taken."""
-    await registry.read_store()
-    if NAME not in registry.names():
-        with registry.store.storage.scratch() as scratch:
+    await lifecycle.stored.read()
+    if NAME not in lifecycle.models.names():
+        with lifecycle.store.storage.scratch() as scratch:
             path = scratch / "example.onnx"
             await asyncio.to_thread(_write, path)
-            await registry.add(
+            await lifecycle.registry.add(
                 NAME, Upload(ReceivedFile(path, sha256_of(path)), {}, None, Options())
             )
 

@@ -17,7 +17,7 @@ def serve(settings: Settings) -> None:
     else:
         with listen(settings) as listener:
             gc.disable()  # Until it listens: collections would add a quarter to the imports.
-            from service import process
+            from service.workers import process
             from service.workers.team import Alone
 
             process.run(settings, listener, Alone())

@@ -15,9 +15,10 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from engines import backends
 from engines.backends.host import Host
+from engines.records.files import GraphLimits
 from engines.records.options import Shown
 from engines.resources import usable_memory
-from engines.sandbox.worker import Limits
+from engines.sandbox.parent import Limits
 from engines.text import quote
 from service.errors import CannotStart
 from service.limits import (
@@ -158,6 +159,10 @@ class Settings(_Variables):
     max_builds: Count = Field(1, description="Models to build at once.")
     limits: Annotated[_RequestSettings, NoDecode]
     machine: Annotated[MachineSettings, NoDecode]
+
+    @property
+    def graph_limits(self) -> GraphLimits:
+        return GraphLimits(self.max_nodes, self.max_nesting)
 
     @field_validator("port", mode="before")
     @classmethod

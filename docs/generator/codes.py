@@ -13,7 +13,7 @@ from engines.records.report import Policy
 from engines.records.targets import TARGETS
 
 _ROOT = Path(__file__).parents[2]
-_SOURCES = "engines/**/*.py", "service/lifecycle/production/*.py"
+_SOURCES = "engines/**/*.py", "service/lifecycle/building/*.py"
 _LIKE_A_CODE = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)+")
 _OTHER_WORDS = {*TARGETS, *get_args(Policy), "fork-server", "rounding-evaluator"}
 _OTHER_STARTS = "tensorrt-", "utf-", "latin-"

@@ -11,7 +11,7 @@ from engines.datatypes import Array
 from engines.operators.traits import CASTS, ML, op_of, ops
 from engines.reference.floats import FP64, is_float
 from engines.reference.kernels.classical import class_labels
-from engines.reference.kernels.quantised import Unrounded, rounds, unrounded
+from engines.reference.kernels.quantized import Unrounded, rounds, unrounded
 
 _Apply = Callable[[Sequence[Any]], Sequence[Any]]
 # How far the input at a position may be off, element by element; zero for an exact one.
@@ -81,7 +81,7 @@ def doubt_about(
     if op in _MONOTONE and len(results) == 1 and any(map(_has_nan, inputs)):
         return _with_nan(inputs, results[0], margin, apply)
     if rounds(node):
-        return _quantiser(node, inputs, results, margin)
+        return _quantizer(node, inputs, results, margin)
     if op in _RANKINGS:
         return _ranking(node, inputs[0], results, margin(0), pushed)
     if op == "MaxPool" and len(results) > 1:
@@ -203,7 +203,7 @@ def _scatter(node: ir.Node, inputs: Sequence[Any], result: Array, margin: _Margi
     return _between(reason, result, low, high, width=max(np.max(margin(i)) for i in (0, 2)))
 
 
-def _quantiser(
+def _quantizer(
     node: ir.Node, inputs: Sequence[Any], results: Sequence[Any], margin: _Margin
 ) -> Doubt:
     """Only an element that lies close to halfway between two steps may take the other."""

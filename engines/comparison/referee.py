@@ -15,7 +15,7 @@ from engines.operators.traits import MEASURES, MOVES, op_of
 from engines.records.verification import Tolerances
 from engines.reference.evaluator import Evaluator
 from engines.reference.floats import FP32, FP64, is_float, round_to, widen
-from engines.reference.kernels.quantised import rounds, unrounded
+from engines.reference.kernels.quantized import rounds, unrounded
 from engines.reference.kernels.registry import bind
 from engines.reference.kernels.vision import is_suppression
 

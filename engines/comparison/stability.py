@@ -16,7 +16,7 @@ from engines.operators.traits import MOVES, op_of
 from engines.records.verification import Tolerances
 from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.floats import FP64, is_float, widen
-from engines.reference.kernels.quantised import rounds
+from engines.reference.kernels.quantized import rounds
 
 FEW_ELEMENTS = 64
 _MOST_RUNS = 12
@@ -49,7 +49,7 @@ class Noise:
         self.varied: dict[ir.Node, str] = {}
 
     @property
-    def only_quantisers(self) -> bool:
+    def only_quantizers(self) -> bool:
         return all(map(rounds, self.varied))
 
     def runs(

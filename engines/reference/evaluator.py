@@ -78,8 +78,8 @@ class Evaluator:
                 self._kernels[node], self._sources[node] = found, type_sources(node, version)
             else:
                 self.missing.append(node)
-        self._plans: dict[tuple[ir.Value, ...], list[_Step]] = {}
-        self._bodies = {graph: _plan(graph, graph.outputs) for graph in model.graph.subgraphs()}
+        self._schedules: dict[tuple[ir.Value, ...], list[_Step]] = {}
+        self._bodies = {graph: _schedule(graph, graph.outputs) for graph in model.graph.subgraphs()}
 
     def widened(self) -> "Evaluator":
         """The same evaluator, computing each node in FP64 and rounding its results once."""
@@ -100,8 +100,8 @@ class Evaluator:
         """
         graph = self.model.graph
         wanted = list(graph.outputs if wanted is None else wanted)
-        if (steps := self._plans.get(tuple(wanted))) is None:
-            steps = self._plans[tuple(wanted)] = _plan(graph, wanted)
+        if (steps := self._schedules.get(tuple(wanted))) is None:
+            steps = self._schedules[tuple(wanted)] = _schedule(graph, wanted)
         if missing := [step.node for step in steps if step.node not in self._kernels]:
             raise MissingKernels(missing)
         scope = ChainMap({value: self._hold(inputs[name_of(value)]) for value in graph.inputs})
@@ -184,7 +184,7 @@ def chain(*observers: Observer | None) -> Observer:
     return observe
 
 
-def _plan(graph: ir.Graph, wanted: Iterable[ir.Value]) -> list[_Step]:
+def _schedule(graph: ir.Graph, wanted: Iterable[ir.Value]) -> list[_Step]:
     """The nodes to run, each with the tensors that can be freed after it."""
     later = set(wanted)
     needed = upstream(later)

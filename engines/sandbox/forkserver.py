@@ -2,6 +2,9 @@
 
 Standard input is a socket. A request is one byte on it with four descriptors: see `Request`.
 This process never sees a model, so each child starts from the same clean state.
+
+multiprocessing's fork server would give children the parent's environment, keys included. It also
+stays for good, in 137 MiB with these imports, which is more than a whole idle tensorgate takes.
 """
 
 import gc
@@ -137,7 +140,7 @@ def _warm_up() -> None:
 def main() -> None:
     os.nice(5)  # Leaves the server the CPU when it is busy.
     _preload()
-    # Until now, it has used the folder and the log of the worker that started it.
+    # Until now, it has used the folder and the log of the sandbox that started it.
     os.chdir("/")
     os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
     ForkServer(socket.socket(fileno=os.dup(sys.stdin.fileno()))).run(float(sys.argv[1]))

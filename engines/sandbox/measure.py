@@ -46,7 +46,7 @@ def measure(
         if form.left:
             return _unmeasured(f"None can be made of {quote_all(form.left)}.", floor)
         if form.rounded_weights:
-            reason = "Only the weights are quantised, and the file lacks their float values."
+            reason = "Only the weights are quantized, and the file lacks their float values."
             return _unmeasured(f"{reason} {only_live}" if floor else reason)
         return _unmeasured(f"The model is its own. {only_live}") if floor else Measurement()
     if not samples:

@@ -148,7 +148,7 @@ class Build(Step[BuildResult]):
 
 
 class Measurement(Record):
-    """A narrowed or quantised model beside its float form."""
+    """A narrowed or quantized model beside its float form."""
 
     accuracy: list[Accuracy] = []
     not_measured: list[Omission] = []

@@ -15,7 +15,7 @@ from engines.graph.topology import name_of
 from engines.inputs.cases import Case
 from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.floats import FP64, is_float
-from engines.reference.kernels.quantised import Unrounded, rounds, unrounded
+from engines.reference.kernels.quantized import Unrounded, rounds, unrounded
 from engines.text import quote
 
 # Floats are drawn from each of these in turn: for Log, Acosh, pixels, and any sign.
@@ -78,7 +78,7 @@ def _size(inputs: Mapping[str, Array]) -> int:
 def ruined_signal(
     evaluator: Evaluator, wanted: Sequence[ir.Value], cases: Sequence[Case]
 ) -> str | None:
-    """Why the model's quantisation destroys the signal of most of these cases, if it does."""
+    """Why the model's quantization destroys the signal of most of these cases, if it does."""
     if not any(map(rounds, evaluator.model.graph.all_nodes())):
         return None
     reasons: list[str] = []
@@ -92,14 +92,14 @@ def ruined_signal(
 
 
 def _ruin(evaluator: Evaluator, wanted: Sequence[ir.Value], case: Case) -> str | None:
-    """Run without the quantisers that lose their input. Some do by design, so outputs decide."""
+    """Run without the quantizers that lose their input. Some do by design, so outputs decide."""
     lossy: dict[ir.Node, str] = {}
 
     def bypass(node: ir.Node, inputs: Sequence[Any], results: Sequence[Any]) -> Any:
         if not rounds(node):
             return None
         found = unrounded(node, inputs)
-        # Exporters leave a Relu to a quantiser whose lowest step is zero.
+        # Exporters leave a Relu to a quantizer whose lowest step is zero.
         steps = np.where(found.bounds[0] == 0, np.maximum(found.steps, 0), found.steps)
         if loss := _loss(steps, found):
             lossy.setdefault(node, loss)
@@ -114,7 +114,7 @@ def _ruin(evaluator: Evaluator, wanted: Sequence[ir.Value], case: Case) -> str |
         if _is_lost(intact[name], case.expected[name]):
             node, loss = next(iter(lossy.items()))
             return (
-                f"Its quantisation destroys the signal of {case.name}: {node.op_type} "
+                f"Its quantization destroys the signal of {case.name}: {node.op_type} "
                 f"{quote(node.name)} {loss}, and little of {quote(name)} is left. Calibrate it "
                 f"on inputs like the sample."
             )

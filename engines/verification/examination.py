@@ -19,7 +19,7 @@ from engines.inputs.cases import Case
 from engines.records.verification import Omission, Tolerances
 from engines.reference.evaluator import EvaluationError, Evaluator, chain
 from engines.reference.floats import is_float, is_half, round_to
-from engines.reference.kernels.quantised import rounds
+from engines.reference.kernels.quantized import rounds
 from engines.rules import Facts
 from engines.text import quote
 from engines.verification.exposure import Exposure
@@ -53,7 +53,7 @@ class _Replay:
 class Examiner:
     """`own_precision` is that of the original graph, which a conversion does not excuse.
 
-    Without `in_steps`, quantised tensors are not asked of the backend.
+    Without `in_steps`, quantized tensors are not asked of the backend.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class Examiner:
         self._tolerances, self._own_precision, self._in_steps = tolerances, own_precision, in_steps
         self._graph = graph = evaluator.model.graph
         self._defaults = default_tolerances(tolerances.precision)
-        self._quantised = downstream(graph, filter(rounds, graph.all_nodes()))
+        self._quantized = downstream(graph, filter(rounds, graph.all_nodes()))
         self._selected = downstream(graph, filter(selects, graph.all_nodes()))
 
     def judge(
@@ -80,22 +80,22 @@ class Examiner:
         judgement = self._compare_all(values, case.expected, actual)
         if not judgement.failures:
             return judgement
-        # With quantisers, a difference is the rule, and the next run would not explain it.
-        quantised = any(value in self._quantised for value in _failing(values, judgement))
+        # With quantizers, a difference is the rule, and the next run would not explain it.
+        quantized = any(value in self._quantized for value in _failing(values, judgement))
         replay = _Replay(case.expected, Referee(self._evaluator, {}, self._defaults))
-        if not quantised:
+        if not quantized:
             replay = self._replay(case, values, actual, wide=True)
             if not (judgement := self._after(replay, values, actual)).failures:
                 return judgement
-        wants_choices = self._in_steps if quantised else bool(replay.referee.doubts)
+        wants_choices = self._in_steps if quantized else bool(replay.referee.doubts)
         if shown := wants_choices and self._choices(case, values, replay.referee):
             # With its inner tensors exposed a backend fuses less, and may choose otherwise.
             if not any(
                 compare(actual[name], shown[name], self._defaults).problem
                 for name in judgement.failures.keys() & shown.keys()
             ):
-                replay = self._replay(case, values, {**shown, **actual}, wide=not quantised)
-            elif quantised and shown.keys() >= actual.keys():
+                replay = self._replay(case, values, {**shown, **actual}, wide=not quantized)
+            elif quantized and shown.keys() >= actual.keys():
                 own = self._conclude(case, values, shown, self._replay(case, values, shown))
                 if own.failures:
                     return own
@@ -145,7 +145,7 @@ class Examiner:
         return self._read([name_of(value) for value in wanted], case)
 
     def _read(self, names: Sequence[str], case: Case) -> dict[str, Array]:
-        """A backend may hold a quantised INT8 tensor, and its zero point, in UINT8."""
+        """A backend may hold a quantized INT8 tensor, and its zero point, in UINT8."""
         shown = self._exposure.read(names, case.inputs)
         for value in (node.outputs[0] for node in self._graph if rounds(node)):
             theirs = shown.get(name_of(value))
@@ -217,20 +217,20 @@ class Examiner:
                 (spread := spreads[name]).add(run[name])
                 slack = spread.slack(actual[name]) + self._tolerances.atol * scales.get(name, 0)
                 found = self.compare(value, expected[name], actual[name], slack)
-                if unseen and value in self._quantised:
+                if unseen and value in self._quantized:
                     found = self._as_a_whole(found, spread, expected[name], actual[name])
                 judgement.comparisons[name] = found
                 if not found.problem:
                     del pending[name]
                     judgement.omissions += _excused(name, found, slack.size, noise)
-                elif spread.runs > 1 and slack.size >= FEW_ELEMENTS and noise.only_quantisers:
+                elif spread.runs > 1 and slack.size >= FEW_ELEMENTS and noise.only_quantizers:
                     wider = self.compare(value, expected[name], actual[name], _HOPELESS * slack)
                     if is_float(expected[name]) and wider.problem:
                         return
             if not pending:
                 return
         for name, value in () if referee.overruled else pending.items():
-            chaotic = unseen and value in self._quantised
+            chaotic = unseen and value in self._quantized
             if self._is_open(value, spreads[name], expected[name], actual[name], chaotic):
                 del judgement.comparisons[name]
                 reason = f"It differs, but {_unshown(noise)}."
@@ -239,7 +239,7 @@ class Examiner:
     def _as_a_whole(
         self, found: Comparison, spread: Spread, expected: Array, actual: Array
     ) -> Comparison:
-        """One quantised element that falls the other way moves others, and so in the end all."""
+        """One quantized element that falls the other way moves others, and so in the end all."""
         if expected.shape != actual.shape:
             return found
         if is_float(expected) or expected.dtype in (np.int8, np.uint8):

@@ -62,7 +62,7 @@ class Exposure:
             for value in node.outputs
             if value.name in wanted and not value.is_graph_output() and self._is_tensor(value)
         ]
-        # TensorRT refuses some tensors as outputs, such as quantised ones and those of shapes.
+        # TensorRT refuses some tensors as outputs, such as quantized ones and those of shapes.
         varying = data_dependent(graph)
         plain = [v for v in every if v in varying and self._dtype(v).itemsize > 1]
         for values in [every] if plain == every or not plain else [every, plain]:

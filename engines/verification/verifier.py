@@ -95,7 +95,7 @@ class _Verifier:
         precision = precision_of(candidate, engine.traits.least_precision)
         self._tolerances = choose_tolerances(precision, options)
         own_precision = precision_of(original, engine.traits.least_precision)
-        # A plan that shows its quantised tensors is another build, of other kernels.
+        # A plan that shows its quantized tensors is another build, of other kernels.
         in_steps = not engine.traits.bound_to_ranges
         self._examiner = Examiner(
             self._evaluator,

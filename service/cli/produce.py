@@ -15,13 +15,13 @@ from engines.backends.host import Host
 from engines.errors import BadOptions, MachineFault
 from engines.graph.reading import files_read
 from engines.records.submission import Submission
-from engines.sandbox.worker import Limits, Worker
+from engines.sandbox.parent import Limits, Sandbox
 from service.cli.exits import NO
 from service.cli.output import check_destination, one_line, print_json, replacing, size
 from service.cli.progress import ProgressLine
 from service.cli.reports import format_report
 from service.cli.verifications import format_verified
-from service.lifecycle.production import Production
+from service.lifecycle.building import BuildRun
 from service.settings import MachineSettings
 from service.store.store import Store
 
@@ -36,8 +36,8 @@ def build(submission: Submission, machine: MachineSettings, output: Path, as_jso
         raise MachineFault(f"This machine cannot build plans. {host.machine.advice}")
 
     with _temporary_store() as store:
-        production = _produce(submission, host, machine.limits, store, Production.build)
-        report, last = production.report, next(reversed(production.outcome.plans), None)
+        build_run = _produce(submission, host, machine.limits, store, BuildRun.build)
+        report, last = build_run.report, next(reversed(build_run.outcome.plans), None)
         engine = last.engine if last else None
         if last and last.plan.blob:
             with store.storage.blob(last.plan.blob).open("rb") as built, replacing(output) as file:
@@ -61,8 +61,8 @@ def build(submission: Submission, machine: MachineSettings, output: Path, as_jso
 def verify(submission: Submission, machine: MachineSettings, trace: bool, as_json: bool) -> None:
     host = machine.find_host()
     with _temporary_store() as store:
-        production = _produce(submission, host, machine.limits, store, lambda p: p.run(trace=trace))
-    outcome, name = production.outcome, submission.files.model.name
+        build_run = _produce(submission, host, machine.limits, store, lambda p: p.run(trace=trace))
+    outcome, name = build_run.outcome, submission.files.model.name
     if as_json:
         verified = outcome.verified.model_dump(mode="json") if outcome.verified else {}
         passed = {"verdict": outcome.verdict, "blockers": outcome.blockers, "error": outcome.error}
@@ -73,8 +73,8 @@ def verify(submission: Submission, machine: MachineSettings, trace: bool, as_jso
         if outcome.error and not outcome.verified.failure:
             click.echo(one_line(f"Error: {outcome.error}"), err=True)
     else:
-        if production.report and production.report.blockers:
-            click.echo(format_report(name, production.report))
+        if build_run.report and build_run.report.blockers:
+            click.echo(format_report(name, build_run.report))
         click.echo(one_line(f"Error: {outcome.error}"), err=True)
     if outcome.error:
         sys.exit(NO)
@@ -97,16 +97,16 @@ def _produce(
     host: Host,
     limits: Limits,
     store: Store,
-    steps: Callable[[Production], Awaitable[object]],
-) -> Production:
-    async def run() -> Production:
+    steps: Callable[[BuildRun], Awaitable[object]],
+) -> BuildRun:
+    async def run() -> BuildRun:
         with store.storage.scratch() as folder, ProgressLine() as line:
-            async with Worker(folder, limits) as worker:
-                production = Production(
-                    submission, host, store, worker, lambda state, _, at: line.show(state, at)
+            async with Sandbox(folder, limits) as sandbox:
+                build_run = BuildRun(
+                    submission, host, store, sandbox, lambda state, _, at: line.show(state, at)
                 )
-                await steps(production)
-        return production
+                await steps(build_run)
+        return build_run
 
     host.check_buildable(submission.options.target)
     return asyncio.run(run())

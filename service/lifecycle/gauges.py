@@ -5,24 +5,24 @@ from collections.abc import Iterable, Iterator
 
 from engines.backends.host import Host
 from engines.records.verification import Verification
-from service.lifecycle.registry import Registry
+from service.lifecycle.directory import Directory
 from service.lifecycle.version import Version
 from service.metrics.totals import Level
 from service.metrics.traffic import Traffic
 
 
-def read_traffic(registry: Registry) -> Iterator[tuple[str, int, Traffic]]:
-    for version in registry.all_versions():
-        if version.runner or any(version.traffic.duration.counts):
+def read_traffic(models: Directory) -> Iterator[tuple[str, int, Traffic]]:
+    for version in models.all_versions():
+        if version.endpoint or any(version.traffic.duration.counts):
             yield version.name, version.number, version.traffic
 
 
-def read_levels(registry: Registry, host: Host) -> Iterator[Level]:
-    versions = registry.all_versions()
+def read_levels(models: Directory, host: Host) -> Iterator[Level]:
+    versions = models.all_versions()
     yield "tensorgate_workers", [], 1
     yield "tensorgate_builds_in_progress", [], sum(not each.is_settled for each in versions)
-    for name in registry.names():
-        if (number := registry.default_version(name)) is not None:
+    for name in models.names():
+        if (number := models.default_version(name)) is not None:
             yield "tensorgate_model_default_version", [name], number
     for version in versions:
         labels, outcome = [version.name, str(version.number)], version.outcome
@@ -30,7 +30,7 @@ def read_levels(registry: Registry, host: Host) -> Iterator[Level]:
         yield "tensorgate_model_info", [*labels, version.state, backend], 1
         if version.held:
             yield "tensorgate_model_held", labels, 1
-        if version.runner:
+        if version.endpoint:
             yield "tensorgate_queue_length", labels, version.traffic.waiting
             yield from _placement(version, labels, host)
         if verified := outcome.verified:

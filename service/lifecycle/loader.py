@@ -6,14 +6,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from engines.errors import BadOptions, DeviceLost, UnreadableModel
+from engines.errors import BadOptions, DeviceLost, ModelRefused, StalePlan, UnreadableModel
+from engines.sandbox.parent import ChildBug
 from engines.sandbox.steps import Progress
-from engines.sandbox.worker import ChildBug
 from service import logs
 from service.errors import describe
-from service.lifecycle.jobs import Decide, Jobs
-from service.lifecycle.memory import give_back_memory
+from service.lifecycle.builder import Builder
+from service.lifecycle.building import OnChange
+from service.lifecycle.directory import Directory
+from service.lifecycle.promotion.gate import Gate
 from service.lifecycle.records import State
+from service.lifecycle.residents import Residents
+from service.lifecycle.upgrades import with_earlier_engine, without_engine
 from service.lifecycle.version import Version
 from service.serving.endpoint import Endpoint
 from service.store.artifacts import Outcome
@@ -25,18 +29,19 @@ _SHUTTING_DOWN = "The server is shutting down."
 
 
 class Loader:
-    """`on_runner` hears at once of each change that bears on a model's default version."""
+    """Moves each version through its states: built, judged, loaded, and out of memory again."""
 
     def __init__(
         self,
-        jobs: Jobs,
-        decide: Decide,
-        on_runner: Callable[[str], None],
+        models: Directory,
+        builder: Builder,
+        gate: Gate,
+        residents: Residents,
         on_device_lost: Callable[[DeviceLost], None],
     ) -> None:
-        self._jobs, self._on_runner, self._on_device_lost = jobs, on_runner, on_device_lost
-        self._decide = decide
-        self._coming_up: set[Version] = set()
+        self._models, self._builder, self._gate, self._residents = models, builder, gate, residents
+        self._on_device_lost = on_device_lost
+        self._coming_up: dict[Version, asyncio.Task[None]] = {}
         self._winding_down: dict[asyncio.Task[Any], str] = {}
         self._is_stopping = False
 
@@ -44,7 +49,7 @@ class Loader:
         """Start or stop a version if need be. With `retry`, one that has failed starts again."""
         identity = version.number, version.source_key
         version.crashes = [c for c in intent.crashes if (c.version, c.source) == identity]
-        is_new = version.state == "queued" and not version.task
+        is_new = version.state == "queued" and version not in self._coming_up
         if len(version.crashes) >= _MOST_CRASHES:
             if version.state != "quarantined":
                 self._stop(version, "quarantined", _why_quarantined(version))
@@ -58,24 +63,24 @@ class Loader:
             or (retry and version.state == "failed")
         ):
             self.start(version)
-        if is_new and not version.task:
+        if is_new and version not in self._coming_up:
             self._wind_down(version, asyncio.create_task(self._describe(version)))
 
     def start(self, version: Version) -> None:
-        """If it has a runner, that serves on until the new one is warm."""
+        """A version that is loaded already serves on until its new engine is warm."""
         if self._is_stopping:
             self._interrupt(version, _SHUTTING_DOWN)
             return
         version.restart()
-        version.task = asyncio.create_task(self._bring_up(version))
-        self._coming_up.add(version)
+        self._coming_up[version] = asyncio.create_task(self._bring_up(version))
 
     def drop(self, version: Version) -> None:
         self._interrupt(version, "The version was deleted.")
-        self._set_runner(version, None)
+        self._set_endpoint(version, None)
         self._wind_down(version, asyncio.create_task(asyncio.to_thread(version.holdings.close)))
 
     def stop_building(self) -> None:
+        """Release whoever waits for a version. The next start takes the work up again."""
         self._is_stopping = True
         for version in list(self._coming_up):
             self._interrupt(version, _SHUTTING_DOWN)
@@ -88,26 +93,66 @@ class Loader:
     async def _bring_up(self, version: Version) -> None:
         task = asyncio.current_task()
 
+        def is_current() -> bool:
+            return self._coming_up.get(version) is task
+
         def report(state: State, outcome: Outcome, progress: Progress | None) -> None:
-            if version.task is task:  # A child's last word can arrive after the cancellation.
+            if is_current():  # A child's last message can arrive after the cancellation.
                 version.update(state, outcome, progress)
 
         try:
-            outcome, runner = await self._jobs.bring_up(version, report, self._decide)
+            try:
+                outcome, endpoint = await self._build_and_load(version, report)
+            except StalePlan:
+                await self._builder.forget(version)
+                outcome, endpoint = await self._build_and_load(version, report)
         except Exception as error:
-            if version.task is task:
+            if is_current():
                 self._fail(version, error)
         else:
-            version.update("ready" if runner else "rejected", outcome)
-            self._set_runner(version, runner)
+            version.update("ready" if endpoint else "rejected", outcome)
+            self._set_endpoint(version, endpoint)
         finally:
-            if version.task is task:
-                self._coming_up.discard(version)
+            if is_current():
+                del self._coming_up[version]
+
+    async def _build_and_load(
+        self, version: Version, report: OnChange
+    ) -> tuple[Outcome, Endpoint | None]:
+        """A rejected version gets no endpoint."""
+        outcome = await self._builder.obtain(version, report)
+        if outcome.error:
+            return await self._serve_as_before(version, outcome)
+        if version.awaits_decision:
+            version.is_being_made = True
+            report("verifying", outcome, None)
+            await self._gate.decide(version)
+        report(version.state, outcome, None)
+        return outcome, await self._residents.load(version, outcome)
+
+    async def _serve_as_before(
+        self, version: Version, rejection: Outcome
+    ) -> tuple[Outcome, Endpoint | None]:
+        """A version that served here before an upgrade serves on, with its earlier engine."""
+        earlier = self._builder.earlier_outcome(version)
+        if not (earlier and version.may_be_live):
+            return rejection, None
+        where = {"model": version.name, "version": version.number, "error": rejection.error}
+        outcome = with_earlier_engine(rejection, earlier)
+        try:
+            endpoint = await self._residents.load_earlier(version, outcome)
+        except (StalePlan, ModelRefused) as error:
+            logs.event("version no longer serves", logging.ERROR, **where)
+            version.has_lapsed = True
+            return without_engine(rejection, str(error)), None
+        logs.event("version serves on as before", logging.WARNING, **where)
+        return outcome, endpoint
 
     async def _describe(self, version: Version) -> None:
         """Fill in the record of a version that this process has not loaded."""
         with suppress(StoreDown):
-            if (known := await self._jobs.known_outcome(version)) and not version.task:
+            known = await self._builder.known_outcome(version)
+            if known and version.state in ("unloaded", "quarantined"):
                 error, version.outcome = version.outcome.error, known
                 version.end(version.state, error)
 
@@ -118,14 +163,14 @@ class Loader:
             # Its traceback would keep the frames of the load alive, and their memory.
             version.end("failed", _explain(error, version), error.with_traceback(None))
         if not isinstance(error, StoreDown):
-            self._set_runner(version, None)
+            self._set_endpoint(version, None)
         if isinstance(error, DeviceLost):
             self._on_device_lost(error)
 
     def _stop(self, version: Version, state: State, why: str | None) -> None:
         self._cancel(version)
         version.end(state, why)
-        self._set_runner(version, None)
+        self._set_endpoint(version, None)
 
     def _interrupt(self, version: Version, why: str) -> None:
         if not version.is_settled:
@@ -133,28 +178,18 @@ class Loader:
             version.end("failed", why)
 
     def _cancel(self, version: Version) -> None:
-        task, version.task = version.task, None
-        self._coming_up.discard(version)
-        if task and task.cancel():
+        if (task := self._coming_up.pop(version, None)) and task.cancel():
             self._wind_down(version, task)
 
-    def _set_runner(self, version: Version, runner: Endpoint | None) -> None:
-        replaced, version.runner = version.runner, runner
-        self._on_runner(version.name)
+    def _set_endpoint(self, version: Version, endpoint: Endpoint | None) -> None:
+        replaced, version.endpoint = version.endpoint, endpoint
+        self._models.choose_default(version.name)
         if replaced:
-            self._wind_down(version, asyncio.create_task(_close(replaced)))
+            self._wind_down(version, asyncio.create_task(self._residents.unload(replaced)))
 
     def _wind_down(self, version: Version, task: asyncio.Task[Any]) -> None:
         self._winding_down[task] = version.name
         task.add_done_callback(self._winding_down.pop)
-
-
-async def _close(runner: Endpoint) -> None:
-    try:
-        await runner.close()
-    except Exception as error:
-        logs.bug("unloading failed", error, model=runner.name, version=runner.version)
-    await asyncio.to_thread(give_back_memory)
 
 
 def _why_quarantined(version: Version) -> str:

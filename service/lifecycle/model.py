@@ -45,9 +45,9 @@ class Model:
 
     def choose_default(self) -> None:
         """The pinned version, or else the newest that is loaded and not held."""
-        loaded = [version.runner for version in self.succession if version.runner]
+        loaded = [version.endpoint for version in self.succession if version.endpoint]
         if not (pinned := self.pinned):
             self.default = loaded[0] if loaded else None
-        elif pinned.runner or not pinned.is_pending or self.default not in loaded:
+        elif pinned.endpoint or not pinned.is_pending or self.default not in loaded:
             # Never a stand-in for a pinned version that has failed: it was rolled back from.
-            self.default = pinned.runner
+            self.default = pinned.endpoint

@@ -9,6 +9,7 @@ from engines.records.accuracy import Accuracy
 from engines.records.report import Finding, Record, StageSummary, Verdict, unless_none
 from engines.records.verification import Omission, Verification
 from engines.sandbox.steps import Progress
+from service.store.artifacts import EngineRecord
 
 State = Literal[
     "queued",
@@ -22,22 +23,6 @@ State = Literal[
     "quarantined",
 ]
 WORKING = "queued", "checking", "building", "verifying"  # In any other state a version has settled.
-
-
-class EngineRecord(Record):
-    """One TensorRT plan."""
-
-    id: str
-    target: str
-    device: str | None = Field(description="The kind of GPU that it was built or run on.")
-    state: Literal["built", "refused"]
-    bytes: int
-    seconds: float
-    cached: bool = Field(description="Whether this process found it instead of building it.")
-    verification: Verification | None = Field(None, description="Null until a GPU has run it.")
-    stage: int | None = Field(
-        None, description="Which stage it is, from 0. Null for a whole model."
-    )
 
 
 class VersionRecord(Record):

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from engines.errors import NO_SPACE
 from service import logs
+from service.lifecycle.crash_log import CrashLog
 from service.lifecycle.upgrades import hold_the_rejected
-from service.lifecycle.witness import Witness
 from service.store.artifacts import Maker
 from service.store.catalog import (
     Catalog,
@@ -23,12 +23,12 @@ from service.store.catalog import (
 from service.store.storage import StoreDown
 from service.store.store import Store
 
-# For changes that left the stamp as it was: by a process that died, an earlier release, or by hand.
+# For changes that left the stamp as it was: by a process that died, or by hand.
 _RELIST_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Shelf:
+class StoredModel:
     """One model's part of the catalog."""
 
     records: dict[int, StoredVersion | None] = field(default_factory=dict)  # None if damaged.
@@ -39,23 +39,30 @@ class Shelf:
 
 
 class StoreReader:
-    """`on_read` gets the names of the models that were asked to load since the last reading."""
-
-    def __init__(
-        self, store: Store, maker: Maker, witness: Witness, on_read: Callable[[set[str]], None]
-    ) -> None:
-        self._maker, self._has_arrived = maker, False
-        self.snapshot: dict[str, Shelf] = {}
+    def __init__(self, store: Store, maker: Maker, crashes: CrashLog) -> None:
         self.has_read = asyncio.Event()
-        self._store, self._witness, self._on_read = store, witness, on_read
+        self._store, self._maker, self._crashes = store, maker, crashes
+        self._has_arrived = False
+        self._snapshot: dict[str, StoredModel] = {}
+        self._subscribers: list[Callable[[set[str]], None]] = []
         self._turn, self._calls, self._answered = asyncio.Lock(), 0, 0
         self._outage: str | None = None
         self._asked: dict[int, str | None] = {}  # The name of each call that waits.
         self._stamp: bytes | None = None
         self._relist_at = 0.0
 
+    def names(self) -> list[str]:
+        return [name for name, model in self._snapshot.items() if model.records]
+
+    def model(self, name: str) -> StoredModel:
+        return self._snapshot.get(name) or StoredModel()
+
+    def subscribe(self, on_read: Callable[[set[str]], None]) -> None:
+        """Call `on_read` after each reading, with the models that were newly asked to load."""
+        self._subscribers.append(on_read)
+
     async def read(self, name: str | None = None) -> None:
-        """Read one model, or all.
+        """Read one model, or all. Raises StoreDown.
 
         Calls that wait together share one reading, so an outage costs them one timeout.
         """
@@ -86,23 +93,24 @@ class StoreReader:
             return
         if self._outage is not None:
             logs.event("store back")
-        earlier, self.snapshot, self._outage = self.snapshot, snapshot, None
+        earlier, self._snapshot, self._outage = self._snapshot, snapshot, None
         asked_to_load = {
             name
-            for name, shelf in snapshot.items()
-            if shelf.intent.loads != (earlier.get(name) or Shelf()).intent.loads
+            for name, model in snapshot.items()
+            if model.intent.loads != (earlier.get(name) or StoredModel()).intent.loads
         }
-        self._on_read(asked_to_load if self.has_read.is_set() else set())
+        for on_read in self._subscribers:
+            on_read(asked_to_load if self.has_read.is_set() else set())
         self.has_read.set()
 
     def _take_snapshot(
         self, names: set[str], is_whole: bool
-    ) -> tuple[dict[str, Shelf], bytes | None]:
-        """With the stamp that was read before every model was last listed."""
-        self._witness.hear_the_dead(self._record)  # First, so that a culprit is never loaded.
+    ) -> tuple[dict[str, StoredModel], bytes | None]:
+        """Also returns the catalog's stamp, as it was before the last listing of all models."""
+        self._crashes.read_crashes(self._record)  # First, so that a culprit is never loaded.
         if not self._has_arrived:
             self._arrive()
-        catalog, earlier = self._store.catalog, self.snapshot
+        catalog, earlier = self._store.catalog, self._snapshot
         stamp = catalog.stamp() if is_whole else self._stamp
         is_stale = stamp is None or stamp != self._stamp or time.monotonic() > self._relist_at
         if is_whole and is_stale:
@@ -110,22 +118,22 @@ class StoreReader:
             self._relist_at = time.monotonic() + _RELIST_SECONDS
         else:
             found = {name: catalog.entries(name) for name in names}
-            kept = {name: shelf for name, shelf in earlier.items() if name not in names}
-        shelves = {
-            name: _shelf(catalog, name, entries, earlier.get(name) or Shelf())
+            kept = {name: model for name, model in earlier.items() if name not in names}
+        models = {
+            name: _read_model(catalog, name, entries, earlier.get(name) or StoredModel())
             for name, entries in found.items()
             if entries.used or entries.intents or name in earlier
         }
         # When a deleted version may go depends on what other hosts have made of the rest.
-        is_thinned = any(_is_thinned(earlier.get(name), shelf) for name, shelf in shelves.items())
+        is_thinned = any(_is_thinned(earlier.get(name), model) for name, model in models.items())
         if is_whole or is_thinned:
             self._store.artifacts.refresh(now=is_thinned)
-        return kept | shelves, stamp
+        return kept | models, stamp
 
     def _arrive(self) -> None:
-        """On a full disk nothing can be built either, so this can wait for the next reading."""
+        """Prepare the store for this release. On a full disk, the next reading tries again."""
         try:
-            self._store.storage.pin(self._maker.key)  # Other releases leave our outcomes alone.
+            self._store.storage.claim(self._maker.key)  # Other releases leave our outcomes alone.
             hold_the_rejected(self._store, self._maker)
             self._has_arrived = True
         except OSError as error:
@@ -139,7 +147,7 @@ class StoreReader:
         )
 
 
-def _shelf(catalog: Catalog, name: str, entries: Entries, earlier: Shelf) -> Shelf:
+def _read_model(catalog: Catalog, name: str, entries: Entries, earlier: StoredModel) -> StoredModel:
     records = {
         number: earlier.records[number]
         if number in earlier.records
@@ -154,10 +162,10 @@ def _shelf(catalog: Catalog, name: str, entries: Entries, earlier: Shelf) -> She
     # A listing can miss an intent that is being replaced, but their numbers never go down.
     if entries.intent > earlier.intent_number:
         intent = catalog.intent(name, entries.intent)
-    return Shelf(records, *intent, decisions, entries.promoted)
+    return StoredModel(records, *intent, decisions, entries.promoted)
 
 
-def _is_thinned(earlier: Shelf | None, now: Shelf) -> bool:
+def _is_thinned(earlier: StoredModel | None, now: StoredModel) -> bool:
     """Whether the model has lost a version, but not its last."""
     return bool(earlier and now.records and earlier.records.keys() - now.records.keys())
 

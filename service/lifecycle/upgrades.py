@@ -5,7 +5,7 @@ from contextlib import suppress
 from engines.backends.host import Host
 from engines.errors import StalePlan
 from service import logs
-from service.lifecycle.production import host_key
+from service.lifecycle.building import host_key
 from service.store.artifacts import MachineKind, Maker, Outcome
 from service.store.catalog import DamagedRecord, Decision, Entries
 from service.store.store import Store

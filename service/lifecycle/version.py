@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from engines.sandbox.steps import Progress
 from engines.text import quote
 from service import logs
+from service.lifecycle.crash_log import label_of
 from service.lifecycle.records import WORKING, State
 from service.lifecycle.upload import Upload
 from service.metrics.traffic import Traffic
@@ -23,13 +24,13 @@ class Version:
         asked = stored.source.options.get("promote", "auto")
         self.promote: str = "force" if stored.config else asked  # Triton's loads take over.
         self.source_key = stored.source.key
+        self.label = label_of(self.name, self.number, self.source_key)
         self.mounted, self.read_only = mounted, mounted is not None
         self.state: State = "queued"
         self.outcome = Outcome()
         self.progress: Progress | None = None
-        self.runner: Endpoint | None = None
-        self.traffic = Traffic()  # Its counts outlive each runner.
-        self.task: asyncio.Task[None] | None = None
+        self.endpoint: Endpoint | None = None
+        self.traffic = Traffic()  # Its counts outlive each endpoint.
         self.crashes: list[Crash] = []
         self.decision: Decision | None = None
         self.is_promoted = False  # By a user, which overrules the decision.
@@ -70,7 +71,7 @@ class Version:
 
     @property
     def may_be_live(self) -> bool:
-        """Only the store says so, and it never takes that back."""
+        """Whether it may answer requests that name no version. Once true, it stays true."""
         return not (self.awaits_decision or self._hold)
 
     @property

@@ -5,37 +5,38 @@ import asyncio
 from engines.records.report import Report
 from engines.text import quote, quote_all
 from service.errors import NotFound
-from service.lifecycle.records import EngineRecord, ModelList, ModelRecord, VersionRecord
-from service.lifecycle.registry import Registry
+from service.lifecycle.parts import Lifecycle
+from service.lifecycle.records import ModelList, ModelRecord, VersionRecord
 from service.lifecycle.version import Version
-from service.store.artifacts import Obtained
+from service.store.artifacts import EngineRecord, Obtained
 from service.store.catalog import Decision
 
 
-def model_list(registry: Registry) -> ModelList:
-    names = registry.names()
+def model_list(lifecycle: Lifecycle) -> ModelList:
+    names = lifecycle.models.names()
     refused = {
         name.encode(errors="replace").decode(): reason  # A folder's name need not be UTF-8.
-        for name, reason in sorted(registry.refusals.items())
-        if name not in names
+        for name, reason in sorted(lifecycle.models.refusals().items())
     }
-    models = [model_record(registry, name) for name in names]
+    models = [model_record(lifecycle, name) for name in names]
     return ModelList(models=models, refused=refused or None)
 
 
-def model_record(registry: Registry, name: str) -> ModelRecord:
-    model = registry.model(name)
+def model_record(lifecycle: Lifecycle, name: str) -> ModelRecord:
+    model = lifecycle.models.model(name)
     return ModelRecord(
         name=name,
-        default_version=registry.default_version(name),
+        default_version=lifecycle.models.default_version(name),
         pinned_version=model.pinned.number if model.pinned else None,
         unloaded=model.intent.unloaded,
-        read_only=registry.is_mounted(name),
-        versions=[version_record(registry, version) for version in registry.versions(name)],
+        read_only=lifecycle.models.is_mounted(name),
+        versions=[
+            version_record(lifecycle, version) for version in lifecycle.models.versions(name)
+        ],
     )
 
 
-def version_record(registry: Registry, version: Version) -> VersionRecord:
+def version_record(lifecycle: Lifecycle, version: Version) -> VersionRecord:
     outcome, source, verified = version.outcome, version.stored.source, version.outcome.verified
     traits, decision = outcome.traits, version.decision or Decision(held=None)
     return VersionRecord(
@@ -50,7 +51,7 @@ def version_record(registry: Registry, version: Version) -> VersionRecord:
         backend=traits.backend if traits else None,
         device=traits.device if traits else None,
         stages=[stage.summary for stage in outcome.stages],
-        engines=[each.engine for each in _plans(registry, version)],
+        engines=[each.engine for each in _plans(lifecycle, version)],
         verification=verified.verification if verified else None,
         accuracy=outcome.accuracy + decision.accuracy,
         not_measured=outcome.not_measured + decision.not_measured,
@@ -68,8 +69,8 @@ def report_blob(version: Version) -> str:
     return version.outcome.report
 
 
-async def plan_blob(registry: Registry, version: Version, engine_id: str | None) -> str:
-    built = {p.engine.id: p.plan.blob for p in _plans(registry, version) if p.plan.blob}
+async def plan_blob(lifecycle: Lifecycle, version: Version, engine_id: str | None) -> str:
+    built = {p.engine.id: p.plan.blob for p in _plans(lifecycle, version) if p.plan.blob}
     own = [each.engine for each in version.outcome.built]
     if blob := built.get(engine_id or (own[0].id if own and own[0].stage is None else "")):
         return blob
@@ -79,9 +80,9 @@ async def plan_blob(registry: Registry, version: Version, engine_id: str | None)
         raise NotFound(f"There is no plan. {version.outcome.blockers[0].located}")
     if not own and (version.state not in ("ready", "unloaded") or not version.outcome.report):
         raise NotFound(f"There is no plan, as the version is {version.standing}")
-    path = await registry.intact_file(version, report_blob(version))
+    path = await lifecycle.registry.intact_file(version, report_blob(version))
     report = await asyncio.to_thread(lambda: Report.model_validate_json(path.read_bytes()))
-    raise NotFound(_why_no_whole_plan(report, own, builds=registry.jobs.host.builds_plans))
+    raise NotFound(_why_no_whole_plan(report, own, builds=lifecycle.host.builds_plans))
 
 
 def _why_no_whole_plan(report: Report, own: list[EngineRecord], *, builds: bool) -> str:
@@ -102,15 +103,15 @@ def _why_no_whole_plan(report: Report, own: list[EngineRecord], *, builds: bool)
     return "There is no plan, as this server builds none for this model's target."
 
 
-def _plans(registry: Registry, version: Version) -> list[Obtained]:
+def _plans(lifecycle: Lifecycle, version: Version) -> list[Obtained]:
     """Each plan once: this server's first, then those of other kinds of machine.
 
     A refusal is shown only where nothing was built after it. What this kind of machine made
     before an upgrade is shown only until the version has been checked again.
     """
-    own, maker = version.outcome, registry.jobs.maker
+    own, maker = version.outcome, lifecycle.builder.maker
     plans = {each.engine.id: each for each in own.built or own.plans[-1:]}
-    for host, outcome in registry.store.artifacts.outcomes(version.source_key).items():
+    for host, outcome in lifecycle.store.artifacts.outcomes(version.source_key).items():
         if own.verdict and maker.replaces(host, outcome):
             continue
         for each in outcome.built or outcome.plans[-1:]:

@@ -1,4 +1,4 @@
-"""Gives every run a deadline, and tells the witness what is running."""
+"""Gives every run a deadline, and notes in the crash log what is running."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from engines.datatypes import Array
 from engines.errors import DeviceLost
 from service import logs
 from service.errors import RunTimeout, ServiceError, Unavailable
-from service.lifecycle.witness import Witness
+from service.lifecycle.crash_log import CrashLog
 
 _EXIT_STUCK = 70
 _DEVICE_LOST = "a CUDA error that ruined the process"
@@ -31,8 +31,8 @@ class Watchdog:
     So a run reads no clock, and the time that the process spends suspended is held against nobody.
     """
 
-    def __init__(self, witness: Witness, seconds: float) -> None:
-        self.witness, self._seconds = witness, seconds
+    def __init__(self, crashes: CrashLog, seconds: float) -> None:
+        self.crashes, self._seconds = crashes, seconds
         self.runs: dict[int, _Run] = {}  # By thread.
         self._tick = min(max(seconds / 20, 0.005), 0.25)
         self._grace = min(max(seconds, _LEAST_GRACE_SECONDS), _MOST_GRACE_SECONDS)
@@ -43,14 +43,14 @@ class Watchdog:
     @contextmanager
     def loading(self, label: bytes) -> Iterator[None]:
         """A load has no deadline, but a fault in it counts like one in a run."""
-        seat = self.witness.enter(get_ident(), label)
+        slot = self.crashes.enter(get_ident(), label)
         try:
             yield
         except DeviceLost:
-            self.witness.accuse(label, _DEVICE_LOST)
+            self.crashes.accuse(label, _DEVICE_LOST)
             raise
         finally:
-            self.witness.leave(seat)
+            self.crashes.leave(slot)
 
     def stop_runs(self) -> None:
         """Nobody waits for an answer any more, so stop each run from now on, and blame none."""
@@ -58,7 +58,7 @@ class Watchdog:
 
     def close(self) -> None:
         self._closed.set()
-        self.witness.close()
+        self.crashes.close()
 
     def why_stopped(self) -> ServiceError:
         # Waits for an interruption that is under way, which would hit this thread's next run.
@@ -86,7 +86,7 @@ class Watchdog:
         if run.age - run.stopped_at > self._grace:
             if run.stopped_at >= self._seconds:
                 cause = f"a run that passed {self._seconds:g} s (--run-timeout) and did not stop"
-                self.witness.accuse(run.engine.label, cause)
+                self.crashes.accuse(run.engine.label, cause)
             logs.event("run stuck", logging.CRITICAL, seconds=round(run.age), **run.engine.where)
             os._exit(_EXIT_STUCK)  # A clean exit would wait for the run.
 
@@ -100,23 +100,23 @@ class WatchedEngine:
         self.traits, self.concurrency = engine.traits, engine.concurrency
         self.label, self.where = label, where
         self._engine, self._watchdog = engine, watchdog
-        self._runs, self._witness = watchdog.runs, watchdog.witness
+        self._runs, self._crashes = watchdog.runs, watchdog.crashes
 
     def run(self, inputs: Mapping[str, Array], outputs: Sequence[str]) -> Sequence[Array]:
         thread, run = get_ident(), _Run()
         run.engine = self
         self._runs[thread] = run
-        seat = self._witness.enter(thread, self.label)
+        slot = self._crashes.enter(thread, self.label)
         try:
             results = self._engine.run(inputs, outputs)
         except DeviceLost:
-            self._witness.accuse(self.label, _DEVICE_LOST)
+            self._crashes.accuse(self.label, _DEVICE_LOST)
             raise
         except Exception:
             if run.stopped_at is None:
                 raise
         finally:
-            self._witness.leave(seat)
+            self._crashes.leave(slot)
             del self._runs[thread]
             # Asked only now: the watchdog leaves alone a run that it finds gone.
             late = None if run.stopped_at is None else self._watchdog.why_stopped()

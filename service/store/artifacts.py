@@ -5,9 +5,9 @@ All of it can be made again, so a record that is damaged counts as absent.
 
 import time
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from pydantic import ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from engines import fingerprint
 from engines.backends import backend
@@ -18,16 +18,31 @@ from engines.records.accuracy import Accuracy
 from engines.records.files import GraphLimits
 from engines.records.report import Finding, Record, Verdict
 from engines.records.signature import Signature
-from engines.records.verification import Omission
+from engines.records.verification import Omission, Verification
+from engines.sandbox.parent import Limits
 from engines.sandbox.steps import BuildResult, Verified
-from engines.sandbox.worker import Limits
-from service.lifecycle.records import EngineRecord
 from service.store.catalog import key_of
 from service.store.mirror import Mirror
 from service.store.storage import Storage
 
 _Record = TypeVar("_Record", bound=Record)
 _FRESH_SECONDS = 10
+
+
+class EngineRecord(Record):
+    """One TensorRT plan."""
+
+    id: str
+    target: str
+    device: str | None = Field(description="The kind of GPU that it was built or run on.")
+    state: Literal["built", "refused"]
+    bytes: int
+    seconds: float
+    cached: bool = Field(description="Whether this process found it instead of building it.")
+    verification: Verification | None = Field(None, description="Null until a GPU has run it.")
+    stage: int | None = Field(
+        None, description="Which stage it is, from 0. Null for a whole model."
+    )
 
 
 class Plan(Record):

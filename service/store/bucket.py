@@ -10,7 +10,7 @@ from engines.records.files import sha256_of
 from engines.text import quote
 from service.errors import CannotStart
 from service.store.disk import Disk, lock_name
-from service.store.leases import Lease, Pins, is_running, subjects_of
+from service.store.leases import Claims, Lease, is_running, subjects_of
 from service.store.s3 import Objects
 from service.store.storage import (
     MARKER,
@@ -45,10 +45,10 @@ class Bucket(Storage):
             raise CannotStart(
                 f"Cannot use {quote(cache)} as the cache (--cache): {error.strerror}."
             ) from None
-        self._pins = Pins(self._objects, self._disk.own_pins)
+        self._claims = Claims(self._objects, self._disk.own_claims)
 
     def close(self) -> None:
-        self._pins.close()
+        self._claims.close()
         super().close()
 
     def read(self, key: str) -> bytes | None:
@@ -78,15 +78,15 @@ class Bucket(Storage):
         finally:
             lock.release()
 
-    def pin(self, name: str, scratch: Path | None = None) -> None:
+    def claim(self, name: str, scratch: Path | None = None) -> None:
         """Publish, then look; a collection does the same, so one of the two sees the other."""
-        super().pin(name, scratch)
-        self._pins.publish()
+        super().claim(name, scratch)
+        self._claims.publish()
         while self._is_condemned(name):
             time.sleep(self._POLL_SECONDS)
 
-    def pinned(self) -> set[str]:
-        return super().pinned() | self._pins.of_everyone()
+    def claimed(self) -> set[str]:
+        return super().claimed() | self._claims.of_everyone()
 
     def sweep(self) -> None:
         self._disk.sweep()
@@ -95,9 +95,9 @@ class Bucket(Storage):
                 with self._trying(key):  # Taken first, so that nobody else has it when it goes.
                     pass
         if uploads := self._objects.unfinished_uploads("blobs"):
-            pinned = self.pinned()  # After the listing, as an upload is pinned before it begins.
+            claimed = self.claimed()  # After the listing, as an upload is claimed before it begins.
             for key, upload_id in uploads:
-                if key.removeprefix("blobs/") not in pinned:
+                if key.removeprefix("blobs/") not in claimed:
                     self._objects.abort_upload(key, upload_id)
 
     @contextmanager
@@ -107,7 +107,7 @@ class Bucket(Storage):
 
     def trim_cache(self, needed: Collection[str], grace_seconds: float) -> None:
         with self._disk.guard("blobs"):
-            kept = self._disk.pinned().union(needed)
+            kept = self._disk.claimed().union(needed)
             for path in self._disk.blobs.glob("*"):
                 with suppress(FileNotFoundError):
                     if path.name not in kept and time.time() - path.stat().st_mtime > grace_seconds:

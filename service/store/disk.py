@@ -1,4 +1,4 @@
-"""The part of a store that is on this machine: blobs, scratch folders, pins and locks."""
+"""The part of a store that is on this machine: blobs, scratch folders, claims and locks."""
 
 import hashlib
 import os
@@ -71,15 +71,15 @@ class Disk:
         finally:
             path.unlink(missing_ok=True)
 
-    def pin(self, name: str, scratch: Path | None) -> None:
+    def claim(self, name: str, scratch: Path | None) -> None:
         with self.guard("blobs"):  # A collection that is removing things ends first.
             ((scratch or self._own) / f"{name}.pin").touch()
 
-    def pinned(self) -> set[str]:
-        return _pins_below(self._temporary)
+    def claimed(self) -> set[str]:
+        return _claims_below(self._temporary)
 
-    def own_pins(self) -> set[str]:
-        return _pins_below(self._own)
+    def own_claims(self) -> set[str]:
+        return _claims_below(self._own)
 
     def guard(self, name: str) -> BaseFileLock:
         """One of the few locks that are held only briefly, and whose files stay."""
@@ -144,6 +144,6 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _pins_below(folder: Path) -> set[str]:
+def _claims_below(folder: Path) -> set[str]:
     names = (name for _, _, files in os.walk(folder) for name in files)
     return {name.removesuffix(".pin") for name in names if name.endswith(".pin")}

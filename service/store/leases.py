@@ -10,7 +10,7 @@ from service.store.s3 import Objects, Stored
 from service.store.storage import Entry, StoreDown
 
 LEASE_SECONDS = 15.0
-PIN_SECONDS = 300.0
+CLAIM_SECONDS = 300.0
 _BEAT_SECONDS = 3.0
 
 
@@ -66,8 +66,8 @@ class Lease:
         return found is not None and found.content.startswith(self._holder.encode())
 
 
-class Pins:
-    """`pins/PROCESS`: what this process has pinned, for other machines to see."""
+class Claims:
+    """`pins/PROCESS`: what this process has claimed, for other machines to see."""
 
     def __init__(self, objects: Objects, current: Callable[[], set[str]]) -> None:
         self._objects, self._current, self._key = objects, current, f"pins/{uuid.uuid4().hex}"
@@ -77,7 +77,7 @@ class Pins:
         _beat(self.publish, self._closed)
 
     def publish(self) -> None:
-        """It asks nothing of the bucket unless the pins have changed, or are due to be renewed."""
+        """Writes to the bucket only if the claims have changed, or are due to be renewed."""
         with self._mutex:
             names = set() if self._closed.is_set() else self._current()
             if names == self._published and not (names and time.monotonic() > self._due):
@@ -87,13 +87,13 @@ class Pins:
                 self._objects.put(self._key, _lines(self._key, names))
             else:
                 self._objects.delete(self._key)
-            self._published, self._due = names, time.monotonic() + PIN_SECONDS / 10
+            self._published, self._due = names, time.monotonic() + CLAIM_SECONDS / 10
 
     def of_everyone(self) -> set[str]:
-        """Also removes the pins of processes that have stopped renewing them."""
+        """Also removes the claims of processes that have stopped renewing them."""
         names = set()
         for key, entry in self._objects.listing("pins").items():
-            if entry.age > PIN_SECONDS:
+            if entry.age > CLAIM_SECONDS:
                 self._objects.delete(key)
             elif key != self._key and (found := self._objects.get(key)):
                 names |= subjects_of(found)

@@ -76,9 +76,9 @@ class Storage(ABC):
         return self._disk.is_intact(digest)
 
     def add_blob(self, path: Path, digest: str | None = None) -> str:
-        """Move a scratch file into the store, pinned. It replaces its twin, which mends that."""
+        """Move a scratch file into the store, claimed. It replaces its twin, which mends that."""
         digest = digest or sha256_of(path)
-        self.pin(digest, path.parent)
+        self.claim(digest, path.parent)
         self._send(path, digest)
         self._disk.take(path, digest)
         return digest
@@ -87,16 +87,16 @@ class Storage(ABC):
         """An empty local folder, removed afterwards."""
         return self._disk.scratch()
 
-    def pin(self, name: str, scratch: Path | None = None) -> None:
+    def claim(self, name: str, scratch: Path | None = None) -> None:
         """Keep a blob, or the outcomes of a source or a host, while the scratch folder lasts.
 
         With no folder, it lasts as long as this process.
         """
-        self._disk.pin(name, scratch)
+        self._disk.claim(name, scratch)
 
-    def pinned(self) -> set[str]:
-        """What any process has pinned."""
-        return self._disk.pinned()
+    def claimed(self) -> set[str]:
+        """What any process has claimed."""
+        return self._disk.claimed()
 
     @asynccontextmanager
     async def hold(self, name: str) -> AsyncIterator[None]:
@@ -115,7 +115,7 @@ class Storage(ABC):
 
     @abstractmethod
     def condemn(self, keys: Collection[str]) -> AbstractContextManager[Callable[[], bool]]:
-        """Make new pins on these wait. The block gets a function that says if they still do."""
+        """Make new claims on these wait. The block gets a function that says if they still do."""
 
     @abstractmethod
     def trim_cache(self, needed: Collection[str], grace_seconds: float) -> None:

@@ -37,7 +37,7 @@ class Store:
         needed, garbage = self._survey(grace_seconds, maker)
         if garbage:
             with self.storage.condemn(garbage) as stands:
-                # New pins wait from now on, but one may have been made since the first survey.
+                # New claims wait from now on, but one may have been made since the first survey.
                 needed, confirmed = self._survey(grace_seconds, maker)
                 # Records go before the blobs that they name.
                 for key in sorted(garbage & confirmed, reverse=True):
@@ -52,25 +52,26 @@ class Store:
 
     def _survey(self, grace_seconds: float, maker: Maker | None) -> tuple[set[str], set[str]]:
         """The blobs that are needed, and the keys of everything that may go."""
-        pinned = self.storage.pinned()  # First: a pin is dropped only once its record is written.
+        # Read first, since a claim is dropped only once its record is written.
+        claimed = self.storage.claimed()
         sources = [self.catalog.get(*version).source for version in self.catalog.live()]
-        source_keys = pinned | {source.key for source in sources}
+        source_keys = claimed | {source.key for source in sources}
         garbage, outcomes = set(), []
         entries = self.storage.listing("outcomes")
         for source, found in self.artifacts.all_outcomes().items():
             old = {h: o for h, o in found.items() if _is_old(entries, source, h, grace_seconds)}
-            superseded = _superseded(old, maker) - pinned if maker else set()
+            superseded = _superseded(old, maker) - claimed if maker else set()
             garbage |= {outcome_key(source, host) for host in superseded}
             if source in source_keys:
                 outcomes += [outcome for host, outcome in found.items() if host not in superseded]
-        needed = pinned.union(*(s.blobs for s in sources), *(o.blobs for o in outcomes))
+        needed = claimed.union(*(s.blobs for s in sources), *(o.blobs for o in outcomes))
         plan_ids = {each.engine.id for outcome in outcomes for each in outcome.plans}
 
         wanted = {
             "outcomes": source_keys,
             "plans": plan_ids,
             "blobs": needed,
-            "descriptions": pinned,
+            "descriptions": claimed,
         }
         for prefix, kept in wanted.items():
             for key, entry in self.storage.listing(prefix).items():
@@ -78,7 +79,7 @@ class Store:
                 if name in kept or entry.age <= grace_seconds:
                     continue
                 plan = self.artifacts.plan(name) if prefix == "plans" else None
-                if plan is None or plan.blob not in pinned:
+                if plan is None or plan.blob not in claimed:
                     garbage.add(key)
         return needed, garbage
 

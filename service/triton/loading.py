@@ -7,7 +7,7 @@ from engines.sandbox.steps import Describe
 from engines.text import quote
 from service.errors import BadRequest, Conflict, Unavailable
 from service.lifecycle.model import Mounted
-from service.lifecycle.registry import Registry
+from service.lifecycle.parts import Lifecycle
 from service.lifecycle.version import Version
 from service.store.catalog import check_name
 from service.triton.fitting import fit_config, fit_options
@@ -18,7 +18,7 @@ from service.triton.reading import LIKE_TRITON, log_ignored, read_versions
 from service.triton.schema import TritonConfig, from_json, from_text
 
 
-async def load_model(registry: Registry, repository: Repository, name: str, load: Load) -> None:
+async def load_model(lifecycle: Lifecycle, repository: Repository, name: str, load: Load) -> None:
     """Return once the model serves as asked, or raise the reason why it does not."""
     check_name(name)
     config = None
@@ -31,16 +31,16 @@ async def load_model(registry: Registry, repository: Repository, name: str, load
                 f"files there, or send these under another name."
             )
         async with repository.overriding(name, place, load.config):
-            _check_ready(await registry.load(name))
+            _check_ready(await lifecycle.registry.load(name))
     elif load.files:
-        _check_ready(await _load_files(registry, name, load, config))
+        _check_ready(await _load_files(lifecycle, name, load, config))
     elif config:
-        _check_ready([await _reconfigure(registry, name, config)])
+        _check_ready([await _reconfigure(lifecycle, name, config)])
     else:
-        await registry.load(name)
+        await lifecycle.registry.load(name)
         # A stored model's history may hold rejected versions, which are no news.
-        if registry.default_version(name) is None:
-            _check_ready([intended := registry.model(name).intended])
+        if lifecycle.models.default_version(name) is None:
+            _check_ready([intended := lifecycle.models.model(name).intended])
             if intended.held:
                 raise Conflict(intended.why_not_live)
 
@@ -53,52 +53,59 @@ def _check_ready(versions: list[Version]) -> None:
 
 
 async def _load_files(
-    registry: Registry, name: str, load: Load, config: TritonConfig | None
+    lifecycle: Lifecycle, name: str, load: Load, config: TritonConfig | None
 ) -> list[Version]:
-    registry.check_writable(name)
-    with registry.store.storage.scratch() as folder:
+    lifecycle.registry.check_writable(name)
+    with lifecycle.store.storage.scratch() as folder:
         await asyncio.to_thread(load.write_files, folder)
         place = Place(folder)
         config = config or await asyncio.to_thread(lambda: from_text(place.config_text()))
-        sent = await read_versions(registry, place, config, remember=False)
+        sent = await read_versions(lifecycle, place, config, remember=False)
         log_ignored(name, config)
-        if twins := _twins(registry, name, sent):
-            await registry.load(name)
+        if twins := _twins(lifecycle, name, sent):
+            await lifecycle.registry.load(name)
             return twins
         versions = [
-            await registry.add(name, each.upload, each.config, each.number) for each in sent
+            await lifecycle.registry.add(name, each.upload, each.config, each.number)
+            for each in sent
         ]
     for version in versions:
-        await registry.settle(version)
+        await lifecycle.registry.settle(version)
     return versions
 
 
-def _twins(registry: Registry, name: str, sent: list[Mounted]) -> list[Version]:
+def _twins(lifecycle: Lifecycle, name: str, sent: list[Mounted]) -> list[Version]:
     """The model's newest versions, if they are those sent. Clients load at each of their starts."""
-    newest = registry.versions(name)[-len(sent) :] if name in registry.names() else []
+    newest = (
+        lifecycle.models.versions(name)[-len(sent) :] if name in lifecycle.models.names() else []
+    )
     have = [(version.stored.source, version.config) for version in newest]
     is_same = have == [(each.upload.source, each.config) for each in sent]
     return newest if is_same and not any(version.held for version in newest) else []
 
 
-async def _reconfigure(registry: Registry, name: str, config: TritonConfig) -> Version:
+async def _reconfigure(lifecycle: Lifecycle, name: str, config: TritonConfig) -> Version:
     check_runtime(config)
-    default = registry.default_version(name)
-    current = registry.version(name, str(default)) if default else registry.model(name).intended
-    source, storage = current.stored.source, registry.store.storage
+    default = lifecycle.models.default_version(name)
+    current = (
+        lifecycle.models.version(name, str(default))
+        if default
+        else lifecycle.models.model(name).intended
+    )
+    source, storage = current.stored.source, lifecycle.store.storage
     await asyncio.to_thread(lambda: all(map(storage.is_intact, source.blobs)))  # It downloads them.
-    model = await registry.jobs.run(Describe(files=source.files(storage)))
+    model = await lifecycle.children.run(Describe(files=source.files(storage)))
     served = fit_config(config, model, _kept_labels(config, current))
     log_ignored(name, config)
-    options = fit_options(config, model, served, _uploaded_options(registry, current))
-    version = await registry.reconfigure(name, served, options)
-    await registry.settle(version)
+    options = fit_options(config, model, served, _uploaded_options(lifecycle, current))
+    version = await lifecycle.registry.reconfigure(name, served, options)
+    await lifecycle.registry.settle(version)
     return version
 
 
-def _uploaded_options(registry: Registry, current: Version) -> dict[str, Any]:
+def _uploaded_options(lifecycle: Lifecycle, current: Version) -> dict[str, Any]:
     """What a user chose for this file, without what an earlier configuration added."""
-    for version in reversed(registry.versions(current.name)):
+    for version in reversed(lifecycle.models.versions(current.name)):
         source = version.stored.source
         is_plain = version.stored.config is None and version.number <= current.number
         if is_plain and source.model == current.stored.source.model:

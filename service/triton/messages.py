@@ -73,6 +73,7 @@ def _checked_path(name: str) -> str:
 
 
 def _json_of(body: bytes | bytearray) -> memoryview:
+    """Not decoded as "utf-8-sig" like other JSON, which would copy a body of gigabytes."""
     text = memoryview(body)[len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0 :]
     return text if text and not body.isspace() else memoryview(b"{}")
 

@@ -13,7 +13,7 @@ from engines.records.report import Record
 from engines.text import quote, quote_all
 from service import logs
 from service.errors import BadRequest, CannotStart, Unavailable, describe
-from service.lifecycle.registry import Registry
+from service.lifecycle.parts import Lifecycle
 from service.settings import Settings
 from service.store.catalog import check_name
 from service.store.storage import StoreDown
@@ -34,14 +34,13 @@ class _Override(Record):
 class Repository:
     """With no --model-repository, it is empty."""
 
-    def __init__(self, registry: Registry, settings: Settings) -> None:
-        self._registry, self._storage = registry, registry.store.storage
+    def __init__(self, lifecycle: Lifecycle, settings: Settings) -> None:
+        self._lifecycle, self._storage = lifecycle, lifecycle.store.storage
         self._root = settings.model_repository and settings.model_repository.absolute()
         self._lone_name = settings.model_name
         self._reading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._overriding: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._check_settings()
-        registry.reread = self._reread
 
     async def places(self) -> dict[str, Place]:
         """The models that the folder has now."""
@@ -89,12 +88,12 @@ class Repository:
                 return await self._mount(name, place)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _reread(self, name: str) -> None:
+    async def reread(self, name: str) -> None:
         if place := (await self.places()).get(name):
             await self._mount(name, place)
             return
-        self._registry.refusals.pop(name, None)
-        if self._registry.is_mounted(name):
+        self._lifecycle.models.set_refusal(name, None)
+        if self._lifecycle.models.is_mounted(name):
             raise BadRequest(f"The model {quote(name)} is no longer in the model repository.")
 
     async def _mount(self, name: str, place: Place) -> None:
@@ -102,15 +101,15 @@ class Repository:
             async with self._reading[name]:
                 check_name(name)
                 config = await asyncio.to_thread(self._config, name, place)
-                versions = await read_versions(self._registry, place, config, remember=True)
+                versions = await read_versions(self._lifecycle, place, config, remember=True)
                 log_ignored(name, config)
-                await self._registry.mount(name, versions)
+                await self._lifecycle.mounter.mount(name, versions)
         except Exception as error:
             refusal = _as_refusal(error)
-            self._registry.refusals[name] = reason = _reason(refusal)
+            self._lifecycle.models.set_refusal(name, reason := _reason(refusal))
             logs.event("model refused", logging.WARNING, model=name, error=reason)
             raise refusal from None
-        self._registry.refusals.pop(name, None)
+        self._lifecycle.models.set_refusal(name, None)
 
     def _config(self, name: str, place: Place) -> TritonConfig:
         text = place.config_text()

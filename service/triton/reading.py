@@ -13,7 +13,7 @@ from engines.sandbox.steps import Describe, Described
 from service import logs
 from service.errors import BadRequest
 from service.lifecycle.model import Mounted
-from service.lifecycle.registry import Registry
+from service.lifecycle.parts import Lifecycle
 from service.lifecycle.upload import ReceivedFile, Upload
 from service.store.artifacts import description_id
 from service.store.storage import StoreDown
@@ -26,7 +26,7 @@ LIKE_TRITON = {"fallback": "cpu"}
 
 
 async def read_versions(
-    registry: Registry, place: Place, config: TritonConfig, *, remember: bool
+    lifecycle: Lifecycle, place: Place, config: TritonConfig, *, remember: bool
 ) -> list[Mounted]:
     """Oldest first. With `remember`, the store spares the next start its child processes."""
     check_runtime(config)
@@ -36,7 +36,7 @@ async def read_versions(
     for number, path in files.items():
         try:
             model = await asyncio.to_thread(_hashed, path)
-            described = await _describe(registry, model, remember)
+            described = await _describe(lifecycle, model, remember)
             data = await asyncio.to_thread(_data_files, path, described.data)
             served = fit_config(config, described, labels)
             options = fit_options(config, described, served, LIKE_TRITON)
@@ -55,14 +55,14 @@ def log_ignored(name: str, config: TritonConfig) -> None:
         logs.event("config fields ignored", logging.WARNING, model=name, fields=fields)
 
 
-async def _describe(registry: Registry, model: ReceivedFile, remember: bool) -> Described:
-    storage, limits = registry.store.storage, registry.jobs.reception.graph_limits
+async def _describe(lifecycle: Lifecycle, model: ReceivedFile, remember: bool) -> Described:
+    storage, limits = lifecycle.store.storage, lifecycle.graph_limits
     key = f"descriptions/{description_id(model.sha256, limits)}.json"
     if remember:
         with suppress(ValidationError, StoreDown):
             record = await asyncio.to_thread(storage.read, key)
             return Described.model_validate_json(record or b"")
-    described = await registry.jobs.run(Describe(files=ModelFiles(model.path, limits=limits)))
+    described = await lifecycle.children.run(Describe(files=ModelFiles(model.path, limits=limits)))
     if remember:
         with suppress(OSError, StoreDown):
             await asyncio.to_thread(storage.replace, key, described.dump())

@@ -1,7 +1,8 @@
 """Reads protobuf's text format with no schema.
 
-Protobuf's own parser cannot name the fields that it skips, and fails to skip `field [ {...} ]`,
-which is how Triton's manual writes lists. So only its tokenizer is used.
+Protobuf's own parser (7.37) cannot name the fields that it skips, and fails on an unknown
+`field [ {...} ]`, which is how Triton's manual writes lists. Triton's messages also cannot be
+imported without grpcio. So only the tokenizer is used.
 """
 
 from contextlib import suppress

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from engines.records.report import Port, unless_none
-from service.lifecycle.registry import Registry
+from service.lifecycle.parts import Lifecycle
 from service.lifecycle.version import Version
 from service.model_config import TensorConfig
 from service.serving.endpoint import Endpoint
@@ -24,18 +24,18 @@ class IndexEntry(BaseModel):
     reason: str | None = unless_none()
 
 
-async def index(registry: Registry, repository: Repository) -> list[IndexEntry]:
+async def index(lifecycle: Lifecycle, repository: Repository) -> list[IndexEntry]:
     places = await repository.places()
-    entries = list(map(_version_entry, registry.all_versions()))
-    for name in places.keys() - set(registry.names()):
-        reason = registry.refusals.get(name)
+    entries = list(map(_version_entry, lifecycle.models.all_versions()))
+    for name in places.keys() - set(lifecycle.models.names()):
+        reason = lifecycle.models.refusals().get(name)
         shown = name.encode(errors="replace").decode()  # A folder's name need not be UTF-8.
         entries.append(IndexEntry(name=shown, state=reason and "UNAVAILABLE", reason=reason))
     return sorted(entries, key=lambda entry: entry.name)
 
 
 def _version_entry(version: Version) -> IndexEntry:
-    if version.runner:
+    if version.endpoint:
         state, reason = "READY", ""
     elif version.is_settled:
         state, reason = "UNAVAILABLE", version.outcome.error or version.state
@@ -44,14 +44,14 @@ def _version_entry(version: Version) -> IndexEntry:
     return IndexEntry(name=version.name, version=str(version.number), state=state, reason=reason)
 
 
-def served_inputs(runner: Endpoint) -> list[tuple[Port, list[int]]]:
+def served_inputs(endpoint: Endpoint) -> list[tuple[Port, list[int]]]:
     """Each with the shape that clients send."""
-    return _shaped(runner.signature.inputs, runner.config.inputs)
+    return _shaped(endpoint.signature.inputs, endpoint.config.inputs)
 
 
-def served_outputs(runner: Endpoint) -> list[tuple[Port, list[int]]]:
-    listed = runner.config.outputs
-    ports = [port for port in runner.signature.outputs if not listed or port.name in listed]
+def served_outputs(endpoint: Endpoint) -> list[tuple[Port, list[int]]]:
+    listed = endpoint.config.outputs
+    ports = [port for port in endpoint.signature.outputs if not listed or port.name in listed]
     return _shaped(ports, listed)
 
 
@@ -62,9 +62,9 @@ def _shaped(ports: list[Port], listed: dict[str, TensorConfig]) -> list[tuple[Po
     return [(p, listed[p.name].shape if p.name in listed else sizes_of(p)) for p in ports]
 
 
-def model_config(runner: Endpoint) -> dict[str, Any]:
+def model_config(endpoint: Endpoint) -> dict[str, Any]:
     """The fields that were given and are honoured, completed from the model."""
-    given, most_rows = runner.config.given, runner.contract.max_batch_size
+    given, most_rows = endpoint.config.given, endpoint.contract.max_batch_size
 
     def tensors(side: str, served: list[tuple[Port, list[int]]]) -> list[dict[str, Any]]:
         written = {tensor["name"]: tensor for tensor in given.get(side, [])}
@@ -78,16 +78,16 @@ def model_config(runner: Endpoint) -> dict[str, Any]:
             for port, shape in served
         ]
 
-    joins = most_rows and runner.signature.batched_inputs
+    joins = most_rows and endpoint.signature.batched_inputs
     return (
         {"parameters": {}, **({"dynamic_batching": {}} if joins else {})}
         | given
         | {
-            "name": runner.name,
-            "platform": PLATFORMS[runner.traits.backend],
-            "backend": runner.traits.backend,
+            "name": endpoint.name,
+            "platform": PLATFORMS[endpoint.traits.backend],
+            "backend": endpoint.traits.backend,
             "max_batch_size": most_rows,
-            "input": tensors("input", served_inputs(runner)),
-            "output": tensors("output", served_outputs(runner)),
+            "input": tensors("input", served_inputs(endpoint)),
+            "output": tensors("output", served_outputs(endpoint)),
         }
     )

@@ -107,7 +107,7 @@ def main() -> None:
         inherited.set_inheritable(False)
     team = Supervised(channel, leads=orders.index == 0, replaces=orders.replaces)
 
-    from service import process
+    from service.workers import process
 
     try:
         process.run(orders.settings, listener, team)

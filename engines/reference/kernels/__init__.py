@@ -8,7 +8,7 @@ from engines.reference.kernels import (  # noqa: F401  Importing them registers 
     arithmetic,
     indexing,
     layers,
-    quantised,
+    quantized,
     recurrent,
     resize,
     text,

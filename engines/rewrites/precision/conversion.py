@@ -11,8 +11,8 @@ from engines.graph.editing import origin
 from engines.records.report import Finding, Profile, Rewrite
 from engines.records.targets import Target
 from engines.rewrites.precision import opsets, roles
-from engines.rewrites.precision.plan import Plan
 from engines.rewrites.precision.retyping import find_ports, obstacle, retype
+from engines.rewrites.precision.selection import Selection
 from engines.rewrites.precision.survey import Survey
 from engines.rules import Facts, infer
 from engines.support import check_support
@@ -62,21 +62,28 @@ def convert_precision(
 
     name, opset = datatype_name(low.name), model.opset_imports.get("", 1)
     ports = {n: found for n, found in find_ports(model, facts).items() if n.name not in settled}
-    plan = Plan(ports, low, partial(retype, model, facts, ports, low=low))
+    selection = Selection(ports, low, partial(retype, model, facts, ports, low=low))
     survey = Survey(model, facts, low, profiles, samples)
-    plan.keep_named(named)
-    plan.keep(roles.need_digits(model, facts))
-    plan.keep_out_of_range(survey)
-    plan.keep(roles.quantised(model) | roles.scanning(model))
-    obstacles = {node: obstacle(node, ports[node], facts, opset, low) for node in plan.free}
-    plan.keep({node: f"it cannot take {name}: {why}" for node, why in obstacles.items() if why})
-    plan.keep_unreached(survey)
-    judged, its_facts = _keep_refused(plan, name, model, facts, target, profiles)
-    plan.keep_lossy(survey)
+    selection.keep_named(named)
+    selection.keep(roles.need_digits(model, facts))
+    selection.keep_out_of_range(survey)
+    selection.keep(roles.quantized(model) | roles.scanning(model))
+    obstacles = {node: obstacle(node, ports[node], facts, opset, low) for node in selection.free}
+    selection.keep(
+        {node: f"it cannot take {name}: {why}" for node, why in obstacles.items() if why}
+    )
+    selection.keep_unreached(survey)
+    judged, its_facts = _keep_refused(selection, name, model, facts, target, profiles)
+    selection.keep_lossy(survey)
 
-    summary = f"{len(plan.free)} of the {len(ports)} floating-point nodes now compute in {name}."
-    rewrites += [Rewrite(code="converted-precision", message=summary), *plan.rewrites("Kept in")]
-    converted, findings = plan.build(), _findings(plan, survey, name)
+    summary = (
+        f"{len(selection.free)} of the {len(ports)} floating-point nodes now compute in {name}."
+    )
+    rewrites += [
+        Rewrite(code="converted-precision", message=summary),
+        *selection.rewrites("Kept in"),
+    ]
+    converted, findings = selection.build(), _findings(selection, survey, name)
     return Converted(converted, rewrites, findings, its_facts if converted is judged else None)
 
 
@@ -92,7 +99,7 @@ def _upgrade(
 
 
 def _keep_refused(
-    plan: Plan,
+    selection: Selection,
     name: str,
     model: ir.Model,
     facts: Facts,
@@ -101,12 +108,12 @@ def _keep_refused(
 ) -> tuple[ir.Model, Facts]:
     """Keep each node that the target refuses only once it is converted. Returns the last try."""
     while True:
-        its_facts = infer(converted := plan.build())
+        its_facts = infer(converted := selection.build())
         if names := _refused(converted, its_facts, target, profiles):
             names -= _refused(model, facts, target, profiles)
-        if not (refused := [node for node in plan.free if node.name in names]):
+        if not (refused := [node for node in selection.free if node.name in names]):
             return converted, its_facts
-        plan.keep(dict.fromkeys(refused, f"{target.title} refuses it in {name}"))
+        selection.keep(dict.fromkeys(refused, f"{target.title} refuses it in {name}"))
 
 
 def _refused(
@@ -116,7 +123,7 @@ def _refused(
     return {finding.node for finding in findings if finding.severity == "error"}
 
 
-def _findings(plan: Plan, survey: Survey, name: str) -> list[Finding]:
+def _findings(selection: Selection, survey: Survey, name: str) -> list[Finding]:
     findings = []
     if survey.cases and not survey.has_sample:
         message = (
@@ -126,7 +133,7 @@ def _findings(plan: Plan, survey: Survey, name: str) -> list[Finding]:
         findings.append(
             Finding(severity="note", code="generated-ranges", message=message, fix=_SAMPLE_FIX)
         )
-    if unseen := [origin(node) for node in plan.free if not survey.ranges.has_seen(node)]:
+    if unseen := [origin(node) for node in selection.free if not survey.ranges.has_seen(node)]:
         cause = "These inputs do not reach them."
         if survey.omissions and (not survey.cases or survey.evaluator.missing):
             cause = survey.omissions[0].reason

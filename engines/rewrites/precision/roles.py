@@ -15,14 +15,14 @@ def need_digits(model: ir.Model, facts: Facts) -> dict[ir.Node, str]:
     return kept | dict.fromkeys(counting_nodes(model, facts), counts)
 
 
-def quantised(model: ir.Model) -> dict[ir.Node, str]:
+def quantized(model: ir.Model) -> dict[ir.Node, str]:
     kept = {}
     for node in model.graph.all_nodes():
         producers = [value.producer() for value in node.inputs if value]
         if op_of(node) in QUANTIZATION or any(
             producer and op_of(producer) in DEQUANTIZE for producer in producers
         ):
-            kept[node] = "it is quantised, and a cast would keep TensorRT from running it in INT8"
+            kept[node] = "it is quantized, and a cast would keep TensorRT from running it in INT8"
     return kept
 
 

@@ -8,8 +8,8 @@ from engines.datatypes import Array
 from engines.records.report import Profile
 from engines.rewrites.precision import roles
 from engines.rewrites.precision.conversion import Converted
-from engines.rewrites.precision.plan import Plan
 from engines.rewrites.precision.retyping import find_ports, obstacle, retype
+from engines.rewrites.precision.selection import Selection
 from engines.rewrites.precision.survey import Survey
 from engines.rules import Facts
 
@@ -40,17 +40,17 @@ def widen_halves(
     def build(wide: Collection[ir.Node]) -> ir.Model:
         return retype(model, facts, ports, ports.keys() - wide, _FP32, _HALVES)
 
-    plan = Plan(ports, _FP16, build)
-    plan.keep_named(named)
+    selection = Selection(ports, _FP16, build)
+    selection.keep_named(named)
     # BF16 has the range of FP32.
-    if repair and any(facts[v].dtype == _FP16 for n in plan.free for v in ports[n].values(n)):
+    if repair and any(facts[v].dtype == _FP16 for n in selection.free for v in ports[n].values(n)):
         survey = Survey(model, facts, _FP16, profiles, samples)
-        plan.keep(roles.need_digits(model, facts))
-        before = len(plan.kept)
-        plan.keep_out_of_range(survey)
+        selection.keep(roles.need_digits(model, facts))
+        before = len(selection.kept)
+        selection.keep_out_of_range(survey)
         # The rounding of a file that holds its numbers is its author's choice.
-        if len(plan.kept) > before:
-            plan.keep_lossy(survey)
-    if not plan.kept:
+        if len(selection.kept) > before:
+            selection.keep_lossy(survey)
+    if not selection.kept:
         return Converted(model, [], [], facts)
-    return Converted(plan.build(), plan.rewrites("Moved to"), [])
+    return Converted(selection.build(), selection.rewrites("Moved to"), [])

@@ -1,4 +1,4 @@
-"""A model without its FP16, its BF16 and its quantisation."""
+"""A model without its FP16, its BF16 and its quantization."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.graph.topology import data_dependent
-from engines.verification.accuracy.dequantising import dequantise
+from engines.verification.accuracy.dequantizing import dequantize
 
 _FLOAT = ir.DataType.FLOAT
 _HALVES = ir.DataType.FLOAT16, ir.DataType.BFLOAT16
@@ -22,7 +22,7 @@ class FloatForm:
 
     Attributes:
         rounded_weights: Whether the file has weights whose float values it no longer holds.
-        left: The operators that still quantise what the model computes.
+        left: The operators that still quantize what the model computes.
     """
 
     model: ir.Model | None
@@ -40,15 +40,15 @@ def has_halves(model: ir.Model) -> bool:
 def float_form(model: ir.Model) -> FloatForm:
     """Its inputs and outputs are FP32 where the model's are FP16 or BF16."""
     halves = has_halves(model)
-    quantised = any(n.op_type.startswith(_ROUNDS + _READS_STEPS) for n in model.graph.all_nodes())
-    if not (halves or quantised):
+    quantized = any(n.op_type.startswith(_ROUNDS + _READS_STEPS) for n in model.graph.all_nodes())
+    if not (halves or quantized):
         return FloatForm(None, False, [])
     weights = [v for graph in model.graphs() for v in graph.initializers.values()]
     rounded = any(_dtype(value) in _HALVES for value in weights) or _has_integer_weights(model)
     form = model.clone()
     if halves:
         _widen(form)
-    changed = dequantise(form) if quantised else 0
+    changed = dequantize(form) if quantized else 0
     left = _rounding_nodes(form)
     return FloatForm(form if halves or changed else None, rounded, left)
 

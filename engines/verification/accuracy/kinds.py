@@ -82,10 +82,10 @@ def _kind(value: ir.Value, port: Port, varying: set[ir.Value]) -> Kind:
 
 
 def _last_layer(value: ir.Value, varying: set[ir.Value]) -> ir.Node | None:
-    """The node that makes a value, behind any casts, quantisation, bias and scale."""
+    """The node that makes a value, behind any casts, quantization, bias and scale."""
     while node := value.producer():
         sources = [each for each in node.inputs if each is not None and each in varying]
-        if node.op_type == "Mul":  # A dynamic quantiser's scale varies too.
+        if node.op_type == "Mul":  # A dynamic quantizer's scale varies too.
             sources = [each for each in sources if not _is_dynamic_scale(each)]
         is_affine = node.op_type in ("Add", "Sub", "Mul", "Div") and len(sources) == 1
         if not sources or not (is_affine or op_of(node) in _KEEPS):

@@ -1,4 +1,4 @@
-"""Runs a narrowed or quantised model beside its float form."""
+"""Runs a narrowed or quantized model beside its float form."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -3,16 +3,13 @@
 import json
 import os
 import re
+import ssl
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
-from urllib.parse import unquote
-from urllib.request import getproxies, proxy_bypass
 
-import urllib3
+import httpx
 from pydantic import BaseModel
-from urllib3 import BaseHTTPResponse, exceptions
-from urllib3.util import Url, parse_url
 
 from engines.text import quote
 from service.cli.exits import NO, WRONG_CALL, Failure
@@ -23,7 +20,7 @@ _Record = TypeVar("_Record", bound=BaseModel)
 _ADMIN_KEY, _INFER_KEY = "TENSORGATE_ADMIN_KEY", "TENSORGATE_INFER_KEY"
 _CONNECT_SECONDS = 10
 _SILENCE_SECONDS = 45  # A stream of events says something every 15.
-_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
+_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 
 
 class Refusal(Failure):
@@ -42,11 +39,19 @@ def model_path(name: str, version: int | None = None, root: str = "/api/v1") -> 
 class Client:
     def __init__(self, url: str) -> None:
         address = _parse(url)
-        self.url = address.url.rstrip("/")
-        self._pool = _pool_for(address)
+        self.url = str(address).rstrip("/")
+        try:
+            self._http = httpx.Client(
+                headers={"User-Agent": f"tensorgate/{VERSION}", "Accept-Encoding": "identity"},
+                verify=ssl.create_default_context(),  # The system's authorities, not certifi's.
+                trust_env=not _LOOPBACK.fullmatch(address.host),
+                follow_redirects=False,  # The key and the model go only where the user said.
+            )
+        except (httpx.InvalidURL, ImportError, ValueError):
+            raise Failure("Expected an http or https URL in each *_proxy variable.") from None
 
     def get(self, path: str, kind: type[_Record]) -> _Record:
-        return self.read(self.request("GET", path).data, kind)
+        return self.read(self.request("GET", path).content, kind)
 
     def read(self, body: bytes, kind: type[_Record]) -> _Record:
         try:
@@ -62,35 +67,28 @@ class Client:
         headers: Mapping[str, str] | None = None,
         *,
         stream: bool = False,
-    ) -> BaseHTTPResponse:
+    ) -> httpx.Response:
         variable, key = _key_for(path)
-        sent: dict[str, Any] = {"User-Agent": f"tensorgate/{VERSION}", **(headers or {})}
+        sent: dict[str, Any] = dict(headers or {})
         if key:
             sent["Authorization"] = b"Bearer " + key
         # The server limits the time of whatever makes it work.
-        timeout = urllib3.Timeout(
-            connect=_CONNECT_SECONDS if body is None else _SILENCE_SECONDS,  # Also for each write.
-            read=_SILENCE_SECONDS if method == "GET" else None,
+        read = _SILENCE_SECONDS if method == "GET" else None
+        timeout = httpx.Timeout(_SILENCE_SECONDS, connect=_CONNECT_SECONDS, read=read)
+        request = self._http.build_request(
+            method, self.url + path, content=body, headers=sent, timeout=timeout
         )
         with self._explaining():
-            response = self._pool.request(
-                method,
-                self.url + path,
-                body=body,
-                headers=sent,
-                timeout=timeout,
-                retries=False,
-                redirect=False,  # The key and the model go only where the user said.
-                preload_content=not stream,
-            )
-            if response.status >= 300:
+            response = self._http.send(request, stream=stream)
+            if response.status_code >= 300:
                 raise self._refusal(response, variable, bool(key))
         return response
 
     def events(self, path: str, kind: type[_Record]) -> Iterator[_Record]:
         response, pending = self.request("GET", path, stream=True), b""
-        with self._explaining():
-            while chunk := response.read1():
+        with self._explaining(), closing(response):
+            # Not iter_lines, which also splits at U+2028 in a user's text.
+            for chunk in response.iter_bytes():
                 *lines, pending = (pending + chunk).split(b"\n")
                 for line in lines:
                     if line.startswith(b"data:"):
@@ -99,17 +97,17 @@ class Client:
     def stranger(self, conduct: str) -> Failure:
         return Failure(f"Expected tensorgate {VERSION} at {self.url}, but what is there {conduct}.")
 
-    def _refusal(self, response: BaseHTTPResponse, variable: str, has_key: bool) -> Failure:
-        code, message = response.status, None
-        if location := response.get_redirect_location():
+    def _refusal(self, response: httpx.Response, variable: str, has_key: bool) -> Failure:
+        code, message = response.status_code, None
+        if response.is_redirect and (location := response.headers.get("Location")):
             return Failure(
                 f"{self.url} redirects to {quote(location)}, which is not followed. If you trust "
                 f"that server, give its address as --url."
             )
         with suppress(ValueError, KeyError, TypeError, RecursionError):
-            message = json.loads(response.data)["error"]
+            message = json.loads(response.read())["error"]
         if not isinstance(message, str):
-            return self.stranger(f"answered {code} with {_excerpt(response.data)}")
+            return self.stranger(f"answered {code} with {_excerpt(response.read())}")
         if code == 401 and not has_key:
             message = f"{self.url} needs a key. Set {variable}."
         elif code in (401, 403) and has_key:
@@ -120,40 +118,28 @@ class Client:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except exceptions.ProxyError as error:
-            raise Failure(f"The proxy for {self.url} failed: {_cause(error)}.") from None
-        except exceptions.SSLError as error:
-            raise Failure(f"No secure connection to {self.url}: {_cause(error)}.") from None
-        except exceptions.ConnectTimeoutError as error:  # Any failure to connect is one.
+        except httpx.ProxyError as error:
+            raise Failure(f"The proxy for {self.url} failed: {_words(_cause(error))}.") from None
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            if isinstance(cause := _cause(error), ssl.SSLError):
+                raise Failure(f"No secure connection to {self.url}: {_words(cause)}.") from None
             raise Failure(
-                f"No server answers at {self.url}: {_cause(error)}. Start one with `tensorgate "
+                f"No server answers at {self.url}: {_words(cause)}. Start one with `tensorgate "
                 f"serve`, or give its address as --url or TENSORGATE_URL."
             ) from None
-        except exceptions.HTTPError as error:
-            raise Failure(f"The connection to {self.url} broke: {_cause(error)}.") from None
+        except httpx.HTTPError as error:
+            raise Failure(f"The connection to {self.url} broke: {_words(_cause(error))}.") from None
 
 
-def _parse(url: str) -> Url:
-    with suppress(exceptions.LocationParseError):
-        address = parse_url(url if "://" in url else f"http://{url}")
-        if address.auth:
+def _parse(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        address = httpx.URL(url if "://" in url else f"http://{url}")
+        if address.userinfo:
             raise Failure(f"The URL may hold no password. Put the key in {_ADMIN_KEY}.")
-        is_plain = address.query is None and address.fragment is None
+        is_plain = not {"?", "#"} & set(url) and (address.port or 0) < 2**16
         if address.scheme in ("http", "https") and address.host and is_plain:
             return address
     raise Failure(f"Expected a URL such as http://HOST:8000, but got {quote(url)}.")
-
-
-def _pool_for(address: Url) -> urllib3.PoolManager:
-    proxy, host = getproxies().get(str(address.scheme)), str(address.host)
-    if not proxy or _LOOPBACK.fullmatch(host) or proxy_bypass(str(address.netloc)):
-        return urllib3.PoolManager()
-    try:
-        route = parse_url(proxy if "://" in proxy else f"http://{proxy}")
-        login = urllib3.make_headers(proxy_basic_auth=route.auth and unquote(route.auth))
-        return urllib3.ProxyManager(route.url, proxy_headers=login)
-    except exceptions.LocationValueError:
-        raise Failure(f"Expected an http or https URL in {address.scheme}_proxy.") from None
 
 
 def _key_for(path: str) -> tuple[str, bytes]:
@@ -167,12 +153,16 @@ def _key_for(path: str) -> tuple[str, bytes]:
     return order[0], b""
 
 
-def _cause(error: BaseException) -> str:
+def _cause(error: BaseException) -> BaseException:
     """The innermost error says it most plainly."""
     while inner := error.__cause__ or next(
         (each for each in error.args if isinstance(each, BaseException)), None
     ):
         error = inner
+    return error
+
+
+def _words(error: BaseException) -> str:
     return str(getattr(error, "strerror", None) or error).strip().rstrip(".")[:200]
 
 

@@ -76,7 +76,7 @@ def _ask(
     body, headers = (request, {}) if isinstance(request, bytes) else encode(request)
     started = time.perf_counter()
     response = client.request("POST", f"{path}/infer", body, headers)
-    seconds, data = time.perf_counter() - started, response.data
+    seconds, data = time.perf_counter() - started, response.content
     try:
         length = int(response.headers.get(LENGTH_HEADER, len(data)))
         head = client.read(data[:length], ResponseHead)

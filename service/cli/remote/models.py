@@ -58,7 +58,7 @@ def promote(url: str, name: str, number: int | None, previous: bool, as_json: bo
     before = client.get(path, ModelRecord)
     change = json.dumps({"default_version": _previous(before) if previous else number}).encode()
     response = client.request("PATCH", path, change, {"Content-Type": "application/json"})
-    model = client.read(response.data, ModelRecord)
+    model = client.read(response.content, ModelRecord)
     if as_json:
         print_json(model)
         return

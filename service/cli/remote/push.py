@@ -34,14 +34,14 @@ def run(url: str, name: str | None, submission: Submission, wait: bool, as_json:
     _check_room(client, upload)
     with ProgressLine() as line:
         response = client.request("PUT", path, upload.chunks(line.sent), upload.headers)
-        record = client.read(response.data, VersionRecord)
+        record = client.read(response.content, VersionRecord)
         if wait:
             record = _follow(client, record, line)
     model = client.get(path, ModelRecord) if record.state == "ready" else None
     if as_json:
         print_json(record)
     else:
-        click.echo(_describe(client, model, record, is_repeat=response.status == 200))
+        click.echo(_describe(client, model, record, is_repeat=response.status_code == 200))
     if not _is_accepted(model, record):
         sys.exit(NO)
 

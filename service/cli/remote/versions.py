@@ -15,7 +15,8 @@ from service.cli.accuracy import accuracy_facts
 from service.cli.output import Styled, counted, facts, one_line, size, styled
 from service.cli.remote.client import Client, Refusal, model_path
 from service.cli.reports import runs_with, share_of_work
-from service.lifecycle.records import WORKING, EngineRecord, VersionRecord
+from service.lifecycle.records import WORKING, VersionRecord
+from service.store.artifacts import EngineRecord
 
 _COLOURS = dict.fromkeys(WORKING, "cyan") | {"ready": "green", "unloaded": "yellow"}
 _AGES = (86400, "day"), (3600, "hour"), (60, "minute")

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+import httpx
 import numpy as np
-import urllib3
 
 from engines.backends.host import Host
 from engines.records.report import Record
@@ -74,7 +74,7 @@ def _try_device(device: _Device, deadline: float) -> list[Result]:
                 detail, passed = _try(trial, device, server), True
             except _Failed as failure:
                 detail = str(failure)
-            except urllib3.exceptions.HTTPError:
+            except httpx.HTTPError:
                 detail = server.why_gone()
             seconds = round(time.monotonic() - started, 1)
             return Result(
@@ -89,7 +89,7 @@ def _try(trial: Trial, device: _Device, server: "_Server") -> str:
     if not device.is_gpu and "precision" in options:  # Or the CPU would serve it in FP32.
         options |= {"target": "cpu"}
     query = urlencode(options, doseq=True)
-    _, record = server.ask("PUT", f"/api/v1/models/{name}?{query}", body=trial.model)
+    _, record = server.ask("PUT", f"/api/v1/models/{name}?{query}", content=trial.model)
     if record.get("state") != "ready":
         raise _Failed(record.get("error"))
     if not record["verification"]["passed"]:
@@ -132,13 +132,13 @@ class _Server:
         self._process, self._log, self._deadline = process, log, deadline
         assert process.stdout
         self._url = process.stdout.readline().rpartition(" ")[2].strip()
-        self._pool = urllib3.PoolManager(maxsize=len(TRIALS) + 1, retries=False)
+        self._http = httpx.Client(timeout=None, trust_env=False)
 
     def ask(self, method: str, path: str, **content: Any) -> tuple[int, Any]:
         if not self._url:
             raise _Failed(self.why_gone())
-        response = self._pool.request(method, self._url + path, **content)
-        return response.status, response.json()
+        response = self._http.request(method, self._url + path, **content)
+        return response.status_code, response.json()
 
     def why_gone(self) -> str:
         status = self._process.wait()

@@ -6,6 +6,9 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from engines.backends.host import Host
+from service.frontends.http.upload_limit import UploadLimit
+from service.lifecycle.directory import Directory
+from service.lifecycle.parts import Lifecycle
 from service.lifecycle.registry import Registry
 from service.metrics.collection import Metrics
 from service.settings import Settings
@@ -16,11 +19,20 @@ from service.triton.mounts import Repository
 class Server:
     settings: Settings
     host: Host
-    registry: Registry
+    lifecycle: Lifecycle
+    uploads: UploadLimit
     repository: Repository
     metrics: Metrics
     started: bool = False
     fatal_error: str | None = None
+
+    @property
+    def models(self) -> Directory:
+        return self.lifecycle.models
+
+    @property
+    def registry(self) -> Registry:
+        return self.lifecycle.registry
 
 
 async def _server(request: Request) -> Server:

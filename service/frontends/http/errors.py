@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from engines.errors import EngineError
-from engines.sandbox.worker import ChildBug
+from engines.sandbox.parent import ChildBug
 from engines.text import quote
 from service import logs
 from service.errors import Kind, QueueFull, ServiceError, TooSlow, Unauthorized, describe

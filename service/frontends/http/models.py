@@ -1,13 +1,11 @@
 """Checking, uploading, listing, pinning and deleting models."""
 
 import asyncio
-from codecs import BOM_UTF8
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
-from pydantic import ValidationError
 
 from engines.errors import NO_SPACE
 from engines.records.report import Report
@@ -39,7 +37,7 @@ _CHANGE_BODY = {
 async def check(context: Context, request: Request) -> Report:
     """Judge a model for a target. The answer is 200 whatever the verdict, and nothing is stored."""
     async with received(context, request) as upload:
-        return await while_connected(request, context.registry.jobs.check(upload))
+        return await while_connected(request, context.lifecycle.children.check(upload))
 
 
 @router.put(
@@ -63,19 +61,18 @@ async def upload_model(
 ) -> VersionRecord:
     """Add a version. With `wait`, answer only once it is ready, rejected or failed."""
     check_name(name)
-    registry = context.registry
-    registry.check_writable(name)
+    context.registry.check_writable(name)
     async with received(context, request) as upload:
-        ready = [version for version in registry.all_versions() if version.state == "ready"]
-        version = await registry.add(name, upload)
+        ready = [version for version in context.models.all_versions() if version.state == "ready"]
+        version = await context.registry.add(name, upload)
     if version in ready and version.state == "ready":
         response.status_code = 409 if wait and version.is_held_unasked else 200
     elif wait:
-        await registry.settle(version)
-        registry.version(name, str(version.number))  # It may have been deleted since.
+        await context.registry.settle(version)
+        context.models.version(name, str(version.number))  # It may have been deleted since.
         response.status_code = _settled_status(version)
     response.headers["Location"] = f"{router.prefix}/models/{name}/versions/{version.number}"
-    return version_record(registry, version)
+    return version_record(context.lifecycle, version)
 
 
 def _settled_status(version: Version) -> int:
@@ -88,12 +85,12 @@ def _settled_status(version: Version) -> int:
 
 @router.get("/models")
 async def list_models(context: Context) -> ModelList:
-    return model_list(context.registry)
+    return model_list(context.lifecycle)
 
 
 @router.get("/models/{name}")
 async def show_model(context: Context, name: str) -> ModelRecord:
-    return model_record(context.registry, name)
+    return model_record(context.lifecycle, name)
 
 
 @router.patch("/models/{name}", openapi_extra=_CHANGE_BODY)
@@ -101,7 +98,7 @@ async def change_model(context: Context, request: Request, name: str) -> ModelRe
     """Pin a ready version as the default, to promote it or to roll back. Null ends the pin."""
     change = await _read_change(request)
     await context.registry.pin(name, change.default_version)
-    return model_record(context.registry, name)
+    return model_record(context.lifecycle, name)
 
 
 async def _read_change(request: Request) -> ModelChange:
@@ -112,8 +109,8 @@ async def _read_change(request: Request) -> ModelChange:
         if len(body) > _MOST_CHANGE_BYTES:
             break
     else:
-        with suppress(ValidationError):
-            return ModelChange.model_validate_json(body.removeprefix(BOM_UTF8))
+        with suppress(ValueError):
+            return ModelChange.model_validate_json(body.decode("utf-8-sig"))
     raise BadRequest(
         f'Expected {{"default_version": N}}, with a version\'s number or null, but got '
         f"{quote(body.decode(errors='replace'))}."
@@ -128,7 +125,7 @@ async def delete_model(context: Context, name: str) -> None:
 
 @router.get(_VERSION)
 async def show_version(context: Context, name: str, version: str) -> VersionRecord:
-    return version_record(context.registry, context.registry.version(name, version))
+    return version_record(context.lifecycle, context.models.version(name, version))
 
 
 @router.delete(_VERSION, status_code=204)
@@ -138,7 +135,7 @@ async def delete_version(context: Context, name: str, version: str) -> None:
 
 @router.get(f"{_VERSION}/report", response_model=Report)
 async def show_report(context: Context, name: str, version: str) -> Response:
-    found = context.registry.version(name, version)
+    found = context.models.version(name, version)
     path = await context.registry.intact_file(found, report_blob(found))
     return FileResponse(path, media_type="application/json")
 
@@ -148,9 +145,9 @@ async def download_plan(
     context: Context, name: str, version: str, engine: str | None = None
 ) -> Response:
     """The bytes of a TensorRT plan: by default this server's, or the one whose id is `engine`."""
-    found = context.registry.version(name, version)
+    found = context.models.version(name, version)
     path = await context.registry.intact_file(
-        found, await plan_blob(context.registry, found, engine)
+        found, await plan_blob(context.lifecycle, found, engine)
     )
     filename = f"{name}-{version}.plan"
     return FileResponse(path, media_type="application/octet-stream", filename=filename)
@@ -159,14 +156,14 @@ async def download_plan(
 @router.get(f"{_VERSION}/events", response_class=StreamingResponse)
 async def follow_version(context: Context, name: str, version: str) -> Response:
     """Server-sent events: the version's record at each change, until it has settled."""
-    events = _events(context, context.registry.version(name, version))
+    events = _events(context, context.models.version(name, version))
     return StreamingResponse(events, 200, {"Cache-Control": "no-store"}, "text/event-stream")
 
 
 async def _events(context: Context, version: Version) -> AsyncIterator[bytes]:
     while True:
         changed, is_last = version.next_change(), version.is_settled
-        yield b"data: " + version_record(context.registry, version).dump() + b"\n\n"
+        yield b"data: " + version_record(context.lifecycle, version).dump() + b"\n\n"
         if is_last:
             return
         while not changed.is_set():

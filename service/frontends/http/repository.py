@@ -36,7 +36,7 @@ async def model_config(context: Context, name: str) -> dict[str, Any]:
 
 @router.get("/models/{name}/versions/{version}/config")
 async def version_config(context: Context, name: str, version: str) -> dict[str, Any]:
-    return views.model_config(context.registry.runner(name, version))
+    return views.model_config(context.models.endpoint(name, version))
 
 
 @router.post("/repository/index", openapi_extra=_json_body(ready={"type": "boolean"}))
@@ -45,7 +45,7 @@ async def repository_index(context: Context, request: Request) -> list[views.Ind
     if (body := await _read_body(request, MIB)) is None:
         raise TooLarge("A request for the index may take at most 1 MiB.")
     only_ready = wants_only_ready(body)
-    entries = await views.index(context.registry, context.repository)
+    entries = await views.index(context.lifecycle, context.repository)
     return [entry for entry in entries if entry.state == "READY" or not only_ready]
 
 
@@ -61,16 +61,16 @@ async def load(context: Context, request: Request, name: str) -> dict[str, str]:
     The parameters are `config`, a model configuration in JSON, and `file:1/model.onnx` and the
     like, in base64.
     """
-    with nullcontext() if _is_small(request) else context.registry.jobs.reception.place():
+    with nullcontext() if _is_small(request) else context.uploads.slot():
         asked = await asyncio.to_thread(parse_load, await _read_load(request, context.settings))
-        await load_model(context.registry, context.repository, name, asked)
+        await load_model(context.lifecycle, context.repository, name, asked)
     return {}
 
 
 @router.post("/repository/models/{name}/unload")
 async def unload(context: Context, name: str) -> dict[str, str]:
     """Answer once the memory is back. As in Triton, a model that is not loaded is no error."""
-    if name in context.registry.names():
+    if name in context.models.names():
         await context.registry.unload(name)
     return {}
 

@@ -22,7 +22,7 @@ def uvicorn_config(
 ) -> uvicorn.Config:
     settings = server.settings
     keys = Keys(settings.admin_key, settings.infer_key)
-    frontend = Frontend(server.registry.runner, keys, settings.limits, unrouted, on_device_lost)
+    frontend = Frontend(server.models.endpoint, keys, settings.limits, unrouted, on_device_lost)
     connection: Any = partial(Connection, frontend)
     return uvicorn.Config(
         Gate(app, keys, settings),

@@ -37,23 +37,23 @@ async def metrics(context: Context) -> Response:
 @router.get("/v2/models/stats", tags=[_TRITON])
 async def all_statistics(context: Context) -> Statistics:
     """Of every version that is ready."""
-    return await _statistics(context, context.registry.all_versions())
+    return await _statistics(context, context.models.all_versions())
 
 
 @router.get("/v2/models/{name}/stats", tags=[_TRITON])
 async def model_statistics(context: Context, name: str) -> Statistics:
     """Of each of the model's versions that is ready."""
-    return await _statistics(context, context.registry.versions(name))
+    return await _statistics(context, context.models.versions(name))
 
 
 @router.get("/v2/models/{name}/versions/{version}/stats", tags=[_TRITON])
 async def version_statistics(context: Context, name: str, version: str) -> Statistics:
-    context.registry.runner(name, version)  # Says why, unless the version is ready.
-    return await _statistics(context, [context.registry.version(name, version)])
+    context.models.endpoint(name, version)  # Says why, unless the version is ready.
+    return await _statistics(context, [context.models.version(name, version)])
 
 
 async def _statistics(context: Context, versions: list[Version]) -> Statistics:
-    ready = [(version.name, str(version.number)) for version in versions if version.runner]
+    ready = [(version.name, str(version.number)) for version in versions if version.endpoint]
     traffic = (await context.metrics.collect()).traffic
     return Statistics(
         model_stats=[triton.statistics(*key, traffic[key]) for key in ready if key in traffic]

@@ -31,10 +31,9 @@ _MOST_OPTION_BYTES = _MOST_HEADER_BYTES = 1 << 20
 @asynccontextmanager
 async def received(server: Server, request: Request) -> AsyncIterator[Upload]:
     """The files last as long as the block, which counts against --max-uploads."""
-    reception = server.registry.jobs.reception
-    with reception.place(), server.registry.store.storage.scratch() as folder:
+    with server.uploads.slot(), server.lifecycle.store.storage.scratch() as folder:
         upload = await _receive(request, folder, server.settings.max_upload_bytes)
-        yield replace(upload, limits=reception.graph_limits)
+        yield replace(upload, limits=server.settings.graph_limits)
 
 
 async def _receive(request: Request, folder: Path, most_bytes: int) -> Upload:

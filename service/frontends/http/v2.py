@@ -68,13 +68,13 @@ async def model_metadata(context: Context, name: str) -> ModelMetadata:
 
 @router.get("/models/{name}/versions/{version}")
 async def version_metadata(context: Context, name: str, version: str) -> ModelMetadata:
-    runner, versions = context.registry.runner(name, version), context.registry.versions(name)
+    endpoint, versions = context.models.endpoint(name, version), context.models.versions(name)
     return ModelMetadata(
         name=name,
-        versions=[str(each.number) for each in versions if each.runner],
-        platform=PLATFORMS[runner.traits.backend],
-        inputs=_tensor_metadata(served_inputs(runner)),
-        outputs=_tensor_metadata(served_outputs(runner)),
+        versions=[str(each.number) for each in versions if each.endpoint],
+        platform=PLATFORMS[endpoint.traits.backend],
+        inputs=_tensor_metadata(served_inputs(endpoint)),
+        outputs=_tensor_metadata(served_outputs(endpoint)),
     )
 
 
@@ -85,7 +85,7 @@ async def model_ready(context: Context, name: str) -> dict[str, str | bool]:
 
 @router.get("/models/{name}/versions/{version}/ready")
 async def version_ready(context: Context, name: str, version: str) -> dict[str, str | bool]:
-    return {"name": context.registry.runner(name, version).name, "ready": True}
+    return {"name": context.models.endpoint(name, version).name, "ready": True}
 
 
 def _tensor_metadata(served: list[tuple[Port, list[int]]]) -> list[TensorMetadata]:

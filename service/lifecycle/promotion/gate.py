@@ -1,10 +1,11 @@
 """Has each uploaded version judged once, against the live one, whichever process gets to it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
-from service.lifecycle.jobs import Jobs
+from service.lifecycle.builder import Builder
+from service.lifecycle.directory import Directory
 from service.lifecycle.promotion.judging import judge, needs_live
+from service.lifecycle.snapshot import StoreReader
 from service.lifecycle.version import Version
 from service.store.storage import StoreDown
 from service.store.store import Store
@@ -14,14 +15,9 @@ class Gate:
     """A decision reaches a version only by way of the store, so all processes have the same."""
 
     def __init__(
-        self,
-        store: Store,
-        jobs: Jobs,
-        succession: Callable[[str], list[Version]],
-        read_store: Callable[[str], Awaitable[None]],
+        self, store: Store, stored: StoreReader, models: Directory, builder: Builder
     ) -> None:
-        self._store, self._jobs = store, jobs
-        self._succession, self._read_store = succession, read_store
+        self._store, self._stored, self._models, self._builder = store, stored, models, builder
 
     def live(self, name: str) -> Version | None:
         """The version that answers here, or may once it has loaded.
@@ -30,7 +26,9 @@ class Gate:
         """
         versions = self._succession(name)
         here = [each for each in versions if each.is_pending or each.state == "ready"]
-        served = [v for v in versions if v.state != "quarantined" and self._jobs.has_served(v)]
+        served = [
+            v for v in versions if v.state != "quarantined" and self._builder.served_outcome(v)
+        ]
         return next(iter(here + served), None)
 
     async def decide(self, version: Version) -> None:
@@ -44,11 +42,16 @@ class Gate:
             # Versions take turns, so that none takes over from one that it was not judged against.
             async with self._store.storage.hold(f"promotion {name}"):
                 if await self._is_still_open(version, live):
-                    decision = await judge(self._jobs, version, live)
+                    decision = await judge(self._builder, version, live)
                     if not live or await self._is_still_open(version, live):
                         catalog = self._store.catalog
                         await asyncio.to_thread(catalog.decide, name, version.number, decision)
-                        await self._read_store(name)
+                        await self._stored.read(name)
+
+    def _succession(self, name: str) -> list[Version]:
+        """The model's succession, without a deleted version that still serves here."""
+        found = model.succession if (model := self._models.find(name)) else []
+        return [version for version in found if version.number in self._stored.model(name).records]
 
     def _rival(self, version: Version) -> Version | None:
         live = self.live(version.name) if needs_live(version) else None
@@ -58,9 +61,9 @@ class Gate:
 
     async def _is_still_open(self, version: Version, live: Version | None) -> bool:
         """Whether nobody has decided meanwhile, nor changed what is live."""
-        await self._read_store(version.name)
+        await self._stored.read(version.name)
         states = {each.state for each in self._succession(version.name)}
         if states and "ready" not in states:
-            await asyncio.to_thread(self._store.artifacts.refresh, now=True)  # For `has_served`.
+            await asyncio.to_thread(self._store.artifacts.refresh, now=True)
         is_same = self._rival(version) is live and (live is None or live.is_settled)
         return version.awaits_decision and is_same

@@ -8,7 +8,7 @@ from engines.records.accuracy import percent
 from engines.records.verification import Omission
 from engines.sandbox.steps import Compared
 from engines.text import quote
-from service.lifecycle.jobs import Jobs
+from service.lifecycle.builder import Builder
 from service.lifecycle.promotion.interface import Interface, breaks
 from service.lifecycle.version import Version
 from service.store.artifacts import Outcome
@@ -23,8 +23,8 @@ def needs_live(version: Version) -> bool:
     return is_uploaded and (version.promote != "force" or _asks_for_a_measure(version))
 
 
-async def judge(jobs: Jobs, version: Version, live: Version | None) -> Decision:
-    decision = await _against(jobs, version, live) if live else Decision(held=None)
+async def judge(builder: Builder, version: Version, live: Version | None) -> Decision:
+    decision = await _against(builder, version, live) if live else Decision(held=None)
     held = {
         "auto": decision.held,
         "manual": f"It was uploaded with promote=manual. {decision.held or ''}".strip(),
@@ -33,9 +33,9 @@ async def judge(jobs: Jobs, version: Version, live: Version | None) -> Decision:
     return decision.model_copy(update={"held": held[version.promote]})
 
 
-async def _against(jobs: Jobs, version: Version, live: Version) -> Decision:
+async def _against(builder: Builder, version: Version, live: Version) -> Decision:
     """As under `auto`."""
-    theirs = live.outcome if live.state == "ready" else jobs.served_outcome(live)
+    theirs = live.outcome if live.state == "ready" else builder.served_outcome(live)
     assert theirs
     objections = []
     sides = _interface(live, theirs), _interface(version, version.outcome)
@@ -48,7 +48,7 @@ async def _against(jobs: Jobs, version: Version, live: Version) -> Decision:
     if broken:
         compared = Compared(not_compared="It does not take and give what the live version does.")
     else:
-        compared = await _compare(jobs, version, live)
+        compared = await _compare(builder, version, live)
         objections += _harms(compared, version, live)
     omitted = compared.not_compared
     return Decision(
@@ -59,14 +59,14 @@ async def _against(jobs: Jobs, version: Version, live: Version) -> Decision:
     )
 
 
-async def _compare(jobs: Jobs, version: Version, live: Version) -> Compared:
+async def _compare(builder: Builder, version: Version, live: Version) -> Compared:
     if live.state != "ready":
         return Compared(not_compared=f"Version {live.number} is {live.state} on this server.")
     # Made-up inputs may be the very reason why verification is off.
     if version.stored.source.options.get("verify") == "off" and not _asks_for_a_measure(version):
         return Compared(not_compared="Verification is turned off, and there is no sample.")
     try:
-        return await jobs.compare(version, live)
+        return await builder.compare(version, live)
     except (ModelRefused, OutOfMemory) as error:
         why = f"It could not be run beside version {live.number}. {error}"
         return Compared(unrunnable=why, not_compared=str(error))

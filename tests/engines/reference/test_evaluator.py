@@ -129,7 +129,7 @@ WINDOWS = [
 ]
 POOLS = [*WINDOWS, "kernel_shape=[3,2], strides=[2,3], pads=[1,1,1,1], ceil_mode=1"]
 BYTES = np.random.default_rng(0).integers(0, 256, (2, 4, 8, 9), np.uint8)
-QUANTISED = {
+QUANTIZED = {
     "a": BYTES,
     "s": np.float32(0.1),
     "z": np.uint8(127),
@@ -157,9 +157,9 @@ OWN_KERNELS = [
     (
         "y = QLinearConv<pads=[1,1,1,1]>(a, s, z, b, t, z, u, z, c)",
         18,
-        QUANTISED | {"b": BYTES[..., :2, :2], "c": np.int32([9000, -5])},
+        QUANTIZED | {"b": BYTES[..., :2, :2], "c": np.int32([9000, -5])},
     ),
-    ("y = QLinearMatMul(a, s, z, b, t, z, u, z)", 18, QUANTISED | {"b": BYTES[0, 0].T[:, :2]}),
+    ("y = QLinearMatMul(a, s, z, b, t, z, u, z)", 18, QUANTIZED | {"b": BYTES[0, 0].T[:, :2]}),
     *(
         (f"v, y = MaxPool<{w}, storage_order={order}>(x)", 19, {})
         for w in POOLS

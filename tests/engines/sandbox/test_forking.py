@@ -11,8 +11,8 @@ import pytest
 from engines.records.files import ModelFiles
 from engines.records.submission import Submission
 from engines.sandbox import forking
+from engines.sandbox.parent import Crashed, Limits, Sandbox
 from engines.sandbox.steps import Admit, Admitted
-from engines.sandbox.worker import Crashed, Limits, Worker
 from tests.cases.small import scaler
 from tests.servers import eventually, fork_servers_of, is_gone, workers_of
 
@@ -27,10 +27,10 @@ def step(tmp_path):
 
 @asynccontextmanager
 async def started(folder, step):
-    """A worker that has done one step, and its child."""
-    async with Worker(folder, Limits(seconds=300, memory_bytes=2**34)) as worker:
-        assert await worker.run(step) == Admitted()
-        yield worker, max(workers_of(ME), key=lambda child: (child.create_time(), child.pid))
+    """A sandbox that has done one step, and its child."""
+    async with Sandbox(folder, Limits(seconds=300, memory_bytes=2**34)) as sandbox:
+        assert await sandbox.run(step) == Admitted()
+        yield sandbox, max(workers_of(ME), key=lambda child: (child.create_time(), child.pid))
 
 
 def end_fork_server():
@@ -61,13 +61,13 @@ def test_each_worker_gets_its_own_child_of_one_clean_fork_server(tmp_path, step)
 
 def test_a_crash_is_reported_with_its_signal_and_spares_the_fork_server(tmp_path, step):
     async def run():
-        async with started(tmp_path, step) as (worker, child):
+        async with started(tmp_path, step) as (sandbox, child):
             server = child.parent()
             child.send_signal(signal.SIGSEGV)
 
             with pytest.raises(Crashed, match=r"crashed its process \(Segmentation fault"):
-                await worker.run(step)
-            assert await worker.run(step) == Admitted()
+                await sandbox.run(step)
+            assert await sandbox.run(step) == Admitted()
             assert fork_servers_of(ME) == [server]
 
     asyncio.run(run())
@@ -75,11 +75,11 @@ def test_a_crash_is_reported_with_its_signal_and_spares_the_fork_server(tmp_path
 
 def test_a_fork_server_that_is_killed_takes_its_children_and_is_replaced(tmp_path, step):
     async def run():
-        async with started(tmp_path, step) as (worker, child):
+        async with started(tmp_path, step) as (sandbox, child):
             child.suspend()
             child.parent().kill()
 
-            assert await worker.run(step) == Admitted()
+            assert await sandbox.run(step) == Admitted()
             assert is_gone(child)
 
     asyncio.run(run())

@@ -9,7 +9,7 @@ from engines.rules import inference
 from engines.sandbox import handover, verify
 from engines.sandbox.steps import Verify
 from tests.cases.small import dense
-from tests.engines.verification.accuracy.versions import X, quantised, version
+from tests.engines.verification.accuracy.versions import X, quantized, version
 
 
 def test_a_plain_model_is_neither_read_nor_inferred_again(tmp_path):
@@ -30,8 +30,8 @@ def test_a_plain_model_is_neither_read_nor_inferred_again(tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "samples", "options"),
-    [(dense()[0], [], {"precision": "fp16"}), (quantised(), [{"x": X}], {})],
-    ids=["converted", "quantised"],
+    [(dense()[0], [], {"precision": "fp16"}), (quantized(), [{"x": X}], {})],
+    ids=["converted", "quantized"],
 )
 def test_a_new_process_comes_to_the_same_result(tmp_path, model, samples, options):
     step = Verify(**vars(version(tmp_path / "version", model, samples, **options)), trace=True)

@@ -117,7 +117,7 @@ class TestNan:
         assert verify_on_onnxruntime(model, tmp_path / "b", {"x": np.float32([2000])}).passed
 
 
-class TestRuinedQuantisation:
+class TestRuinedQuantization:
     PAIR = "[pair] q = QuantizeLinear(h, s, z)  d = DequantizeLinear(q, s, z)"
 
     def verdict(self, nodes, scale, zero=0, x=None):
@@ -149,7 +149,7 @@ class TestRuinedQuantisation:
         assert 'Linear "pair"' in record.reason.replace("MatMul", "")
         assert words in record.reason
 
-    def test_a_relu_that_is_left_to_the_quantiser_is_no_loss(self):
+    def test_a_relu_that_is_left_to_the_quantizer_is_no_loss(self):
         nodes = f"h = MatMul(x, w)  {self.PAIR}  y = MatMul(d, w)"
 
         assert self.verdict(nodes, 0.02, zero=-128).passed

@@ -50,7 +50,7 @@ class TestTheBackendIsNotItsOwnWitness:
         assert judge(model, exact, sample, options=strict).passed
 
 
-class TestQuantisers:
+class TestQuantizers:
     ONE = """(float[n,16] x) => (y) { [bad] q = QuantizeLinear(x, s, z)
         d = DequantizeLinear(q, s, z)  y = MatMul(d, w) }"""
 
@@ -66,10 +66,10 @@ class TestQuantisers:
 
     @staticmethod
     def rounding(offset):
-        def quantise(x, s, z):
+        def quantize(x, s, z):
             return np.rint(x / s + offset).clip(-128, 127).astype(np.int8)
 
-        return {"QuantizeLinear": quantise}
+        return {"QuantizeLinear": quantize}
 
     @pytest.mark.parametrize(("offset", "passed"), [(0.01, True), (0.1, False), (-0.5, False)])
     def test_only_an_element_near_halfway_may_take_the_other_step(self, offset, passed):
@@ -120,12 +120,12 @@ class TestQuantisers:
             y = DequantizeLinear(q, s, z) }"""
 
         def with_zero(zero):
-            def quantise(x):
+            def quantize(x):
                 scale = np.ptp(x) / 255
                 return (np.rint(x / scale) + zero).clip(0, 255).astype("u1"), scale, np.uint8(zero)
 
             sample = {"x": np.float32([-1, 1, 0.3, 0.5])}
-            return judge(graph(text), {"DynamicQuantizeLinear": quantise}, sample).passed
+            return judge(graph(text), {"DynamicQuantizeLinear": quantize}, sample).passed
 
         assert [*map(with_zero, range(126, 130))] == [False, True, True, False]
 

@@ -35,7 +35,7 @@ def lookup(rows):
     return proto(text, table=np.ones((rows, 4), np.float32))
 
 
-def quantised(scale):
+def quantized(scale):
     text = """(float[n,8] x) => (float[n,8] y) { q = QuantizeLinear(x, scale, zero)
         d = DequantizeLinear(q, scale, zero)  y = MatMul(d, w) }"""
     return proto(text, 19, scale=np.float32(scale), zero=np.int8(0), w=np.eye(8, dtype="f"))
@@ -61,8 +61,8 @@ def quantised(scale):
             id="sample-cannot-run",
         ),
         pytest.param(
-            quantised(0.1),
-            quantised(1000),
+            quantized(0.1),
+            quantized(1000),
             {"x": np.arange(16, dtype="f").reshape(2, 8) / 2},
             True,
             "destroys the signal of the sample",

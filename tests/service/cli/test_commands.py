@@ -114,8 +114,8 @@ def test_each_command_imports_only_what_it_needs(saved):
 
     assert "onnx_ir" in checking
     assert checking.isdisjoint({"tensorrt", "tensorrt_rtx", "onnxruntime", "fastapi", "sympy"})
-    assert checking.isdisjoint({"urllib3", "tqdm", "pydantic_settings"})
-    assert imported_by("--help").isdisjoint({"numpy", "pydantic", "urllib3", "tqdm", "asyncio"})
+    assert checking.isdisjoint({"httpx", "tqdm", "pydantic_settings"})
+    assert imported_by("--help").isdisjoint({"numpy", "pydantic", "httpx", "tqdm", "asyncio"})
 
 
 def test_check_writes_a_page_whatever_the_verdict(saved, tmp_path):

@@ -8,12 +8,12 @@ import pytest
 
 from engines.records.submission import MOST_SAMPLES
 from service.store.catalog import StoredVersion
-from tests.engines.verification.accuracy.versions import ROUNDED, X, quantised
+from tests.engines.verification.accuracy.versions import ROUNDED, X, quantized
 from tests.servers import Server
 from tests.service.cli.running import call, invoke, save
 
 pytestmark = pytest.mark.slow
-MODEL = ("model", ("m.onnx", quantised(1).SerializeToString()))
+MODEL = ("model", ("m.onnx", quantized(1).SerializeToString()))
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def arguments(tmp_path):
     np.savez(folder / "first.npz", x=X[:99])
     (folder / "second é.NPY").write_bytes(npy(X[99:]))
     (folder / "notes.txt").write_text("Rows of a test set.")
-    return save(tmp_path / "steps.onnx", quantised(1)), "--sample", folder
+    return save(tmp_path / "steps.onnx", quantized(1)), "--sample", folder
 
 
 def npy(array):

@@ -1,4 +1,4 @@
-"""The registry in this process, on a folder whose calls can be made to fail like a bucket's."""
+"""The lifecycle in this process, on a folder whose calls can be made to fail like a bucket's."""
 
 import asyncio
 import threading
@@ -11,9 +11,8 @@ from engines.records.files import sha256_of
 from engines.records.options import Options
 from service.cli.main import serve
 from service.errors import BadRequest, Conflict, Unavailable
-from service.lifecycle.jobs import Jobs
 from service.lifecycle.model import Mounted
-from service.lifecycle.registry import Registry
+from service.lifecycle.parts import Lifecycle
 from service.lifecycle.upload import ReceivedFile, Upload
 from service.metrics.builds import BuildMetrics
 from service.model_config import ModelConfig
@@ -48,16 +47,27 @@ class Flaky(Folder):
         return watched
 
 
+class Alone:
+    """A process with no other workers, and no model repository."""
+
+    lose_device = staticmethod(pytest.fail)
+
+    async def tell_workers(self, name, numbers):
+        pass
+
+    async def reread(self, name):
+        pass
+
+
 @asynccontextmanager
 async def opened(folder):
     settings = Settings.from_flags(serve.make_context("", ["--backend", "onnxruntime"]).params)
     store = Store(Flaky(folder / "store"))
-    jobs = Jobs(store, settings.machine.find_host(), settings, BuildMetrics())
-    registry = Registry(store, jobs, pytest.fail)
+    lifecycle = Lifecycle(store, settings.machine.find_host(), settings, BuildMetrics(), Alone())
     try:
-        yield registry
+        yield lifecycle
     finally:
-        await registry.close()
+        await lifecycle.close()
         store.storage.close()
 
 
@@ -67,20 +77,20 @@ def as_upload(folder, model):
     return Upload(ReceivedFile(path, sha256_of(path)), {}, None, Options())
 
 
-async def deploy(registry, name, model):
-    with registry.store.storage.scratch() as scratch:
-        version = await registry.add(name, as_upload(scratch, model))
-    await registry.settle(version)
+async def deploy(lifecycle, name, model):
+    with lifecycle.store.storage.scratch() as scratch:
+        version = await lifecycle.registry.add(name, as_upload(scratch, model))
+    await lifecycle.registry.settle(version)
     return version
 
 
-async def factor(registry, name, number=""):
-    (y,) = await ask(registry.runner(name, number), {"x": np.float32([[1, 1]])}, ["y"])
+async def factor(lifecycle, name, number=""):
+    (y,) = await ask(lifecycle.models.endpoint(name, number), {"x": np.float32([[1, 1]])}, ["y"])
     return y[0, 0]
 
 
-async def is_unready(registry, **limits):
-    ready = asyncio.ensure_future(registry.tried_defaults(**limits))
+async def is_unready(lifecycle, **limits):
+    ready = asyncio.ensure_future(lifecycle.tried_defaults(**limits))
     await asyncio.wait([ready], timeout=0.2)
     return ready.cancel()
 
@@ -89,9 +99,13 @@ async def through_an_outage(folder):
     async with opened(folder) as first, opened(folder) as new:
         await deploy(first, "m", scaler(2))
         first.store.storage.failing.update(CALLS)
-        await first.sync()
+        await first.reconciler.sync()
         assert await factor(first, "m") == 2
-        for change in first.unload("m"), first.pin("m", 1), first.delete("m"):
+        for change in (
+            first.registry.unload("m"),
+            first.registry.pin("m", 1),
+            first.registry.delete("m"),
+        ):
             with pytest.raises(StoreDown):
                 await change
 
@@ -121,16 +135,16 @@ def test_an_outage_refuses_changes_spares_inference_and_delays_a_new_replica(tmp
 
 
 async def with_a_build_that_never_ends(folder):
-    async with opened(folder) as registry:
-        with registry.store.storage.scratch() as scratch:
+    async with opened(folder) as lifecycle:
+        with lifecycle.store.storage.scratch() as scratch:
             upload = as_upload(scratch, scaler())
-            lock = f"outcome {upload.source.key} {registry.jobs._host_key}"
-            async with registry.store.storage.hold(lock):  # As another replica would.
-                await registry.add("m", upload)
+            lock = f"outcome {upload.source.key} {lifecycle.builder.maker.key}"
+            async with lifecycle.store.storage.hold(lock):  # As another replica would.
+                await lifecycle.registry.add("m", upload)
 
-                assert await is_unready(registry)
-                await registry.tried_defaults(patience=0)
-                assert registry.version("m", "1").state == "queued"
+                assert await is_unready(lifecycle)
+                await lifecycle.tried_defaults(patience=0)
+                assert lifecycle.models.version("m", "1").state == "queued"
 
 
 def test_an_upload_that_was_never_ready_delays_readiness_only_so_long(tmp_path):
@@ -139,32 +153,35 @@ def test_an_upload_that_was_never_ready_delays_readiness_only_so_long(tmp_path):
 
 async def mounting(folder):
     config = ModelConfig(max_queue_size=5)
-    async with opened(folder) as registry:
-        await registry.sync()
-        await registry.mount("m", [Mounted(3, as_upload(folder, scaler(3)), config)])
-        await registry.tried_defaults()
-        assert (await factor(registry, "m", "3"), registry.runner("m", "").config) == (3, config)
-        for change in deploy(registry, "m", scaler()), registry.delete("m"):
+    async with opened(folder) as lifecycle:
+        await lifecycle.reconciler.sync()
+        await lifecycle.mounter.mount("m", [Mounted(3, as_upload(folder, scaler(3)), config)])
+        await lifecycle.tried_defaults()
+        assert (await factor(lifecycle, "m", "3"), lifecycle.models.endpoint("m", "").config) == (
+            3,
+            config,
+        )
+        for change in deploy(lifecycle, "m", scaler()), lifecycle.registry.delete("m"):
             with pytest.raises(Conflict, match="read-only"):
                 await change
 
         with pytest.raises(BadRequest, match=r"serves on as before.*version 3 is rejected"):
-            await registry.mount("m", [Mounted(3, as_upload(folder, contradiction()))])
+            await lifecycle.mounter.mount("m", [Mounted(3, as_upload(folder, contradiction()))])
         swap = asyncio.ensure_future(
-            registry.mount("m", [Mounted(1, as_upload(folder, scaler(7)))])
+            lifecycle.mounter.mount("m", [Mounted(1, as_upload(folder, scaler(7)))])
         )
         while not swap.done():
-            assert await factor(registry, "m") in (3, 7)
+            assert await factor(lifecycle, "m") in (3, 7)
             await asyncio.sleep(0.005)
-        assert [version.number for version in registry.versions("m")] == [1]
+        assert [version.number for version in lifecycle.models.versions("m")] == [1]
 
-        await registry.unload("m")
+        await lifecycle.registry.unload("m")
         with pytest.raises(Unavailable, match="unloaded"):
-            await factor(registry, "m")
-        await asyncio.to_thread(registry.store.collect, -1)
-        (version,) = await registry.load("m")
-        assert (await factor(registry, "m"), version.is_being_made) == (7, False)
-        assert await asyncio.to_thread(registry.store.catalog.live) == set()
+            await factor(lifecycle, "m")
+        await asyncio.to_thread(lifecycle.store.collect, -1)
+        (version,) = await lifecycle.registry.load("m")
+        assert (await factor(lifecycle, "m"), version.is_being_made) == (7, False)
+        assert await asyncio.to_thread(lifecycle.store.catalog.live) == set()
 
 
 def test_mounted_versions_are_read_only_swap_warm_and_survive_collection(tmp_path):
@@ -172,20 +189,20 @@ def test_mounted_versions_are_read_only_swap_warm_and_survive_collection(tmp_pat
 
 
 async def with_a_failing_pin(folder):
-    async with opened(folder) as registry:
-        good, other = [await deploy(registry, "m", scaler(k)) for k in (1, 2)]
+    async with opened(folder) as lifecycle:
+        good, other = [await deploy(lifecycle, "m", scaler(k)) for k in (1, 2)]
         own = good.stored.source.blobs | good.outcome.blobs - other.outcome.blobs
-        await registry.pin("m", 1)
-        await registry.unload("m")
+        await lifecycle.registry.pin("m", 1)
+        await lifecycle.registry.unload("m")
         for digest in own:
-            registry.store.storage.blob(digest).unlink()
+            lifecycle.store.storage.blob(digest).unlink()
 
-        await registry.load("m")
+        await lifecycle.registry.load("m")
 
         with pytest.raises(Unavailable, match='Version 1 of "m" is failed'):
-            await factor(registry, "m")
-        await registry.delete("m", "1")
-        assert await factor(registry, "m") == 2
+            await factor(lifecycle, "m")
+        await lifecycle.registry.delete("m", "1")
+        assert await factor(lifecycle, "m") == 2
 
 
 def test_the_version_that_was_rolled_back_from_never_stands_in_for_the_pinned_one(tmp_path):

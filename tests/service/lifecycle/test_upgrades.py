@@ -5,10 +5,10 @@ import json
 import shutil
 
 import pytest
-from service.lifecycle.config import ModelConfig
 
 from service.errors import NotFound, Unavailable
 from service.lifecycle.views import plan_blob, version_record
+from service.model_config import ModelConfig
 from service.store.artifacts import MachineKind, Maker
 from service.store.catalog import StoredVersion
 from tests.cases.small import contradiction, scaler
@@ -70,32 +70,32 @@ def in_turn(folder, *scenarios):
 
     async def run():
         for scenario in scenarios:
-            async with opened(folder) as registry:
-                await settled(registry)
-                await scenario(registry)
-                await asyncio.to_thread(registry.store.collect, -1, registry.jobs.maker)
+            async with opened(folder) as lifecycle:
+                await settled(lifecycle)
+                await scenario(lifecycle)
+                await asyncio.to_thread(lifecycle.store.collect, -1, lifecycle.builder.maker)
 
     asyncio.run(run())
 
 
-def record(registry, number):
-    return version_record(registry, registry.version("scaled", str(number)))
+def record(lifecycle, number):
+    return version_record(lifecycle, lifecycle.models.version("scaled", str(number)))
 
 
 def test_a_version_that_was_rejected_is_held_until_it_is_promoted(tmp_path, release):
     release.reject(2)
     earlier = [release.outcome(number) for number in (1, 2)]
 
-    async def held(registry):
-        assert record(registry, 2).held.endswith("kind of machine: It is refused.")
-        assert [await factor(registry, "scaled", number) for number in ("", "2")] == [1, 2]
+    async def held(lifecycle):
+        assert record(lifecycle, 2).held.endswith("kind of machine: It is refused.")
+        assert [await factor(lifecycle, "scaled", number) for number in ("", "2")] == [1, 2]
 
-    async def promoted(registry):
+    async def promoted(lifecycle):
         assert not any(path.exists() for path in earlier)
-        await held(registry)
-        await registry.pin("scaled", 2)
-        await registry.pin("scaled", None)
-        assert (record(registry, 2).held, await factor(registry, "scaled")) == (None, 2)
+        await held(lifecycle)
+        await lifecycle.registry.pin("scaled", 2)
+        await lifecycle.registry.pin("scaled", None)
+        assert (record(lifecycle, 2).held, await factor(lifecycle, "scaled")) == (None, 2)
 
     in_turn(tmp_path, held, promoted)
 
@@ -104,9 +104,9 @@ def test_a_held_version_that_is_sent_again_is_a_new_upload(tmp_path, release):
     release.swap_source(2, scaler(7))
     release.reject(2)
 
-    async def scenario(registry):
-        assert (await deploy(registry, "scaled", scaler(7))).number == 3
-        assert await factor(registry, "scaled") == 7
+    async def scenario(lifecycle):
+        assert (await deploy(lifecycle, "scaled", scaler(7))).number == 3
+        assert await factor(lifecycle, "scaled") == 7
 
     in_turn(tmp_path, scenario)
 
@@ -115,9 +115,9 @@ def test_a_version_that_is_rejected_again_shows_no_hold(tmp_path, release):
     release.swap_source(2, contradiction())
     release.reject(2)
 
-    async def scenario(registry):
-        assert (record(registry, 2).state, record(registry, 2).held) == ("rejected", None)
-        assert await factor(registry, "scaled") == 1
+    async def scenario(lifecycle):
+        assert (record(lifecycle, 2).state, record(lifecycle, 2).held) == ("rejected", None)
+        assert await factor(lifecycle, "scaled") == 1
 
     in_turn(tmp_path, scenario)
 
@@ -126,8 +126,8 @@ def test_nothing_is_held_of_a_model_that_has_never_served(tmp_path, release):
     for number in 1, 2:
         release.reject(number)
 
-    async def scenario(registry):
-        assert await factor(registry, "scaled") == 2
+    async def scenario(lifecycle):
+        assert await factor(lifecycle, "scaled") == 2
 
     in_turn(tmp_path, scenario, scenario)
 
@@ -146,10 +146,10 @@ def test_a_live_version_that_would_now_be_rejected_serves_on_as_it_did(
 ):
     release.swap_source(2, model, **options)
 
-    async def scenario(registry):
-        assert (record(registry, 2).state, record(registry, 2).error) == ("ready", None)
-        assert why in record(registry, 2).warning
-        assert await factor(registry, "scaled") == 2
+    async def scenario(lifecycle):
+        assert (record(lifecycle, 2).state, record(lifecycle, 2).error) == ("ready", None)
+        assert why in record(lifecycle, 2).warning
+        assert await factor(lifecycle, "scaled") == 2
 
     in_turn(tmp_path, scenario, scenario)
 
@@ -157,13 +157,13 @@ def test_a_live_version_that_would_now_be_rejected_serves_on_as_it_did(
 def test_its_file_is_rejected_in_a_new_upload_or_load(tmp_path, release):
     release.swap_source(2, NAN)
 
-    async def scenario(registry):
-        loaded = await registry.reconfigure("scaled", ModelConfig(max_queue_size=5))
+    async def scenario(lifecycle):
+        loaded = await lifecycle.registry.reconfigure("scaled", ModelConfig(max_queue_size=5))
         await loaded.settled()
-        uploaded = await deploy(registry, "other", NAN)
+        uploaded = await deploy(lifecycle, "other", NAN)
 
         assert (loaded.state, uploaded.state) == ("rejected", "rejected")
-        assert record(registry, 2).verification.passed is False
+        assert record(lifecycle, 2).verification.passed is False
 
     in_turn(tmp_path, scenario)
 
@@ -173,11 +173,11 @@ def test_no_version_stands_in_for_a_live_one_whose_earlier_engine_is_lost(tmp_pa
     (release.root / "blobs" / graph["model"]).unlink()
     release.swap_source(2, NAN)
 
-    async def scenario(registry):
+    async def scenario(lifecycle):
         with pytest.raises(Unavailable, match=r"Version 2 .*NaN.*damaged. No earlier version"):
-            await factor(registry, "scaled")
-        await registry.pin("scaled", 1)
-        assert await factor(registry, "scaled") == 1
+            await factor(lifecycle, "scaled")
+        await lifecycle.registry.pin("scaled", 1)
+        assert await factor(lifecycle, "scaled") == 1
 
     in_turn(tmp_path, scenario)
 
@@ -189,11 +189,11 @@ def test_a_plan_from_before_is_neither_listed_nor_served(tmp_path, release, monk
         engine = {"id": "old", "target": "t", "device": device, "state": "built", "bytes": 1}
         release.amend_outcome(number, engine=engine | {"seconds": 1, "cached": False}, plan=plan)
     machine = MachineKind(backend="onnxruntime", target="t", device="this GPU")
-    monkeypatch.setattr("service.lifecycle.jobs.maker_of", lambda _: Maker("new", machine))
+    monkeypatch.setattr("service.lifecycle.builder.maker_of", lambda _: Maker("new", machine))
 
-    async def scenario(registry):
-        assert [len(record(registry, number).engines) for number in (1, 2)] == [1, 0]
+    async def scenario(lifecycle):
+        assert [len(record(lifecycle, number).engines) for number in (1, 2)] == [1, 0]
         with pytest.raises(NotFound, match='Unknown plan "old"'):
-            await plan_blob(registry, registry.version("scaled", "2"), "old")
+            await plan_blob(lifecycle, lifecycle.models.version("scaled", "2"), "old")
 
     in_turn(tmp_path, scenario)

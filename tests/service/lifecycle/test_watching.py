@@ -1,4 +1,4 @@
-"""The warm-up, the watchdog and the witness, around real engines."""
+"""The warm-up, the watchdog and the crash log, around real engines."""
 
 import subprocess
 import sys
@@ -13,9 +13,9 @@ from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.records.report import InputRange, Port
 from engines.records.signature import Signature
 from service.errors import RunTimeout, Unavailable
+from service.lifecycle.crash_log import CrashLog
 from service.lifecycle.warming import warm_up
 from service.lifecycle.watchdog import Watchdog, WatchedEngine
-from service.lifecycle.witness import Witness
 from tests.cases.graphs import proto
 from tests.cases.small import counter
 from tests.servers import eventually
@@ -71,7 +71,7 @@ def test_the_warm_up_is_the_smallest_request_in_range_unless_that_is_huge(tmp_pa
 @pytest.fixture
 def watched(tmp_path):
     def watch(seconds):
-        watchdogs.append(Watchdog(Witness(tmp_path / "witnesses"), seconds))
+        watchdogs.append(Watchdog(CrashLog(tmp_path / "witnesses"), seconds))
         return WatchedEngine(Recording(tmp_path, counter()), watchdogs[0], b"", {}), watchdogs[0]
 
     watchdogs = []
@@ -108,12 +108,12 @@ def test_a_shutdown_does_not_wait_for_the_deadline_of_an_abandoned_run(watched):
 
 DYING = """
 import ctypes, os, pathlib, resource, signal, sys, threading
-from service.lifecycle.witness import Witness, label_of
+from service.lifecycle.crash_log import CrashLog, label_of
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-witness, me = Witness(pathlib.Path(sys.argv[1])), threading.get_ident()
-witness.leave(witness.enter(me, label_of("finished", 1, "key")))
-witness.enter(me + 1, label_of("elsewhere", 1, "key"))
+crashes, me = CrashLog(pathlib.Path(sys.argv[1])), threading.get_ident()
+crashes.leave(crashes.enter(me, label_of("finished", 1, "key")))
+crashes.enter(me + 1, label_of("elsewhere", 1, "key"))
 own = label_of("naïve name", 2, "key")
 
 def abort_on_a_native_thread():
@@ -126,11 +126,11 @@ def abort_on_a_native_thread():
 @pytest.mark.parametrize(
     ("end", "blamed"),
     [
-        ("witness.enter(me, own); ctypes.string_at(0)", ["naïve name"]),
-        ("witness.enter(me, own); abort_on_a_native_thread()", ["elsewhere", "naïve name"]),
-        ("witness.enter(me + 2, own); os.kill(os.getpid(), signal.SIGABRT)", []),
-        ("witness.accuse(own, 'a cause'); witness.close()", ["naïve name"]),
-        ("witness.enter(me, own); os.kill(os.getpid(), signal.SIGKILL)", []),
+        ("crashes.enter(me, own); ctypes.string_at(0)", ["naïve name"]),
+        ("crashes.enter(me, own); abort_on_a_native_thread()", ["elsewhere", "naïve name"]),
+        ("crashes.enter(me + 2, own); os.kill(os.getpid(), signal.SIGABRT)", []),
+        ("crashes.accuse(own, 'a cause'); crashes.close()", ["naïve name"]),
+        ("crashes.enter(me, own); os.kill(os.getpid(), signal.SIGKILL)", []),
     ],
     ids=[
         "the faulty thread's",
@@ -140,14 +140,14 @@ def abort_on_a_native_thread():
         "none for a kill",
     ],
 )
-def test_the_witness_of_a_dead_process_is_heard_once(tmp_path, end, blamed):
+def test_the_log_of_a_dead_process_is_read_once(tmp_path, end, blamed):
     root = Path(__file__).parents[3]
     subprocess.run([sys.executable, "-c", DYING + end, tmp_path], cwd=root, check=False)
     assert len(list(tmp_path.iterdir())) == 1
-    living, heard = Witness(tmp_path), []
+    living, heard = CrashLog(tmp_path), []
 
     for _ in range(2):
-        living.hear_the_dead(lambda name, _: heard.append(name))
+        living.read_crashes(lambda name, _: heard.append(name))
 
     assert sorted(heard) == blamed
     assert len(list(tmp_path.iterdir())) == 1

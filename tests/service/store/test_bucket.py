@@ -184,7 +184,7 @@ def test_what_a_dead_replica_left_is_collected(replica, bucket, monkeypatch):
     store.collect(NOW)
     assert (len(bucket.keys()), len(unfinished())) == (4, 1)
 
-    monkeypatch.setattr(leases, "PIN_SECONDS", NOW)
+    monkeypatch.setattr(leases, "CLAIM_SECONDS", NOW)
     monkeypatch.setattr(leases, "LEASE_SECONDS", 1)
     eventually(lambda: store.collect(NOW) or bucket.keys() == ["format.json"])
     assert unfinished() == []

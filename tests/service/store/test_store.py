@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from engines.sandbox.steps import BuildResult
-from service.lifecycle.records import EngineRecord
-from service.store.artifacts import MachineKind, Maker, Obtained, Outcome, Plan
+from service.store.artifacts import EngineRecord, MachineKind, Maker, Obtained, Outcome, Plan
 from service.store.catalog import DamagedRecord, Source
 from service.store.mirror import Mirror
 from tests.servers import eventually
@@ -171,8 +170,8 @@ def test_an_upgrade_frees_what_its_kind_of_machine_made_once_no_process_uses_it(
     machines = {"old": here, "unnamed": None, "running": here, "elsewhere": elsewhere}
     plans = {h: build(store, source, h.encode(), h, machine) for h, machine in machines.items()}
     running = connect()
-    running.storage.pin("running")
-    eventually(lambda: store.storage.pinned() == {"running"})
+    running.storage.claim("running")
+    eventually(lambda: store.storage.claimed() == {"running"})
 
     def left(grace):
         store.collect(grace, maker)
@@ -201,9 +200,9 @@ def test_work_in_progress_keeps_its_files_however_long_it_takes(store, other):
 def test_a_pinned_source_keeps_its_plan_though_no_version_names_it(store, other):
     source = Source(model="mounted")
     with store.storage.scratch() as scratch:
-        store.storage.pin(source.key, scratch)
+        store.storage.claim(source.key, scratch)
         plan = build(store, source, b"plan")
-        eventually(lambda: other.storage.pinned() == {source.key})
+        eventually(lambda: other.storage.claimed() == {source.key})
         other.collect(NOW)
 
         assert other.artifacts.outcome(source.key, "host").plans[0].plan.blob == plan
@@ -230,7 +229,7 @@ def test_an_upload_survives_a_collection_that_had_chosen_its_twin(
         done.wait(0.7)  # It either ends, or has to wait for this collection.
         return original(argument)
 
-    eventually(lambda: not store.storage.pinned())
+    eventually(lambda: not store.storage.claimed())
     monkeypatch.setattr(other.storage, step, interrupted)
     other.collect(NOW)
 

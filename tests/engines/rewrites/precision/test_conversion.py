@@ -66,7 +66,7 @@ def convolution():
     return graph(text, 11, w=floats(4, 3, 3, 3) / 9, e=F32([]), s=F32([1, 1, 2, 2]))
 
 
-def quantised():
+def quantized():
     text = """(float[n,16] x) => (y) { [q] a = QuantizeLinear(x, s, z)
         [dq] b = DequantizeLinear(a, s, z)  [dw] v = DequantizeLinear(w, s, z)
         [product] c = MatMul(b, v)  [after] y = Erf(c) }"""
@@ -81,7 +81,7 @@ def scan():
 
 
 MODELS = [
-    hand_written_norm, masked_attention, control_flow, scan, constants, convolution, quantised,
+    hand_written_norm, masked_attention, control_flow, scan, constants, convolution, quantized,
 ]  # fmt: skip
 
 
@@ -259,8 +259,8 @@ def test_a_node_that_the_target_refuses_in_the_low_type_stays_in_fp32():
     assert found == {"up": "Kept in FP32 because TensorRT-RTX refuses it in BF16."}
 
 
-def test_quantised_nodes_are_left_to_run_in_int8():
-    assert list(kept(convert(quantised()))) == ["q", "dq", "dw", "product"]
+def test_quantized_nodes_are_left_to_run_in_int8():
+    assert list(kept(convert(quantized()))) == ["q", "dq", "dw", "product"]
 
 
 def test_the_report_says_when_the_ranges_came_from_generated_inputs():

@@ -1,4 +1,4 @@
-"""A narrowed or quantised model beside its float form."""
+"""A narrowed or quantized model beside its float form."""
 
 import numpy as np
 import onnx
@@ -12,7 +12,7 @@ from engines.sandbox import measure, verify
 from engines.sandbox.steps import Measurement, Verify
 from engines.verification.accuracy.floatform import float_form
 from tests.cases.graphs import graph, proto
-from tests.engines.verification.accuracy.versions import ROUNDED, STEP, W, X, quantised, version
+from tests.engines.verification.accuracy.versions import ROUNDED, STEP, W, X, quantized, version
 
 LINEAR = "(float[n, 8] x) => (float[n, 5] logits) { logits = MatMul(x, w) }"
 
@@ -31,8 +31,8 @@ def run(model, folder, **inputs):
 
 
 @pytest.mark.parametrize("rows", ["n", 1, 16])
-def test_quantisation_is_measured_on_every_row(measured, rows):
-    found = measured(quantised(rows), {"x": X[:150]}, {"x": X[150:]})
+def test_quantization_is_measured_on_every_row(measured, rows):
+    found = measured(quantized(rows), {"x": X[:150]}, {"x": X[150:]})
 
     (accuracy,) = found.accuracy
     assert (accuracy.against, accuracy.rows, accuracy.measure) == ("float", 200, "top-1")
@@ -45,13 +45,13 @@ def test_quantisation_is_measured_on_every_row(measured, rows):
 def test_the_floor_holds_however_it_is_verified(measured, verification, margin, is_short):
     floor = ROUNDED.mean() + margin
 
-    found = measured(quantised(), {"x": X}, min_agreement=floor, verify=verification)
+    found = measured(quantized(), {"x": X}, min_agreement=floor, verify=verification)
 
     assert bool(found.shortfall) == is_short
 
 
 def test_a_floor_is_not_met_without_samples(measured):
-    found = measured(quantised(), min_agreement=0.1)
+    found = measured(quantized(), min_agreement=0.1)
 
     assert not found.accuracy
     assert (
@@ -82,7 +82,7 @@ def test_weights_alone_give_no_figure(measured):
     found = measured(proto(text, 19, w=(W * 20).astype(np.int8), s=STEP), {"x": X})
 
     assert not found.accuracy
-    assert "Only the weights are quantised" in found.not_measured[0].reason
+    assert "Only the weights are quantized" in found.not_measured[0].reason
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ SHAPES = {"k": (4, 2, 3, 3), "j": (4, 4, 1, 1), "v": (4, 6), "w": (3, 6), "b": 4
     ],
     ids=["qdq", "symmetric", "float-weights", "operators", "operators-per-channel", "dynamic"],
 )
-def test_the_float_form_of_a_real_quantisers_model_is_the_model_before_it(tmp_path, options):
+def test_the_float_form_of_a_real_quantizers_model_is_the_model_before_it(tmp_path, options):
     # Whole weights up to 127 survive INT8, so whatever differs comes from the activations.
     rng = np.random.default_rng(1)
     weights = {name: rng.integers(-127, 128, shape) for name, shape in SHAPES.items()}
@@ -167,7 +167,7 @@ def test_the_float_form_of_a_real_quantisers_model_is_the_model_before_it(tmp_pa
 
     form = float_form(stepped)
 
-    # Three times the calibration's range, which the quantised model saturates at.
+    # Three times the calibration's range, which the quantized model saturates at.
     expected = run(intake.from_proto(model).model, tmp_path / "a", x=3 * x)
     tolerance = 1e-4 * np.abs(expected).max()
     np.testing.assert_allclose(run(form.model, tmp_path / "b", x=3 * x), expected, atol=tolerance)

@@ -20,12 +20,12 @@ from tests.cases.graphs import proto
 RNG = np.random.default_rng(0)
 X, W = RNG.normal(size=(200, 8)).astype("f"), RNG.normal(size=(8, 5)).astype("f")
 STEP, ZERO = np.float32(0.5), np.int8(0)
-# The rows of X whose label `quantised` keeps.
+# The rows of X whose label `quantized` keeps.
 ROUNDED = (np.round(X / STEP) * STEP @ W).argmax(1) == (X @ W).argmax(1)
 CPU = Host(machine=Machine(), offers={"onnxruntime": Offer(title="CPU")}, threads=1)
 
 
-def quantised(rows="n"):
+def quantized(rows="n"):
     nodes = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) logits = MatMul(d, w)"
     text = f"(float[{rows}, 8] x) => (float[{rows}, 5] logits) {{ {nodes} }}"
     return proto(text, 19, s=STEP, z=ZERO, w=W)

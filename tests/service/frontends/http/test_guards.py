@@ -271,7 +271,8 @@ def test_no_route_takes_a_name_or_a_version_as_a_path(guarded, text):
         for method, target in itertools.product(operations, targets):
             status = guarded.http.request(method, target, content=MODEL).status_code
             # As in Triton, unloading what is not there is no error.
-            assert status in (400, 404) or target.endswith("/unload"), (method, target)
+            allowed = (200, 400, 404) if target.endswith("/unload") else (400, 404)
+            assert status in allowed, (method, target)
 
     assert guarded.http.get("/api/v1/models").json() == before
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from engines.sandbox.worker import Crashed
+from engines.sandbox.parent import Crashed
 from service.errors import Unavailable
 from service.store.catalog import Catalog
 from service.store.storage import StoreDown
@@ -27,20 +27,22 @@ async def until(condition):
         await asyncio.sleep(0.005)
 
 
-async def settled(registry):
-    await registry.sync()
-    for version in registry.all_versions():
+async def settled(lifecycle):
+    await lifecycle.reconciler.sync()
+    for version in lifecycle.models.all_versions():
         await version.settled()
 
 
-async def add(registry, model):
-    with registry.store.storage.scratch() as scratch:
-        return await registry.add("m", as_upload(scratch, model))
+async def add(lifecycle, model):
+    with lifecycle.store.storage.scratch() as scratch:
+        return await lifecycle.registry.add("m", as_upload(scratch, model))
 
 
-def stalling(registry, version):
+def stalling(lifecycle, version):
     """As a replica does that takes long to build it."""
-    return registry.store.storage.hold(f"outcome {version.source_key} {registry.jobs._host_key}")
+    return lifecycle.store.storage.hold(
+        f"outcome {version.source_key} {lifecycle.builder.maker.key}"
+    )
 
 
 def with_output(name):
@@ -54,14 +56,16 @@ def test_of_two_that_race_the_second_is_judged_against_the_first(tmp_path):
         async with first.store.storage.hold("promotion m"):
             racers = [await add(first, with_output("a")), await add(second, with_output("b"))]
             await until(lambda: all(each.outcome.verified for each in racers))
-            assert [first.default_version("m"), second.default_version("m")] == [1, 1]
+            assert [first.models.default_version("m"), second.models.default_version("m")] == [1, 1]
 
         await asyncio.gather(settled(first), settled(second))
 
-        holds = [[each.held for each in registry.versions("m")] for registry in (first, second)]
-        winner = first.default_version("m")
+        holds = [
+            [each.held for each in lifecycle.models.versions("m")] for lifecycle in (first, second)
+        ]
+        winner = first.models.default_version("m")
         (why,) = filter(None, holds[0])
-        assert (holds[0], winner) == (holds[1], second.default_version("m"))
+        assert (holds[0], winner) == (holds[1], second.models.default_version("m"))
         assert f"callers of version {winner}: output" in why
 
     run(scenario, tmp_path)
@@ -70,23 +74,23 @@ def test_of_two_that_race_the_second_is_judged_against_the_first(tmp_path):
 @pytest.mark.parametrize("is_decided", [True, False])
 def test_a_harmful_version_never_answers_while_the_live_one_is_made_anew(tmp_path, is_decided):
     async def scenario():
-        async with opened(tmp_path) as registry:
-            live, _ = [await deploy(registry, "m", model) for model in (scaler(1), one_row(2))]
+        async with opened(tmp_path) as lifecycle:
+            live, _ = [await deploy(lifecycle, "m", model) for model in (scaler(1), one_row(2))]
         shutil.rmtree(tmp_path / "store/outcomes")  # As an upgrade outdates them.
         if not is_decided:  # As after a kill.
             (tmp_path / "store/models/m/2.decision").unlink()
 
-        async with opened(tmp_path) as registry:
-            async with stalling(registry, live):
-                await registry.sync()
-                new = registry.version("m", "2")
-                await until(lambda: new.runner if is_decided else new.outcome.verified)
+        async with opened(tmp_path) as lifecycle:
+            async with stalling(lifecycle, live):
+                await lifecycle.reconciler.sync()
+                new = lifecycle.models.version("m", "2")
+                await until(lambda: new.endpoint if is_decided else new.outcome.verified)
                 with pytest.raises(Unavailable, match='Version 1 of "m" is queued'):
-                    await factor(registry, "m")
-            await settled(registry)
+                    await factor(lifecycle, "m")
+            await settled(lifecycle)
 
             assert "callers of version 1" in new.held
-            assert [await factor(registry, "m", number) for number in ("", "2")] == [1, 2]
+            assert [await factor(lifecycle, "m", number) for number in ("", "2")] == [1, 2]
 
     asyncio.run(scenario())
 
@@ -114,7 +118,7 @@ def test_only_a_later_upload_pays_for_a_comparison_and_a_crash_in_it_holds(tmp_p
         raise Crashed("The child crashed.")
 
     async def scenario(first, _):
-        monkeypatch.setattr(first.jobs, "compare", crash)
+        monkeypatch.setattr(first.builder, "compare", crash)
 
         holds = [(await deploy(first, "m", scaler(k))).held for k in (1, 2)]
 
@@ -129,7 +133,7 @@ def test_a_version_that_serves_only_elsewhere_still_has_callers(tmp_path):
         for digest in live.stored.source.blobs | live.outcome.blobs:
             first.store.storage.blob(digest).unlink()
         await settled(second)
-        assert second.version("m", "1").state == "failed"
+        assert second.models.version("m", "1").state == "failed"
 
         assert "callers of version 1" in (await deploy(second, "m", one_row(2))).held
 
@@ -138,20 +142,20 @@ def test_a_version_that_serves_only_elsewhere_still_has_callers(tmp_path):
 
 def test_what_an_earlier_release_stored_is_never_held_but_is_protected(tmp_path):
     async def scenario():
-        async with opened(tmp_path) as registry:
+        async with opened(tmp_path) as lifecycle:
             for model in scaler(1), one_row(2):
-                await deploy(registry, "m", model)
+                await deploy(lifecycle, "m", model)
         for path in (tmp_path / "store/models/m").iterdir():
             record = json.loads(path.read_bytes())
             path.unlink()
             if record.pop("gated", None):
                 path.write_text(json.dumps(record))
 
-        async with opened(tmp_path) as registry:
-            await settled(registry)
-            assert await factor(registry, "m") == 2
+        async with opened(tmp_path) as lifecycle:
+            await settled(lifecycle)
+            assert await factor(lifecycle, "m") == 2
             renamed = proto("(float[1, 2] u) => (float[1, 2] y) { y = Neg(u) }")
-            assert "callers of version 2" in (await deploy(registry, "m", renamed)).held
+            assert "callers of version 2" in (await deploy(lifecycle, "m", renamed)).held
 
     asyncio.run(scenario())
 
@@ -164,12 +168,12 @@ def test_a_damaged_decision_holds_until_the_version_is_promoted(tmp_path):
 
         await settled(second)
 
-        assert "damaged" in second.version("m", "2").held
+        assert "damaged" in second.models.version("m", "2").held
         assert await factor(second, "m") == 1
-        await second.pin("m", 2)
-        await second.pin("m", None)
-        await first.sync()
-        assert [await factor(registry, "m") for registry in (first, second)] == [2, 2]
+        await second.registry.pin("m", 2)
+        await second.registry.pin("m", None)
+        await first.reconciler.sync()
+        assert [await factor(lifecycle, "m") for lifecycle in (first, second)] == [2, 2]
 
     run(scenario, tmp_path)
 

@@ -1,0 +1,86 @@
+"""The models that this process has, to look up. Nothing here waits, even if the store is down."""
+
+from engines.text import quote, quote_all
+from service.errors import NotFound, Unavailable
+from service.lifecycle.model import Model
+from service.lifecycle.version import Version
+from service.serving.endpoint import Endpoint
+
+
+class Directory:
+    def __init__(self) -> None:
+        self._models: dict[str, Model] = {}
+        self._refusals: dict[str, str] = {}
+
+    def names(self) -> list[str]:
+        return sorted(self._models)
+
+    def find(self, name: str) -> Model | None:
+        return self._models.get(name)
+
+    def model(self, name: str) -> Model:
+        if model := self._models.get(name):
+            return model
+        if name in self._refusals:
+            raise NotFound(self._why_refused(name))
+        raise NotFound(f"Unknown model {quote(name)}; the models are: {quote_all(self.names())}.")
+
+    def is_mounted(self, name: str) -> bool:
+        return any(version.read_only for version in self.listed(name))
+
+    def all_versions(self) -> list[Version]:
+        return [version for name in self.names() for version in self.versions(name)]
+
+    def versions(self, name: str) -> list[Version]:
+        """Oldest first."""
+        return list(self.model(name).versions.values())
+
+    def listed(self, name: str) -> list[Version]:
+        """Like `versions`, but empty for an unknown model."""
+        return self.versions(name) if name in self._models else []
+
+    def version(self, name: str, number: str) -> Version:
+        versions = self.model(name).versions
+        if version := versions.get(number):
+            return version
+        known = ", ".join(versions)
+        raise NotFound(f"Model {quote(name)} has no version {quote(number)}; it has {known}.")
+
+    def default_version(self, name: str) -> int | None:
+        model = self._models.get(name)
+        return int(model.default.version) if model and model.default else None
+
+    def endpoint(self, name: str, number: str) -> Endpoint:
+        """What answers for a version, or for the default one if `number` is empty."""
+        if not number and (model := self._models.get(name)) and (endpoint := model.default):
+            return endpoint
+        if name in self._refusals and name not in self._models:
+            raise Unavailable(self._why_refused(name))
+        version = self.version(name, number) if number else self.model(name).intended
+        if version.endpoint and (number or version.may_be_live):
+            return version.endpoint
+        if version.endpoint:
+            raise Unavailable(version.why_not_live)
+        raise Unavailable(f"Version {version.number} of {quote(name)} is {version.standing}")
+
+    def refusals(self) -> dict[str, str]:
+        """Why each model of the model repository that has no versions could not be read."""
+        return {name: why for name, why in self._refusals.items() if name not in self._models}
+
+    def set_refusal(self, name: str, reason: str | None) -> None:
+        self._refusals.pop(name, None)
+        if reason:
+            self._refusals[name] = reason
+
+    def set_model(self, name: str, model: Model) -> None:
+        """A model with no versions is forgotten."""
+        self._models[name] = model
+        if not model.versions:
+            del self._models[name]
+
+    def choose_default(self, name: str) -> None:
+        if model := self._models.get(name):
+            model.choose_default()
+
+    def _why_refused(self, name: str) -> str:
+        return f"The model {quote(name)} was refused. {self._refusals[name]}"

@@ -1,0 +1,192 @@
+"""One serving process: it starts, keeps in step with its store, and stops."""
+
+import asyncio
+import gc
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+import psutil
+import uvicorn
+from fastapi import FastAPI
+
+from engines.backends.host import Host
+from engines.errors import NO_SPACE, DeviceLost
+from engines.resources import usable_cores
+from service import example, logs
+from service.frontends.http.app import create_app
+from service.frontends.http.context import Server
+from service.frontends.http.serving import uvicorn_config
+from service.frontends.http.upload_limit import UploadLimit
+from service.lifecycle.gauges import read_levels, read_traffic
+from service.lifecycle.parts import Lifecycle
+from service.listening import url_of
+from service.metrics.builds import BuildMetrics
+from service.metrics.collection import Metrics
+from service.metrics.totals import Snapshot
+from service.settings import Settings
+from service.store.storage import StoreDown
+from service.store.store import open_store
+from service.triton.mounts import Repository
+from service.workers.team import EXIT_DEVICE_LOST, LAST_ANSWERS_SECONDS, Alone
+
+_SYNC_SECONDS = 2
+_FIRST_SYNC_SECONDS = 2  # A slower store is not waited for: health checks need an answer.
+_THREADS = 64  # Calls that hang on a bucket would use up asyncio's few.
+
+
+def run(settings: Settings, listener: socket.socket, team: Alone) -> None:
+    """Serve until a signal. Raises CannotStart."""
+    process = _Process(settings, url_of(listener), team)
+    with suppress(KeyboardInterrupt):
+        _Uvicorn(process.config, process.lifecycle).run([listener])
+
+
+class _Uvicorn(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, lifecycle: Lifecycle) -> None:
+        super().__init__(config)
+        self._lifecycle = lifecycle
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Or the drain would wait for uploads that wait for builds.
+        self._lifecycle.loader.stop_building()
+        await super().shutdown(sockets)
+
+
+class _Process:
+    def __init__(self, settings: Settings, url: str, team: Alone) -> None:
+        self._settings, self._url, self._team = settings, url, team
+        host, builds = _find_host(settings), BuildMetrics()
+        self._store = open_store(settings.store, settings.cache)
+        self.lifecycle = Lifecycle(self._store, host, settings, builds, self)
+        self._metrics = Metrics(builds, team.gather)
+        self._repository = Repository(self.lifecycle, settings)
+        uploads = UploadLimit(settings.max_uploads)
+        self._server = Server(
+            settings, host, self.lifecycle, uploads, self._repository, self._metrics
+        )
+        app = create_app(self._server, self._lifespan)
+        self.config = uvicorn_config(app, self._server, self._metrics.unrouted, self.lose_device)
+        self._mounted = asyncio.Event()
+
+    def snapshot(self) -> Snapshot:
+        levels = read_levels(self.lifecycle.models, self._server.host)
+        return self._metrics.snapshot(read_traffic(self.lifecycle.models), levels)
+
+    async def catch_up(self, name: str, numbers: list[int]) -> None:
+        await self._mounted.wait()
+        await self.lifecycle.reconciler.catch_up(name, numbers)
+
+    async def tell_workers(self, name: str, numbers: list[int]) -> None:
+        await self._team.spread(name, numbers)
+
+    async def reread(self, name: str) -> None:
+        await self._repository.reread(name)
+
+    def end_for_good(self, error: str) -> None:
+        """Fail liveness, let the pending answers out, and exit with no clean-up: it could hang."""
+        if not self._server.fatal_error:
+            self._server.fatal_error = error
+            asyncio.get_running_loop().call_later(LAST_ANSWERS_SECONDS, os._exit, EXIT_DEVICE_LOST)
+
+    def lose_device(self, error: DeviceLost) -> None:
+        if not self._server.fatal_error:
+            logs.event("device lost", logging.CRITICAL, error=str(error))
+            self._team.report_lost_device(str(error))
+            self.end_for_good(str(error))
+
+    @asynccontextmanager
+    async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        await self._team.join(self)
+        first_sync = asyncio.create_task(_attempt("sync", self._sync))
+        await asyncio.wait([first_sync], timeout=_FIRST_SYNC_SECONDS)
+        gc.freeze()  # Spares each full collection the walk over every imported module.
+        gc.enable()
+        logs.event("listening", url=self._url, store=self._settings.store)
+        self._team.announce(
+            f"tensorgate is listening on {self._url}\n{_describe(self._server.host)}"
+        )
+        ready = asyncio.create_task(self._become_ready())
+        chores = [
+            first_sync,
+            ready,
+            asyncio.create_task(self._keep_in_step(first_sync)),
+            asyncio.create_task(self._keep_collecting(ready)),
+        ]
+        if self._team.replaces:
+            await ready
+        yield
+        for chore in chores:
+            chore.cancel()
+        await asyncio.wait(chores)
+        await self.lifecycle.close()
+        self._store.storage.close()
+        logs.event("stopped")
+
+    async def _become_ready(self) -> None:
+        shows_example = self._settings.example and self._team.leads and not self._team.replaces
+        await _attempt("mounting", self._repository.mount_all)
+        self._mounted.set()
+        if shows_example:
+            await _attempt("example", lambda: example.add(self.lifecycle))
+        await self.lifecycle.tried_defaults()
+        await self._team.all_ready()
+        self._server.started = True
+        logs.event("ready", models=len(self.lifecycle.models.names()))
+        if shows_example and self.lifecycle.models.default_version(example.NAME):
+            print(example.instructions(self._url), flush=True)
+
+    async def _sync(self) -> None:
+        try:
+            await self.lifecycle.stored.read()
+        except Exception:
+            self._metrics.store_reachable = False
+            raise
+        self._metrics.store_reachable = True
+
+    async def _keep_in_step(self, first_sync: Awaitable[None]) -> None:
+        await first_sync
+        while True:
+            await asyncio.sleep(_SYNC_SECONDS)
+            await _attempt("sync", self._sync)
+
+    async def _keep_collecting(self, ready: Awaitable[None]) -> None:
+        await ready  # By then the repository's models have pinned what was built for them.
+        grace, maker = self._settings.collect_after, self.lifecycle.builder.maker
+        collect = partial(self._store.collect, grace, maker)
+        while self._team.leads:
+            await _attempt("collection", partial(asyncio.to_thread, collect))
+            await asyncio.sleep(grace / 2)
+
+
+async def _attempt(name: str, chore: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await chore()
+    except StoreDown:
+        pass  # The store logs the start and the end of an outage.
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in NO_SPACE:
+            logs.event(f"{name} failed", logging.WARNING, error=error.strerror)
+        else:
+            logs.bug(f"{name} failed", error)
+
+
+def _find_host(settings: Settings) -> Host:
+    host = settings.machine.find_host()
+    if settings.workers == 1:
+        return host
+    cores = min(usable_cores(), psutil.cpu_count(logical=False) or usable_cores())
+    return host.model_copy(update={"threads": max(1, cores // settings.workers)})
+
+
+def _describe(host: Host) -> str:
+    first, *_ = (offer.title for offer in host.offers.values() if offer.title)
+    builds_only = host.builds_plans and not host.runs_plans
+    plans = f", and {host.machine.release.title} builds their plans" if builds_only else ""
+    advice = f" {host.advice}" if host.wants_plans and host.advice else ""
+    return f"Models run with {first}{plans}.{advice}"
