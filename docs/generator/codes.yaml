@@ -248,8 +248,7 @@
     unseen-ranges:
       kind: warning
       meaning: >-
-        Nodes were converted that no trace reached: an untaken branch, a missing kernel, or a model
-        over the budget
+        Nodes were converted that no trace reached, for a missing kernel or a model over the budget
     nothing-to-convert:
       kind: note
       meaning: The graph computes nothing in FP32

@@ -51,7 +51,7 @@ def test_minilm_is_verified_up_to_its_longest_sequence(tmp_path, minilm_path):
 
     record = assert_served_from_upload_to_restart(tmp_path, minilm_path, inputs)
 
-    assert record["verification"]["cases"][-1]["shapes"]["input_ids"][1] == 512
+    assert max(case["shapes"]["input_ids"][1] for case in record["verification"]["cases"]) == 512
 
 
 def test_resnet50(tmp_path):

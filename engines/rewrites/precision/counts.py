@@ -128,7 +128,7 @@ class _Flow:
             return _Kind.OTHER
         if _is_float(fact.dtype) or fact.dtype is None:
             return kind
-        if fact.dtype.itemsize <= 1:
+        if not fact.dtype.is_integer() or fact.dtype.itemsize <= 1:
             return kind if kind == _Kind.FLAG else _Kind.OTHER
         is_count = op_of(node) in _PICKS or kind >= _Kind.FRACTION
         return _Kind.COUNT if is_count and self._from_sizes else min(kind, _Kind.FLAG)

@@ -19,7 +19,8 @@ DOMAIN = "com.vendor"
 @rule("Add", "Shuffle", domain=DOMAIN)
 def same_as_both(s, a: Proxy, b: Proxy, out: Proxy):
     s.equals(out.dtype, a.dtype)
-    s.equals_all([out.shape, a.shape, b.shape])
+    s.equals(a.shape, b.shape)
+    s.equals(out.shape, a.shape)
 
 
 @rule("Add", since=3, domain=DOMAIN)

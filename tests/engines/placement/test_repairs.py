@@ -85,7 +85,9 @@ def test_a_repair_keeps_the_numbers_and_gets_the_whole_graph_onto_the_dla(name, 
     assert_keeps_the_numbers(original, model, size, tmp_path)
     for each, errors in (original, True), (model, False):
         profiles = profiles_of(each, dim="n:2")
-        halved = convert_precision(each, infer(each), "fp16", profiles, [], ORIN).model
+        # With no sample, a node that raw pixels would overflow stays in FP32.
+        samples = [{"x": noise(2, 4, *map(int, size.split(",")))}]
+        halved = convert_precision(each, infer(each), "fp16", profiles, samples, ORIN).model
         assert bool(codes(placed(halved, dim="n:2"), "error")) == errors
 
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from engines.datatypes import NUMPY_TYPES
 from engines.records.report import Port
 from service.errors import BadRequest, ServiceError
+from service.frontends.http.errors import explain
 from service.protocol import json_numbers
 from service.protocol.inference import decode_request
 from tests.service.protocol.calling import answer, contract, decode_text, refused, tensor
@@ -200,11 +201,11 @@ def respond(body, json_length):
             request = decode_request(body, json_length, model)
             answer(model, request, *[request.inputs["x"]] * len(request.outputs))
         except ServiceError as error:
-            status, message = error.status, str(error).encode()
+            status, message = explain(error, "/")
         else:
             continue
         assert 400 <= status < 500
-        assert len(message) < 3000
+        assert len(message.encode()) < 3000
 
 
 REQUEST = {

@@ -57,7 +57,7 @@ class Served:
 
         async def main():
             spare = OnDemand(self.open_spare, Spare.traits)
-            settings = ModelConfig(), RequestLimits(queue_requests=4), self.traffic
+            settings = ModelConfig(), RequestLimits(max_queue=4), self.traffic
             endpoint = Endpoint("m", 1, self.model.load(), signature, *settings, spare)
             try:
                 await scenario(lambda x: ask(endpoint, {"x": x}, ["y"]))

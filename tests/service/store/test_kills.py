@@ -83,7 +83,8 @@ def strays(store):
         if kind in ("blobs", "outcomes", "plans"):
             return re.split("[/.]", rest)[0] not in named
         if kind in ("locks", "tmp", "witnesses"):
-            allowed = {"locks": 3, "tmp": 2, "witnesses": 1}[kind]
+            # In tmp/: the server's folder, its lock, and its claim on its own outcomes.
+            allowed = {"locks": 3, "tmp": 3, "witnesses": 1}[kind]
             return sum(other.startswith(f"{kind}/") for other in found) > allowed
         return not re.fullmatch(
             r"format.json|last-change|timings(/\w+)?|models(/m(/\d+\.\w+)?)?", name

@@ -126,7 +126,7 @@ def test_the_oldest_opsets_keep_their_meaning_with_dynamic_shapes(opset, body, e
             "s = Shape(x)  k = ConstantOfShape<value = bfloat16[1] {16256}>(s)  y = Erf(k)",
             noise(2, dtype=BF16),
         ),
-        ("(double[3] x) => (double[3] y)", "y = Asinh(x)", noise(3, dtype=np.float64)),
+        ("(double[3] x) => (double[3] y)", "y = Erf(x)", noise(3, dtype=np.float64)),
         ("(int16[2] x) => (int16[2] y)", "y = Relu(x)", np.int16([-300, 300])),
     ],
     ids=["bf16", "bf16 by attribute", "fp64", "int16"],
