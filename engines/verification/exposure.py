@@ -64,7 +64,7 @@ class Exposure:
         ]
         # TensorRT refuses some tensors as outputs, such as quantized ones and those of shapes.
         varying = data_dependent(graph)
-        plain = [v for v in every if v in varying and self._dtype(v).itemsize > 1]
+        plain = [v for v in every if v in varying and self._dtype(v).numpy().itemsize > 1]
         for values in [every] if plain == every or not plain else [every, plain]:
             variant = self._variant({name_of(value): self._dtype(value) for value in values})
             try:

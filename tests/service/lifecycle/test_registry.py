@@ -24,7 +24,7 @@ from tests.cases.small import contradiction, scaler
 from tests.service.serving.asking import ask
 
 pytestmark = pytest.mark.slow
-CALLS = "read", "create", "replace", "remove", "listing", "is_intact", "add_blob", "pin"
+CALLS = "read", "create", "replace", "remove", "listing", "is_intact", "add_blob", "claim"
 
 
 class Flaky(Folder):
