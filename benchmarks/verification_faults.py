@@ -13,7 +13,6 @@ import logging
 import shutil
 import sys
 import tempfile
-import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -167,7 +166,7 @@ def main() -> int:
                 model = load(make_form(args.folder / f"{name}.onnx", form, folder, rng))
                 for way, fault, caught in trials(model, folder / "runs", form == "int8", args.seed):
                     counts[way, caught] += 1
-                    print(f"  {VERDICTS[caught]} ({way}): {fault}", time.process_time(), flush=True)
+                    print(f"  {VERDICTS[caught]} ({way}): {fault}", flush=True)
             report(f"{name} {form}", counts)
             total += counts
     report("All", total)
