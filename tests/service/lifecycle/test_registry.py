@@ -111,22 +111,22 @@ async def through_an_outage(folder):
 
         storage = new.store.storage
         storage.failing = {"listing"}
-        await new.sync()
+        await new.reconciler.sync()
         assert await is_unready(new)
         storage.failing = {"is_intact"}
-        await new.sync()
-        await new.version("m", "1").settled()
-        assert new.version("m", "1").standing == "failed: The bucket is down."
+        await new.reconciler.sync()
+        await new.models.version("m", "1").settled()
+        assert new.models.version("m", "1").standing == "failed: The bucket is down."
         assert await is_unready(new)
 
         storage.failing = set()
-        await new.sync()
+        await new.reconciler.sync()
         await new.tried_defaults()
         assert await factor(new, "m") == 2
 
-        await new.sync()
+        await new.reconciler.sync()
         storage.calls.clear()
-        await new.sync()
+        await new.reconciler.sync()
         assert set(storage.calls) <= {"read", "listing"}
 
 
