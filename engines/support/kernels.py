@@ -66,7 +66,19 @@ def kernels_for(schema: onnx.defs.OpSchema) -> list[Kernel]:
 def skips_version(schema: onnx.defs.OpSchema) -> bool:
     """Whether the operator has kernels, but none for this version of it."""
     kernels = registered(schema.domain, schema.name)
-    return bool(kernels) and not any(kernel.serves(schema.since_version) for kernel in kernels)
+    return bool(kernels) and not any(
+        kernel.serves(schema.since_version) and _can_match(kernel, schema) for kernel in kernels
+    )
+
+
+def _can_match(kernel: Kernel, schema: onnx.defs.OpSchema) -> bool:
+    """ONNX Runtime 1.23 registers QuantizeLinear of opset 23 with types that no node may have."""
+    return all(
+        set(constraint.allowed_type_strs) & set(kernel.types[constraint.type_param_str])
+        for constraint in schema.type_constraints
+        # The two libraries spell maps differently.
+        if constraint.type_param_str in kernel.types and schema.domain != "ai.onnx.ml"
+    )
 
 
 def ports(

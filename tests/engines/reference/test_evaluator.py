@@ -271,7 +271,8 @@ def test_a_recurrent_layer_heeds_its_lengths_and_attributes(
             vectors_per_class=[1,1,1], support_vectors=[1.0,0.0,0.0,1.0,-1.0,-1.0],
             coefficients=[1.0,-1.0,-0.5,0.7,0.9,-1.0], rho=[0.1,0.0,-0.1], classlabels_ints=[0,1,2],
             prob_a=[-2.0,-1.0,-3.0], prob_b=[0.1,0.0,0.2]>(x)""",
-        'y = Cast<to=8>(x)  z = StringNormalizer<stopwords=["a"], is_case_sensitive=1>(words)',
+        """y = Cast<to=8>(x)
+            z = StringNormalizer<stopwords=["a"], is_case_sensitive=1, locale="C.UTF-8">(words)""",
     ],
     ids=["Normalizer", "margins of trees", "probabilities of an SVM", "text"],
 )

@@ -10,12 +10,21 @@ from engines.rewrites.repairs.fp64.terms import Term
 _FAR = 1e8  # From here on, adding 1 to the square changes nothing.
 
 
+def _cos(x: Term) -> Term:
+    """From the sine, as ONNX Runtime 1.23 has no FP64 cosine. The quotient holds near its zeros."""
+    half = (x / 2).apply("Sin")
+    rough = 1 - half * half * 2
+    twice = x * 2
+    is_near_zero = (abs(rough) < 0.5).apply("And", abs(twice) < math.inf)
+    return is_near_zero.choose(twice.apply("Sin") / (x.apply("Sin") * 2), rough)
+
+
 def _atan(x: Term) -> Term:
     """Starts from FP32's angle, and adds the tangent of what is left, which triples the digits."""
     x = x.apply("Clip", -1e30, 1e30)
     rough = x.apply("Cast", to=ir.DataType.FLOAT.value).apply("Atan")
     angle = rough.apply("Cast", to=ir.DataType.DOUBLE.value)
-    sine, cosine = angle.apply("Sin"), angle.apply("Cos")
+    sine, cosine = angle.apply("Sin"), _cos(angle)
     return angle + (x * cosine - sine) / (cosine + x * sine)
 
 
@@ -54,6 +63,7 @@ FORMULAS: dict[str, Callable[..., Term]] = {
     "Asinh": _asinh,
     "Atan": _atan,
     "Atanh": lambda x: _log1p(abs(x) * 2 / (1 - abs(x))) * x.apply("Sign") / 2,
+    "Cos": _cos,
     "Cosh": _cosh,
     "Elu": lambda x, alpha=1.0: (x < 0).choose(_expm1(x) * alpha, x),
     "HardSigmoid": lambda x, alpha=0.20000000298023224, beta=0.5: (x * alpha + beta).apply(
@@ -68,6 +78,6 @@ FORMULAS: dict[str, Callable[..., Term]] = {
     "Sinh": lambda x: x.apply("Tanh") * _cosh(x),
     "Softplus": lambda x: (x > 0).choose(x, 0) + _log1p((-abs(x)).apply("Exp")),
     "Softsign": lambda x: x / (abs(x) + 1),
-    "Tan": lambda x: x.apply("Sin") / x.apply("Cos"),
+    "Tan": lambda x: x.apply("Sin") / _cos(x),
     "ThresholdedRelu": lambda x, alpha=1.0: (x > alpha).choose(x, 0),
 }

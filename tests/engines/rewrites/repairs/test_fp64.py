@@ -10,7 +10,7 @@ from tests.cases.graphs import proto
 from tests.engines.rewrites.repairs.running import run
 
 SIZES = np.array([0, 1e-200, 1e-12, 0.3, 1 - 1e-12, 1, 1 + 1e-12, 3, 30, 710, 1.8e9 + 30, 1e200])
-X = np.concatenate([SIZES, -SIZES, [np.inf, -np.inf, np.nan]])
+X = np.concatenate([SIZES, -SIZES, [np.pi / 2, np.inf, -np.inf, np.nan]])
 UNARY = {
     "Acos": np.arccos,
     "Acosh": np.arccosh,
@@ -18,6 +18,7 @@ UNARY = {
     "Asinh": np.arcsinh,
     "Atan": np.arctan,
     "Atanh": np.arctanh,
+    "Cos": np.cos,
     "Cosh": np.cosh,
     "Elu<alpha=0.5>": lambda x: np.where(x < 0, np.expm1(x) / 2, x),
     "HardSigmoid": lambda x: np.clip(x * np.float32(0.2) + 0.5, 0, 1),

@@ -1,6 +1,8 @@
 """Repairs of what an older TensorRT refuses, and of what every parser would misread."""
 
 import numpy as np
+import onnx
+import onnxruntime as ort
 import pytest
 
 from benchmarks.support_agreement import check
@@ -160,6 +162,7 @@ each_example = pytest.mark.parametrize(
         pytest.param(example, target, id=example.name)
         for examples, target in ((OLD, OLDEST), (MISREAD, RTX))
         for example in examples
+        if example.opset <= onnx.defs.onnx_opset_version()
     ],
 )
 
@@ -179,7 +182,8 @@ def test_a_repair_keeps_the_numbers_and_the_interface(example, target, tmp_path)
     assert (example.code, "bad") in {(rewrite.code, rewrite.node) for rewrite in rewrites}
     assert interface(model) == interface(original)
     found = answers(model, example.inputs, tmp_path)
-    if target is RTX:  # ONNX Runtime would get these through their function bodies too.
+    # ONNX Runtime would get RTX's through their function bodies too, and 1.23 lacks newer kernels.
+    if target is RTX or (example.opset >= 23 and ort.__version__ < "1.24"):
         assert_same(found, Evaluator(original).run(example.inputs))
     else:
         assert_same(found, answers(original, example.inputs, tmp_path))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from onnxruntime import quantization
 
@@ -131,7 +132,12 @@ SHAPES = {"k": (4, 2, 3, 3), "j": (4, 4, 1, 1), "v": (4, 6), "w": (3, 6), "b": 4
         {"extra_options": {"AddQDQPairToWeight": True, "QuantizeBias": False}},
         {"quant_format": quantization.QuantFormat.QOperator},
         {"quant_format": quantization.QuantFormat.QOperator, "per_channel": True},
-        None,
+        pytest.param(
+            None,
+            marks=pytest.mark.skipif(
+                ort.__version__ < "1.24", reason="It has ConvInteger only for UINT8"
+            ),
+        ),
     ],
     ids=["qdq", "symmetric", "float-weights", "operators", "operators-per-channel", "dynamic"],
 )
