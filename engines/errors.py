@@ -30,12 +30,28 @@ class OutOfRange(BadInput):
     """These inputs lie outside the ranges that a plan was built for."""
 
 
+class OutputsTooLarge(BadInput):
+    """The results are larger than their reader takes. Its argument is their size in bytes."""
+
+
 class MachineFault(EngineError):
     """The machine is at fault, not the model, so a retry may help."""
 
 
 class OutOfMemory(MachineFault):
     """One load or one run found no memory. Everything else stays usable."""
+
+
+class OverCap(OutOfMemory):
+    """A run needed more memory than it was allowed."""
+
+
+class ProcessEnded(MachineFault):
+    """An engine's own process is gone. With `was_idle`, it went before this run began."""
+
+    def __init__(self, message: str, *, was_idle: bool = False) -> None:
+        super().__init__(message)
+        self.was_idle = was_idle
 
 
 class StalePlan(MachineFault):

@@ -46,6 +46,7 @@ _NO_BATCHING = Batching(safe=False, reason="Nothing is proved of an invalid mode
 @dataclass(frozen=True)
 class Graphs:
     uploaded: ir.Model
+    facts: Facts  # Of the uploaded graph.
     repaired: Part  # In the file's own precision, except where that overflows.
     final: Part  # As the target would get the whole of it.
     staged: Staged
@@ -167,7 +168,7 @@ def _check(
         predictable=_is_predictable(model, facts),
     )
     final = Part(draft.model, draft.facts, profiles=ranges.profiles, placed=placed)
-    graphs = Graphs(model, repaired, final, Staged([final], {}), signature, proof.inputs)
+    graphs = Graphs(model, facts, repaired, final, Staged([final], {}), signature, proof.inputs)
     return Checked(report, graphs)
 
 

@@ -1,17 +1,22 @@
-"""For the short-lived processes that judge a model, most of whose time is start-up and exit."""
+"""Sets up the child processes that judge or run a model."""
 
 import atexit
 import gc
 import importlib
 import os
+import re
+import resource
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 # onnx-ir puts these in a table as it is imported, and needs nothing else of sympy until then.
 _TABLED = frozenset({"Max", "Min", "Mod", "floor", "sqrt"})
 _PR_SET_PDEATHSIG = 1
+_SECRET = re.compile(r"TENSORGATE_\w+_KEY|AWS_\w+", re.IGNORECASE)
 
 
 def hasten() -> None:
@@ -21,6 +26,17 @@ def hasten() -> None:
     sys.modules.setdefault("sympy", _DeferredSympy("sympy"))
     # Spares the exit its search for cycles among objects that are all about to go.
     atexit.register(gc.freeze)
+
+
+def environment_without_keys() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if not _SECRET.fullmatch(key)}
+
+
+def be_expendable() -> None:
+    """Die first when memory runs out, and leave no core file."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def die_with(parent: int) -> None:

@@ -1,5 +1,6 @@
 """Errors that end a request. Each front end maps their kinds to codes of its own."""
 
+import errno
 from collections.abc import Callable
 from typing import Literal
 
@@ -76,6 +77,14 @@ class QueueFull(Unavailable):
         self.is_still_long = is_still_long
 
 
+class NoRoom(Unavailable):
+    """The memory budget is taken up for now."""
+
+
+class StoreDown(Unavailable):
+    """The store cannot be used now. A write that raised this may still have happened."""
+
+
 class RunTimeout(ServiceError):
     kind = "run timeout"
 
@@ -96,6 +105,8 @@ def describe(error: Exception) -> tuple[Kind, str] | None:
         return "invalid", str(error)
     if isinstance(error, OSError) and error.errno in engine_errors.NO_SPACE:
         return "disk full", "The store's disk is full."
-    if isinstance(error, MemoryError):
+    if isinstance(error, OSError) and error.errno == errno.EROFS:
+        return "unavailable", "The store cannot be written: its file system is read-only."
+    if isinstance(error, MemoryError) or error.args == ("can't start new thread",):
         return "unavailable", "The server ran out of memory."
     return None

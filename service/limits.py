@@ -69,3 +69,27 @@ class RequestLimits(Record):
         alias="max_queue_wait",
         description="The expected wait from which a long queue is full.",
     )
+
+
+class MemoryLimits(Record):
+    model_config = ConfigDict(extra="forbid", validate_default=True)
+
+    budget_bytes: Annotated[Size | None, Shown("MIB")] = Field(
+        None,
+        alias="memory_budget",
+        description="For loaded models, runs and unsent answers together. Workers divide it. By "
+        "default 70% of the machine's or the container's memory.",
+    )
+    gpu_budget_bytes: Annotated[Size | None, Shown("MIB")] = Field(
+        None,
+        alias="gpu_memory_budget",
+        description="The same for the GPU. By default 90% of its memory.",
+    )
+    wait_seconds: Seconds = Field(
+        30, alias="memory_wait", description="The time that a request may wait for memory."
+    )
+    keep_seconds: Seconds = Field(
+        60,
+        alias="keep_unused",
+        description="The time that a version which is not live stays in memory with no request.",
+    )

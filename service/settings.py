@@ -27,6 +27,7 @@ from service.limits import (
     Count,
     MaxNesting,
     MaxNodes,
+    MemoryLimits,
     RequestLimits,
     Seconds,
     Size,
@@ -112,6 +113,10 @@ class _RequestSettings(RequestLimits, _Variables):  # type: ignore[misc]  # Thei
     """The limits of a request, read from their variables."""
 
 
+class _MemorySettings(MemoryLimits, _Variables):  # type: ignore[misc]
+    """The memory budget, read from its variables."""
+
+
 class Settings(_Variables):
     admin_key: _Key = Field(
         "",
@@ -141,7 +146,7 @@ class Settings(_Variables):
     model_name: Annotated[str | None, Shown("NAME")] = Field(
         None, description="The name for the repository's lone model."
     )
-    workers: Count = Field(1, description="Serving processes. Each loads every model.")
+    workers: Count = Field(1, description="Serving processes. Each loads models for itself.")
     allow_anonymous: bool = Field(False, description="Need no admin key, even off loopback.")
     example: bool = Field(False, description="Add a small CNN, and print a request for it.")
     triton_metrics: bool = Field(False, description="Also export Triton's nv_* series.")
@@ -158,6 +163,7 @@ class Settings(_Variables):
     max_nesting: MaxNesting
     max_builds: Count = Field(1, description="Models to build at once.")
     limits: Annotated[_RequestSettings, NoDecode]
+    memory: Annotated[_MemorySettings, NoDecode]
     machine: Annotated[MachineSettings, NoDecode]
 
     @property

@@ -63,6 +63,11 @@ class Interruptible(Protocol):
         """Make the run on that thread raise soon. Later runs are not affected."""
 
 
+@runtime_checkable
+class HoldsDeviceMemory(Protocol):
+    device_bytes: int  # What it keeps on its GPU between runs.
+
+
 @dataclass(frozen=True)
 class DeviceArray:
     """A finished, row-major tensor in the GPU's memory, aligned to 256 bytes. It is only read."""

@@ -15,6 +15,7 @@ class Host(Record):
     contexts: int = 1
     cuda_graphs: bool = False
     threads: int = 0  # For one run of ONNX Runtime. With 0, it takes one for each core.
+    spares_threads: bool = False  # Whether a small model starts them only when it needs them.
 
     @classmethod
     def find(cls, choice: str = "auto", gpu: int | None = None) -> "Host":

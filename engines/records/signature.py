@@ -7,6 +7,7 @@ import numpy as np
 
 from engines.datatypes import NUMPY_TYPES, Array
 from engines.errors import ModelRefused
+from engines.records.needs import Needs
 from engines.records.report import Port, Profile, Record
 from engines.text import format_shape, quote
 
@@ -35,6 +36,7 @@ class Signature(Record):
     # Empty unless batching is on, proved and confirmed. Then requests can be joined or split along
     # axis 0 of these inputs and of every output, as long as they agree on the other inputs.
     batched_inputs: list[str] = []
+    needs: Needs = Needs()
 
     def default_inputs(self) -> dict[str, Array]:
         types = {port.name: str(port.datatype) for port in self.inputs}

@@ -3,20 +3,20 @@
 import importlib
 import json
 import os
-import resource
 import sys
 import threading
 import traceback
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from engines import errors
+from engines.memory import pool_memory
 from engines.sandbox import steps
+from engines.startup import be_expendable
 
 
 def main() -> None:
-    _be_expendable()
+    be_expendable()
+    pool_memory()
     answers, lock = os.fdopen(os.dup(sys.stdout.fileno()), "w"), threading.Lock()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Native libraries print as they please.
 
@@ -33,13 +33,6 @@ def main() -> None:
             send({"result": result.model_dump(mode="json")})
         except Exception as error:
             send(_describe(error, step.activity))
-
-
-def _be_expendable() -> None:
-    """Die first when memory runs out, and leave no core file."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _describe(error: Exception, activity: str) -> dict[str, Any]:

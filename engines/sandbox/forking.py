@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -14,11 +13,11 @@ from pathlib import Path
 import psutil
 
 from engines.sandbox.forkserver import Request
+from engines.startup import environment_without_keys
 
 IDLE_SECONDS = 20.0
 _START_SECONDS = 120
 _LONGEST_MESSAGE = 1 << 30
-_SECRET = re.compile(r"TENSORGATE_\w+_KEY|AWS_\w+", re.IGNORECASE)
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -73,7 +72,7 @@ class _ForkServer:
                 stdout=subprocess.DEVNULL,
                 stderr=log,
                 cwd=folder,
-                env={key: value for key, value in os.environ.items() if not _SECRET.fullmatch(key)},
+                env=environment_without_keys(),
                 start_new_session=True,  # Ctrl-C is for the parent, which then ends the children.
             )
         threading.Thread(target=self._process.wait, name="fork-server", daemon=True).start()

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from engines import pipeline
 from engines.backends.assigning import Saver, assign
 from engines.backends.stages import StoredStage
+from engines.needs import find_needs
 from engines.sandbox import handover
 from engines.sandbox.lineup import Lineup
 from engines.sandbox.steps import OnProgress, Prepare, Prepared, WantedPlan
@@ -43,9 +44,10 @@ def run(step: Prepare, _: OnProgress) -> Prepared:
     rewrites = list(dict.fromkeys(checked.report.rewrites + saver.rewrites))
     final, first = graphs.final.model, stages[0]
     serves_final = lineup.runs_plans or lineup.serving[0].part.model is final
+    needs = find_needs(graphs.uploaded, graphs.facts)
     prepared = Prepared(
         report=lineup.report.model_copy(update={"rewrites": rewrites}),
-        signature=graphs.signature,
+        signature=graphs.signature.model_copy(update={"needs": needs}),
         plans=plans,
         stages=stages,
         spare=saver.stage(lineup.all_on_one)[0] if lineup.needs_spare else None,
@@ -54,9 +56,7 @@ def run(step: Prepare, _: OnProgress) -> Prepared:
         converted=saver.graph(final).model if lineup.for_target and not serves_final else None,
         batchable=graphs.batchable,
     )
-    uploaded, repaired = graphs.uploaded, graphs.repaired
-    facts = repaired.facts if repaired.model is uploaded else None
-    left = handover.Uploaded(uploaded, facts, saver.file_of(uploaded))
+    left = handover.Uploaded(graphs.uploaded, graphs.facts, saver.file_of(graphs.uploaded))
     handover.leave(step.folder, step.submission, left)
     return prepared
 

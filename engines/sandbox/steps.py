@@ -11,6 +11,7 @@ from engines.backends.tensorrt.machine import Machine
 from engines.backends.tensorrt.plans import BuildRequest
 from engines.records.accuracy import Accuracy
 from engines.records.files import ModelFiles
+from engines.records.needs import Footprint
 from engines.records.report import (
     Batching,
     Finding,
@@ -163,6 +164,7 @@ class Verified(Record):
     spare_failure: str | None = unless_none()  # Why the engine for other shapes is of no use.
     batching: Batching | None = None  # What became of a proof that rows are independent.
     measurement: Measurement | None = unless_none()  # The outcome takes it over.
+    footprint: Footprint = Footprint()
 
     @property
     def failure(self) -> Verification | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from engines.backends.base import Engine
-from engines.backends.loading import open_engine
+from engines.backends.loading import open_and_measure, open_engine
 from engines.datatypes import Array
 from engines.errors import ModelRefused
 from engines.graph import intake
@@ -49,7 +49,8 @@ def run(step: Verify, _: OnProgress) -> Verified:
 
     runs = runnable(samples, original, signature.defaults)
     rounding = measurement = spare_failure = None
-    with closing(open_engine(step.loadable)) as engine:
+    engine, footprint = open_and_measure(step.loadable)
+    with closing(engine):
         final = _load(step.folder / prepared.served, uploaded)
         verification = compare(final, engine, partial(reopen, step, step.loadable), step.trace)
         batching = _batching(step, engine, verification, original, facts, next(iter(runs), None))
@@ -70,13 +71,15 @@ def run(step: Verify, _: OnProgress) -> Verified:
         batching=batching,
         spare_failure=spare_failure,
         measurement=measurement,
+        footprint=footprint,
     )
 
 
 def _unverified(step: Verify) -> Verified:
     """It must still load, and meet `min_agreement`."""
     measurement = None
-    with closing(open_engine(step.loadable)) as engine:
+    engine, footprint = open_and_measure(step.loadable)
+    with closing(engine):
         reason = "Verification is turned off."
         skipped = Verification(passed=None, backend=engine.traits.backend, reason=reason)
         batching = _batching(step, engine, skipped)
@@ -90,6 +93,7 @@ def _unverified(step: Verify) -> Verified:
         batching=batching,
         spare_failure=_try_spare(step, None),
         measurement=measurement,
+        footprint=footprint,
     )
 
 

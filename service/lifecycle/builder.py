@@ -33,10 +33,11 @@ class Builder:
         self._children, self._metrics = children, metrics
         self._reads = asyncio.Semaphore(_MOST_READS)
 
-    async def obtain(self, version: Version, on_change: OnChange) -> Outcome:
+    async def obtain(self, version: Version, on_change: OnChange, *, check_files: bool) -> Outcome:
         """The outcome of a rejected version has an `error`."""
         try:
-            outcome = await self._recall(version) or await self._make(version, on_change)
+            recalled = await self._recall(version, check_files=check_files)
+            outcome = recalled or await self._make(version, on_change)
         except (BadOptions, UnreadableModel) as error:
             outcome = version.outcome.model_copy(update={"error": str(error), "stages": []})
         for each in outcome.plans:
@@ -85,13 +86,15 @@ class Builder:
         for name in mounted.source_key, description_id(digest, self._settings.graph_limits):
             storage.claim(name, scratch)
 
-    async def _recall(self, version: Version) -> Outcome | None:
+    async def _recall(self, version: Version, *, check_files: bool = True) -> Outcome | None:
         outcome = await self.known_outcome(version)
         if outcome is None or outcome.stopped_by not in (None, self._settings.machine.limits):
             return None
-        async with self._reads:
-            if not await asyncio.to_thread(all, map(self._store.storage.is_intact, outcome.blobs)):
-                return None
+        if check_files:
+            async with self._reads:
+                intact = map(self._store.storage.is_intact, outcome.blobs)
+                if not await asyncio.to_thread(all, intact):
+                    return None
         plans = [each.noting(cached=True) for each in outcome.plans]
         return outcome.model_copy(update={"plans": plans})
 

@@ -34,6 +34,11 @@ def label_of(name: str, number: int, source_key: str) -> bytes:
     return os.fsencode(f"{number} {source_key} {name}")
 
 
+def in_request(label: bytes) -> bytes:
+    """The label for a version's runs. The plain one is for its loads."""
+    return b"+" + label
+
+
 class CrashLog:
     def __init__(self, folder: Path) -> None:
         self._folder, self._path = folder, folder / uuid.uuid4().hex
@@ -113,7 +118,8 @@ def _crashes(path: Path, content: bytes) -> list[tuple[str, Crash]]:
     crashes = []
     for label in labels:
         number, source, name = os.fsdecode(label).split(" ", 2)
-        crash = Crash(id=path.name, version=int(number), source=source, time=time, cause=cause)
+        facts = {"time": time, "cause": cause, "by_request": number.startswith("+")}
+        crash = Crash(id=path.name, version=int(number), source=source, **facts)
         crashes.append((name, crash))
     if cause:
         blamed = [{"model": name, "version": crash.version} for name, crash in crashes]

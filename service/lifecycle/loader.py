@@ -10,7 +10,7 @@ from engines.errors import BadOptions, DeviceLost, ModelRefused, StalePlan, Unre
 from engines.sandbox.parent import ChildBug
 from engines.sandbox.steps import Progress
 from service import logs
-from service.errors import describe
+from service.errors import StoreDown, describe
 from service.lifecycle.builder import Builder
 from service.lifecycle.building import OnChange
 from service.lifecycle.directory import Directory
@@ -21,10 +21,10 @@ from service.lifecycle.upgrades import with_earlier_engine, without_engine
 from service.lifecycle.version import Version
 from service.serving.endpoint import Endpoint
 from service.store.artifacts import Outcome
-from service.store.catalog import Intent
-from service.store.storage import StoreDown
+from service.store.catalog import Crash, Intent
 
 _MOST_CRASHES = 2
+_MOST_LOADED_AT_START = 16  # More would hold up readiness. Their first requests load the rest.
 _SHUTTING_DOWN = "The server is shutting down."
 
 
@@ -44,13 +44,14 @@ class Loader:
         self._coming_up: dict[Version, asyncio.Task[None]] = {}
         self._winding_down: dict[asyncio.Task[Any], str] = {}
         self._is_stopping = False
+        self._loads_at_start: int | None = 0  # None once the server has started.
 
     def obey(self, version: Version, intent: Intent, *, retry: bool) -> None:
         """Start or stop a version if need be. With `retry`, one that has failed starts again."""
         identity = version.number, version.source_key
         version.crashes = [c for c in intent.crashes if (c.version, c.source) == identity]
         is_new = version.state == "queued" and version not in self._coming_up
-        if len(version.crashes) >= _MOST_CRASHES:
+        if len(_own_crashes(version)) >= _MOST_CRASHES:
             if version.state != "quarantined":
                 self._stop(version, "quarantined", _why_quarantined(version))
         elif intent.unloaded:
@@ -66,13 +67,21 @@ class Loader:
         if is_new and version not in self._coming_up:
             self._wind_down(version, asyncio.create_task(self._describe(version)))
 
-    def start(self, version: Version) -> None:
+    def start(self, version: Version, *, load: bool = False) -> None:
         """A version that is loaded already serves on until its new engine is warm."""
         if self._is_stopping:
             self._interrupt(version, _SHUTTING_DOWN)
             return
         version.restart()
-        self._coming_up[version] = asyncio.create_task(self._bring_up(version))
+        self._coming_up[version] = asyncio.create_task(self._bring_up(version, load))
+
+    def remake(self, version: Version) -> None:
+        """Bring a ready version up again, which makes anew whatever is damaged or stale."""
+        if version.state == "ready" and version in self._models.listed(version.name):
+            self.start(version, load=True)
+
+    def end_start(self) -> None:
+        self._loads_at_start = None
 
     def drop(self, version: Version) -> None:
         self._interrupt(version, "The version was deleted.")
@@ -90,8 +99,8 @@ class Loader:
         if tasks := [task for task, owner in self._winding_down.items() if name in (None, owner)]:
             await asyncio.wait(tasks)
 
-    async def _bring_up(self, version: Version) -> None:
-        task = asyncio.current_task()
+    async def _bring_up(self, version: Version, load: bool) -> None:
+        task, load = asyncio.current_task(), load or self._is_worth_loading(version)
 
         def is_current() -> bool:
             return self._coming_up.get(version) is task
@@ -102,10 +111,10 @@ class Loader:
 
         try:
             try:
-                outcome, endpoint = await self._build_and_load(version, report)
+                outcome, endpoint = await self._build_and_load(version, report, load)
             except StalePlan:
                 await self._builder.forget(version)
-                outcome, endpoint = await self._build_and_load(version, report)
+                outcome, endpoint = await self._build_and_load(version, report, load)
         except Exception as error:
             if is_current():
                 self._fail(version, error)
@@ -116,19 +125,34 @@ class Loader:
             if is_current():
                 del self._coming_up[version]
 
+    def _is_worth_loading(self, version: Version) -> bool:
+        """Whether requests are about to go to it. Any other is loaded by its first request."""
+        model = self._models.find(version.name)
+        if version.awaits_decision or not (model and version in model.versions.values()):
+            return True
+        if self._loads_at_start is None:
+            return version.number >= model.intended.number
+        self._loads_at_start += version is model.intended
+        return version is model.intended and self._loads_at_start <= _MOST_LOADED_AT_START
+
     async def _build_and_load(
-        self, version: Version, report: OnChange
+        self, version: Version, report: OnChange, load: bool
     ) -> tuple[Outcome, Endpoint | None]:
         """A rejected version gets no endpoint."""
-        outcome = await self._builder.obtain(version, report)
+        outcome = await self._builder.obtain(version, report, check_files=load)
         if outcome.error:
             return await self._serve_as_before(version, outcome)
+        version.outcome = outcome
+        self._residents.check_fit(version, outcome)
         if version.awaits_decision:
             version.is_being_made = True
             report("verifying", outcome, None)
             await self._gate.decide(version)
         report(version.state, outcome, None)
-        return outcome, await self._residents.load(version, outcome)
+        endpoint = self._residents.endpoint(version, outcome, files_are_intact=load)
+        if load:
+            await endpoint.load_if_room(evict=self._loads_at_start is None)
+        return outcome, endpoint
 
     async def _serve_as_before(
         self, version: Version, rejection: Outcome
@@ -140,7 +164,10 @@ class Loader:
         where = {"model": version.name, "version": version.number, "error": rejection.error}
         outcome = with_earlier_engine(rejection, earlier)
         try:
-            endpoint = await self._residents.load_earlier(version, outcome)
+            await self._residents.check_earlier(outcome)
+            self._residents.check_fit(version, outcome)
+            endpoint = self._residents.endpoint(version, outcome, files_are_intact=True)
+            await endpoint.load_if_room(evict=True)
         except (StalePlan, ModelRefused) as error:
             logs.event("version no longer serves", logging.ERROR, **where)
             version.has_lapsed = True
@@ -185,18 +212,23 @@ class Loader:
         replaced, version.endpoint = version.endpoint, endpoint
         self._models.choose_default(version.name)
         if replaced:
-            self._wind_down(version, asyncio.create_task(self._residents.unload(replaced)))
+            self._wind_down(version, asyncio.create_task(replaced.close()))
 
     def _wind_down(self, version: Version, task: asyncio.Task[Any]) -> None:
         self._winding_down[task] = version.name
         task.add_done_callback(self._winding_down.pop)
 
 
+def _own_crashes(version: Version) -> list[Crash]:
+    """A caller must not be able to get a version quarantined."""
+    return [crash for crash in version.crashes if not crash.by_request]
+
+
 def _why_quarantined(version: Version) -> str:
-    crashes = "; ".join(f"{c.cause} at {c.time:%Y-%m-%d %H:%M:%S} UTC" for c in version.crashes)
+    crashes = [f"{c.cause} at {c.time:%Y-%m-%d %H:%M:%S} UTC" for c in _own_crashes(version)]
     return (
-        f"It took a server down {len(version.crashes)} times: {crashes}. Upload a mended version, "
-        f"or release this one with POST /v2/repository/models/{version.name}/load."
+        f"It took a server down {len(crashes)} times: {'; '.join(crashes)}. Upload a mended "
+        f"version, or release this one with POST /v2/repository/models/{version.name}/load."
     )
 
 

@@ -17,7 +17,6 @@ from service.lifecycle.registry import Registry
 from service.lifecycle.residents import Residents
 from service.lifecycle.snapshot import StoreReader
 from service.lifecycle.version import Version
-from service.lifecycle.watchdog import Watchdog
 from service.metrics.builds import BuildMetrics
 from service.settings import Settings
 from service.store.store import Store
@@ -45,11 +44,10 @@ class Lifecycle:
         self.models = models = Directory()
         self.children = children = Children(store, host, settings)
         self.builder = builder = Builder(store, host, settings, children, metrics)
-        crashes = CrashLog(store.storage.root / "witnesses")
-        self._watchdog = Watchdog(crashes, settings.limits.run_seconds)
+        self._crashes = crashes = CrashLog(store.storage.root / "witnesses")
         self.stored = stored = StoreReader(store, builder.maker, crashes)
         gate = Gate(store, stored, models, builder)
-        residents = Residents(store, host, settings.limits, self._watchdog)
+        self.residents = residents = Residents(store, host, settings, models, crashes, self._remake)
         self.loader = loader = Loader(models, builder, gate, residents, process.lose_device)
         self.reconciler = reconciler = Reconciler(models, stored, loader, builder, process.reread)
         self.mounter = Mounter(models, reconciler, loader, builder)
@@ -82,12 +80,16 @@ class Lifecycle:
 
         while versions := list(filter(is_awaited, versions)):
             await asyncio.sleep(0.01)
+        self.loader.end_start()
 
     async def close(self) -> None:
         self.loader.stop_building()
-        self._watchdog.stop_runs()
+        self.residents.runner.stop_runs()
         self.reconciler.close()
         for version in self.models.all_versions():
             self.loader.drop(version)
         await self.loader.wound_down()
-        self._watchdog.close()
+        self._crashes.close()
+
+    def _remake(self, version: Version) -> None:
+        self.loader.remake(version)

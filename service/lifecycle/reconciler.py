@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 from service import logs
-from service.errors import NotFound
+from service.errors import NotFound, StoreDown
 from service.lifecycle.builder import Builder
 from service.lifecycle.directory import Directory
 from service.lifecycle.loader import Loader
@@ -14,7 +14,6 @@ from service.lifecycle.model import Model
 from service.lifecycle.snapshot import StoreReader
 from service.lifecycle.version import Version
 from service.store.catalog import Intent
-from service.store.storage import StoreDown
 
 Reread = Callable[[str], Awaitable[None]]
 

@@ -39,6 +39,7 @@ class VersionRecord(Record):
     backend: str | None = Field(description="`tensorrt` if any stage is.")
     device: Literal["gpu", "cpu"] | None = Field(None, description="`gpu` if any stage is there.")
     stages: list[StageSummary] = Field([], description="What serves it. The report has the nodes.")
+    resident: bool = Field(False, description="If not, a ready version's next request loads it.")
     engines: list[EngineRecord]
     verification: Verification | None
     accuracy: list[Accuracy] = []

@@ -146,7 +146,7 @@ class Registry:
         if version.state in ("unloaded", "quarantined"):
             raise Unavailable("The stored file is damaged; loading the model makes it again.")
         if version.is_settled and version in self._models.all_versions():
-            self._loader.start(version)
+            self._loader.start(version, load=True)
         raise Unavailable("The stored file is damaged, and is being made again.")
 
     def check_writable(self, name: str) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from engines.errors import NO_SPACE
 from service import logs
+from service.errors import StoreDown
 from service.lifecycle.crash_log import CrashLog
 from service.lifecycle.upgrades import hold_the_rejected
 from service.store.artifacts import Maker
@@ -20,7 +21,6 @@ from service.store.catalog import (
     Intent,
     StoredVersion,
 )
-from service.store.storage import StoreDown
 from service.store.store import Store
 
 # For changes that left the stamp as it was: by a process that died, or by hand.

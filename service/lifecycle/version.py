@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from engines.sandbox.steps import Progress
 from engines.text import quote
 from service import logs
+from service.errors import StoreDown
 from service.lifecycle.crash_log import label_of
 from service.lifecycle.records import WORKING, State
 from service.lifecycle.upload import Upload
@@ -14,7 +15,6 @@ from service.model_config import ModelConfig
 from service.serving.endpoint import Endpoint
 from service.store.artifacts import Outcome
 from service.store.catalog import Crash, Decision, StoredVersion
-from service.store.storage import StoreDown
 
 
 class Version:

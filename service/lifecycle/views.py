@@ -51,6 +51,7 @@ def version_record(lifecycle: Lifecycle, version: Version) -> VersionRecord:
         backend=traits.backend if traits else None,
         device=traits.device if traits else None,
         stages=[stage.summary for stage in outcome.stages],
+        resident=bool(version.endpoint and version.endpoint.is_resident),
         engines=[each.engine for each in _plans(lifecycle, version)],
         verification=verified.verification if verified else None,
         accuracy=outcome.accuracy + decision.accuracy,

@@ -42,6 +42,9 @@ class Traffic:
         self.waiting = 0  # Requests in the queue now.
         self.abandoned = 0  # Requests whose client left before the answer.
         self.beyond_range = 0  # Runs that no plan was built for.
+        self.loads = self.early_reloads = 0
+        self.load_seconds = 0.0
+        self.evictions: defaultdict[str, int] = defaultdict(int)  # By their reason.
         self.last_success = 0.0  # Seconds since the epoch.
         # Totals over requests. Each request of a batch adds the whole run's time, as in Triton.
         self.failure_seconds = self.decode_seconds = self.encode_seconds = self.run_seconds = 0.0

@@ -18,7 +18,6 @@ from service.protocol.messages import (
 from service.protocol.responses import Output, ResponseForm
 from service.protocol.slots import Slot
 from service.serving.contract import Contract
-from service.serving.sizes import outputs_too_large
 
 NO_SHARED_MEMORY = "Shared memory is not supported; send and receive tensors in the body."
 _NUMPY_MOST_AXES, _NUMPY_MOST_BYTES = 64, 2**63 - 1
@@ -33,6 +32,7 @@ class Head(msgspec.Struct):
     outputs: list[str]
     form: ResponseForm
     timeout: float | None
+    memory: tuple[int, int, int]
 
 
 def check_head(message: InferenceRequest, contract: Contract) -> Head:
@@ -53,16 +53,15 @@ def check_head(message: InferenceRequest, contract: Contract) -> Head:
             raise BadRequest(f"Output {quote(requested.name)} is requested twice.")
         outputs[requested.name] = _make_output(requested, parameters.binary_data_output, contract)
 
-    most_bytes = contract.limits.output_bytes
-    if (size := contract.output_sizes.least_bytes(outputs, shapes)) > most_bytes:
-        raise outputs_too_large(size, most_bytes)
+    form = ResponseForm(list(outputs.values()))
     return Head(
         id=message.id,
         slots=list(slots.values()),
         block_bytes=sum(slot.block_size or 0 for slot in slots.values()),
         outputs=list(outputs),
-        form=ResponseForm(list(outputs.values())),
+        form=form,
         timeout=parameters.timeout / 1e6 or None,
+        memory=contract.estimate(shapes, outputs, form.as_text),
     )
 
 

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from engines.datatypes import Array
+from engines.records.signature import shapes_of
 from engines.text import quote
 from service.errors import BadRequest
 from service.protocol.binary_tensors import from_binary
@@ -59,9 +60,14 @@ def decode_request(
             inputs[slot.name] = read_data(slot, text, spans.pop(0), contract.limits.json_depth)
         else:
             inputs[slot.name] = from_json(slot, slot.data)
-    if contract.bounds_values:
+    memory = head.memory
+    if contract.reads_values:
         contract.check_values(inputs)
-    return DecodedRequest(inputs, head.outputs, head.timeout, id=head.id, form=head.form)
+        memory = contract.estimate(shapes_of(inputs), head.outputs, head.form.as_text, inputs)
+    peak, output, answer = memory
+    return DecodedRequest(
+        inputs, head.outputs, head.timeout, peak, output, answer, id=head.id, form=head.form
+    )
 
 
 def encode_response(

@@ -28,12 +28,13 @@ class Output(msgspec.Struct, gc=False):
 class ResponseForm:
     """How the requests with one head are answered."""
 
-    __slots__ = ("_last", "_outputs", "is_plain")
+    __slots__ = ("_last", "_outputs", "as_text", "is_plain")
 
     def __init__(self, outputs: list[Output]) -> None:
         self._outputs = outputs
         # Whether every output is sent as the bytes that it already is.
         self.is_plain = all(each.binary and each.datatype != "BYTES" for each in outputs)
+        self.as_text = [each.name for each in outputs if not (each.binary or each.classes)]
         self._last: tuple[object, bytes] = None, b""
 
     def fill(

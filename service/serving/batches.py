@@ -67,8 +67,9 @@ class Batcher:
         return answers
 
     def run_alone(self, engine: Engine, request: Request) -> Sequence[Array]:
-        """In several runs, if the request has more rows than any profile."""
+        """In several runs, if the request has more rows than any profile, or than memory allows."""
         least, most = self._row_range(request)
+        most = min(most, max(request.most_rows, least))
         if request.rows <= most or not self._has_even_rows(request):
             return engine.run(request.inputs, request.outputs)
         pieces = []

@@ -1,6 +1,6 @@
 """What one model accepts, laid out for checking every request quickly."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from engines.datatypes import Array
@@ -10,9 +10,12 @@ from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
 from service.limits import RequestLimits
 from service.model_config import ModelConfig, TensorConfig
-from service.serving.sizes import OutputSizes
+from service.serving.conditions import Conditions
+from service.serving.sizes import Estimator, outputs_too_large
 
 _Axis = tuple[str, int]
+# The text of a number is several times its bytes, and is copied once.
+TEXT_GROWTH = 6
 
 
 class Input:
@@ -60,11 +63,13 @@ class Contract:
             name: tensor for name, tensor in config.outputs.items() if tensor.reshape is not None
         }
         self.output_names = list(self.output_types)
-        self.output_sizes = OutputSizes(signature)
+        self._estimator = Estimator(signature)
+        self._conditions = Conditions(signature.needs.conditions, self._estimator.axes)
         self.defaults = signature.default_inputs()
         self.bounds_values = any(
             bounds.values for profile in signature.profiles for bounds in profile.values()
         )
+        self.reads_values = self.bounds_values or bool(signature.needs.values)
         self._signature = signature
         self._shared = _shared_symbols(signature.inputs)
         bounded = self.bounds_values or any(signature.bounded_axes.values())
@@ -84,8 +89,24 @@ class Contract:
                         f"The dim {symbol} is {size} in input {quote(first)}, so expected the same "
                         f"on axis {axis} of {quote(name)}, but got {sent[name][axis]}."
                     )
+        self._conditions.check(self._estimator.sizes(shapes))
         self._check_ranges(shapes, None)
         return shapes
+
+    def estimate(
+        self,
+        shapes: Shapes,
+        outputs: Iterable[str],
+        as_text: Iterable[str],
+        inputs: Mapping[str, Array] | None = None,
+    ) -> tuple[int, int, int]:
+        """A request's `peak`, `output` and `answer`. Raises TooLarge for its outputs."""
+        estimator = self._estimator
+        sizes = estimator.sizes(shapes, inputs)
+        if (output := estimator.output_bytes(outputs, sizes)) > self.limits.output_bytes:
+            raise outputs_too_large(output, self.limits.output_bytes)
+        text = TEXT_GROWTH * estimator.output_bytes(as_text, sizes)
+        return estimator.peak_bytes(sizes), output, text
 
     def check_values(self, inputs: Mapping[str, Array]) -> None:
         """Check the inputs whose values decide shapes. One profile must fit shapes and values."""

@@ -11,11 +11,10 @@ _LONG_SECONDS = 0.2
 
 
 class Pace:
-    """Sizes are counts of input elements."""
+    """Sizes are counts of elements, as in `Request.size`."""
 
-    def __init__(self, *, may_run_inline: bool) -> None:
+    def __init__(self) -> None:
         self.quick_size = 0  # The largest run that has been quick since one was last slow.
-        self._may_run_inline = may_run_inline
         self._seconds_per_element = 0.0
 
     @property
@@ -31,7 +30,7 @@ class Pace:
         if busy_seconds > _QUICK_SECONDS:
             if size <= self.quick_size:
                 self.quick_size = 0
-        elif size > self.quick_size and self._may_run_inline:
+        elif size > self.quick_size:
             self.quick_size = size
         if size:
             known = self._seconds_per_element or seconds / size

@@ -2,8 +2,9 @@
 
 import asyncio
 import math
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -25,11 +26,26 @@ class Request(msgspec.Struct, eq=False):
     outputs: Sequence[str]
     timeout: float | None = None  # The seconds that it may wait in the queue.
 
+    # Bytes, as `Contract.estimate` gives them: for the run, the outputs, and the answer's text.
+    peak: int = 0
+    output: int = 0
+    answer: int = 0
+
     # The scheduler sets the rest.
     caller: Caller | None = None
     queued: float = 0
     deadline: float = math.inf
     expiry: asyncio.TimerHandle | None = None
     rows: int = 1
-    size: int = 0  # The elements in all inputs.
+    size: int = 0  # The elements in all inputs, and in the run at its peak.
+    most_rows: int = sys.maxsize  # Of one piece, if memory calls for several.
+    least_cap: int = 0  # Bytes, once a run has passed a lower cap.
+    starved_since: float = 0
     group: Any = None  # Requests of equal groups can share a run. None shares with nothing.
+
+
+class Run(NamedTuple):
+    requests: list[Request]
+    started: float
+    seconds: float
+    answers: list[Sequence[Array]] | Exception

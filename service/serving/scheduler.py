@@ -3,67 +3,91 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from time import perf_counter, thread_time
+from collections.abc import Iterator
+from itertools import islice
+from time import perf_counter
 from typing import NamedTuple
 
 from engines.backends.base import Engine
-from engines.datatypes import Array
-from engines.errors import DeviceLost
+from engines.errors import DeviceLost, OutputsTooLarge, OverCap, ProcessEnded
 from engines.records.signature import Signature, misfit, shapes_of
-from service.errors import Unavailable
-from service.limits import RequestLimits
+from service.errors import TooLarge, Unavailable
+from service.limits import MIB, RequestLimits
 from service.metrics.traffic import Traffic
 from service.model_config import ModelConfig
 from service.serving.admission import Admission
+from service.serving.allowance import Allowance
 from service.serving.batches import Batcher
+from service.serving.budget import Amount, Budget
+from service.serving.flights import Flights
 from service.serving.pace import SMOOTHING, Pace
-from service.serving.request import Caller, Request
+from service.serving.request import Caller, Request, Run
+from service.serving.residence import Residence, Supplier
+from service.serving.runner import Runner
+from service.serving.sizes import outputs_too_large
 
 # The loop does quick runs for this long before it answers them and looks at its sockets again.
 _TURN_SECONDS = 0.001
+_BYTES_PER_ELEMENT = 4
+_LARGE_OUTPUT = MIB
+_MOST_PASSED_OVER = 64  # Requests that find no room, and that later ones may overtake.
 
 
-class _Run(NamedTuple):
-    requests: list[Request]
-    started: float
-    seconds: float
-    answers: list[Sequence[Array]] | Exception
+class Means(NamedTuple):
+    """What all models of a process share."""
+
+    limits: RequestLimits
+    budget: Budget
+    runner: Runner
 
 
 class Scheduler:
     """No request waits for others: a batch is what queued while the engine or the loop was busy.
 
-    Everything but `_compute` and `_compute_on_thread` runs on the event loop.
+    Everything but `compute` runs on the event loop.
     """
 
     def __init__(
         self,
         name: str,
-        engine: Engine,
+        supplier: Supplier,
         signature: Signature,
         config: ModelConfig,
-        limits: RequestLimits,
+        means: Means,
         traffic: Traffic,
         *,
         is_spare: bool = False,
     ) -> None:
+        limits, self.budget, runner = means
         self.admission, self.traffic = Admission(name, limits, config.max_queue_size), traffic
-        self._engine, self._signature, self._is_spare = engine, signature, is_spare
+        self.residence = Residence(supplier, self.budget, traffic, self)
+        self.last_used = 0.0
+        self._signature, self._is_spare, self._most_output = (
+            signature,
+            is_spare,
+            limits.output_bytes,
+        )
         self._loop, self._timeout = asyncio.get_running_loop(), config.timeout_seconds
-        self._threads = ThreadPoolExecutor(engine.concurrency, name)
-        self._idle_threads = engine.concurrency
-        self._pace = Pace(may_run_inline=signature.predictable and engine.traits.may_run_inline)
+        self._allowance = Allowance(signature, supplier, self.budget)
+        self._flights = Flights(self, self.residence, supplier, self.budget, runner)
+        self._pace, self._is_predictable = Pace(), signature.predictable
         most_rows = limits.batch_rows if config.max_batch_size is None else config.max_batch_size
         self._batcher = (
-            Batcher(signature, engine.traits, most_rows) if signature.batched_inputs else None
+            Batcher(signature, supplier.traits, most_rows) if signature.batched_inputs else None
         )
         self._counted_input = next(
             (p.name for p in signature.inputs if p.shape and not isinstance(p.shape[0], int)), None
         )
         self._waiting: dict[Request, None] = {}  # An ordered set.
-        self._is_due = False
+        self._is_due = self._awaits_load = self._lacks_room = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.admission.requests or self._waiting or self._flights.active)
+
+    @property
+    def is_starved(self) -> bool:
+        return self._lacks_room and not self._flights.active
 
     def is_built_for(self, request: Request) -> bool:
         """Whether the request lies within the ranges of a plan, once its rows are split."""
@@ -72,31 +96,39 @@ class Scheduler:
         return not all(misfit(each, shapes, request.inputs, split=split) for each in profiles)
 
     def submit(self, request: Request, caller: Caller) -> None:
-        """The caller is answered now or later."""
-        size = 0
+        """The caller is answered now or later. Raises TooLarge."""
+        size = request.peak // _BYTES_PER_ELEMENT
         for array in request.inputs.values():
             size += array.size
-        request.caller, request.size = caller, size
-        request.queued, request.deadline = perf_counter(), math.inf
+        request.size, request.deadline = size, math.inf
+        request.queued = self.last_used = perf_counter()
         if self._batcher:
             self._batcher.classify(request)
         elif self._counted_input:
             request.rows = len(request.inputs[self._counted_input])
-        is_free = self._idle_threads and not self._waiting
-        if is_free and request.group is None:
-            if not self._pace.is_quick(request.size):
-                return self._start_on_thread([request], request.size)
-            if not self._is_due:  # The first quick request runs at once, and later ones together.
+        if request.peak + request.answer > self._allowance.comfortable:
+            self._allowance.fit(request)
+            request.group = None
+        request.caller, engine = caller, self.residence.engine
+        if engine and request.group is None and not self._waiting and self._has_thread(engine):
+            if not self._is_quick(engine, size):
+                if self._start(engine, [request]):
+                    return None
+            elif not self._is_due:  # The first quick request runs at once, and later ones together.
                 self._dispatch_soon()
-                return self._settle(self._compute([request]), request.size)
+                return self._settle(self.compute(engine, [request]))
+        if timeout := request.timeout or self._timeout:
+            request.timeout = timeout
+            if self._waiting or not (engine and self._has_thread(engine)):
+                self._start_clock(request)
         self._waiting[request] = None
         self.traffic.waiting += 1
-        if not is_free and (timeout := request.timeout or self._timeout):
-            request.timeout, request.deadline = timeout, request.queued + timeout
-            request.expiry = self._loop.call_later(timeout, self._expire, request)
-        return self._schedule()
+        if not self._is_due:
+            self._dispatch_soon()
+        return None
 
     def withdraw(self, request: Request) -> None:
+        """If it is running, the runner stops that run once it has no caller left."""
         request.caller = None
         if request in self._waiting:
             self._dequeue(request)
@@ -104,46 +136,145 @@ class Scheduler:
     async def close(self) -> None:
         """Free the engine once the requests that were admitted have their answers."""
         await self.admission.emptied()
-        await asyncio.to_thread(self._threads.shutdown)
-        await asyncio.to_thread(self._engine.close)
+        await self._flights.ended()
+        await self.residence.close()
 
-    def _schedule(self) -> None:
-        if self._waiting and self._idle_threads and not self._is_due:
-            self._dispatch_soon()
+    def dispatch(self) -> None:
+        """Quick runs go back to back, since a write to a socket between two cools the caches."""
+        self._is_due = self._lacks_room = False
+        if not (engine := self.residence.engine):
+            return self._await_load()
+        done: deque[Run] = deque()
+        until, passed_over = perf_counter() + _TURN_SECONDS, 0
+        while len(self._waiting) > passed_over and self._has_thread(engine):
+            if (now := perf_counter()) > until and not passed_over:
+                self._dispatch_soon()
+                break
+            if not (batch := self._gather(islice(self._waiting, passed_over, None), now)):
+                continue
+            if self._is_quick(engine, sum([request.size for request in batch])):
+                for request in batch:
+                    self._dequeue(request)
+                done.append(self.compute(engine, batch))
+            elif not (self._start(engine, batch) or self._start(engine, batch[:1])):
+                passed_over += self._wait_for_room(batch[0], now)
+                if passed_over == _MOST_PASSED_OVER:
+                    break
+        while done:
+            self._settle(done.popleft())
+        return None
+
+    def compute(self, engine: Engine, batch: list[Request]) -> Run:
+        """Run a batch. Neither this method nor its callers may keep the result in a variable.
+
+        A failure's traceback leads to their frames, so that would make a cycle with the tensors.
+        """
+        started, batcher, request = perf_counter(), self._batcher, batch[0]
+        try:
+            if batcher is None:
+                answers = [engine.run(request.inputs, request.outputs)]
+            elif len(batch) == 1:
+                answers = [batcher.run_alone(engine, request)]
+            else:
+                answers = batcher.run_joined(engine, batch)
+        except Exception as error:
+            return Run(batch, started, perf_counter() - started, error)
+        return Run(batch, started, perf_counter() - started, answers)
+
+    def land(self, run: Run, amount: Amount, busy_seconds: float) -> None:
+        requests, error = run.requests, run.answers
+        if isinstance(error, ProcessEnded) and error.was_idle:
+            return self._requeue(requests)
+        if isinstance(error, OverCap) and len(requests) == 1:
+            try:
+                self._allowance.raise_cap(requests[0], amount.cpu)
+            except TooLarge as refusal:
+                return self.settle_failure(requests, refusal.with_traceback(None))
+            return self._requeue(requests)
+        if isinstance(error, OutputsTooLarge):
+            return self.settle_failure(
+                requests, outputs_too_large(error.args[0], self._most_output)
+            )
+        return self._settle(run, busy_seconds)
+
+    def settle_failure(self, requests: list[Request], error: Exception) -> None:
+        """One request of a batch may be at fault, so each is run again alone."""
+        if len(requests) > 1 and not isinstance(error, DeviceLost):
+            return self._requeue(requests)
+        for request in requests:
+            self._refuse(request, error)
+        return None
+
+    def _has_thread(self, engine: Engine) -> bool:
+        return len(self._flights.active) < engine.concurrency
+
+    def _is_quick(self, engine: Engine, size: int) -> bool:
+        """Such a run takes place on the loop. It is too short for its memory to count."""
+        return self._pace.is_quick(size) and self._is_predictable and engine.traits.may_run_inline
 
     def _dispatch_soon(self) -> None:
         """Dispatch once the loop has read every request that has already arrived."""
         self._is_due = True
-        self._loop.call_soon(self._dispatch)
+        self._loop.call_soon(self.dispatch)
 
-    def _dispatch(self) -> None:
-        """Quick runs go back to back, since a write to a socket between two cools the caches."""
-        self._is_due, until = False, perf_counter() + _TURN_SECONDS
-        done: deque[tuple[_Run, int]] = deque()
-        while self._waiting and self._idle_threads and (now := perf_counter()) < until:
-            if batch := self._take(now):
-                size = (
-                    batch[0].size if len(batch) == 1 else sum([request.size for request in batch])
-                )
-                if self._pace.is_quick(size):
-                    done.append((self._compute(batch), size))
-                else:
-                    self._start_on_thread(batch, size)
-        while done:
-            self._settle(*done.popleft())
-        self._schedule()
-
-    def _take(self, now: float) -> list[Request]:
-        waiting, batcher, batch = iter(self._waiting), self._batcher, []
-        for request in (
-            batcher.gather(waiting, self._pace.most_elements) if batcher else [next(waiting)]
-        ):
-            self._dequeue(request)
+    def _gather(self, waiting: Iterator[Request], now: float) -> list[Request]:
+        most = min(self._pace.most_elements, self._allowance.comfortable // _BYTES_PER_ELEMENT)
+        batch = []
+        for request in self._batcher.gather(waiting, most) if self._batcher else [next(waiting)]:
             if now > request.deadline:  # A busy loop's timers are late.
                 self._expire(request)
             else:
                 batch.append(request)
         return batch
+
+    def _start(self, engine: Engine, batch: list[Request]) -> bool:
+        """Begin a run on a thread, if there is room for it."""
+        if self.budget.is_clogged and any(request.output > _LARGE_OUTPUT for request in batch):
+            return False
+        amount = self._allowance.amount(batch)
+        if (chores := self.budget.take(amount, self.residence)) is None:
+            return False
+        for request in batch:
+            if request in self._waiting:
+                self._dequeue(request)
+        self._flights.start(engine, batch, amount, chores)
+        return True
+
+    def _wait_for_room(self, request: Request, now: float) -> bool:
+        """Return False if the request has waited too long, and is refused."""
+        request.starved_since = since = request.starved_since or now
+        if now - since > self.budget.limits.wait_seconds:
+            amount = self._allowance.amount([request])
+            self._refuse(request, self.budget.no_room("This request", amount))
+            return False
+        if request.timeout and not request.expiry:
+            self._start_clock(request)
+        self._lacks_room = True
+        self.budget.when_freed(self.dispatch)
+        return True
+
+    def _await_load(self) -> None:
+        if self._waiting and not self._awaits_load:
+            self._awaits_load = True
+            self.residence.load().add_done_callback(self._after_load)
+
+    def _after_load(self, load: asyncio.Task[None]) -> None:
+        self._awaits_load = False
+        if not load.cancelled() and isinstance(error := load.exception(), Exception):
+            for request in list(self._waiting):
+                self._refuse(request, error.with_traceback(None))
+        self.dispatch()
+
+    def _requeue(self, requests: list[Request]) -> None:
+        """Ahead of all others, and each for a run of its own."""
+        again = [request for request in requests if request.caller]
+        for request in again:
+            request.group, request.starved_since = None, 0
+            request.timeout, request.deadline = None, math.inf  # It has met its deadline.
+        self._waiting = dict.fromkeys(again) | self._waiting
+        self.traffic.waiting += len(again)
+        if not self._is_due:
+            self._dispatch_soon()
 
     def _dequeue(self, request: Request) -> None:
         del self._waiting[request]
@@ -152,73 +283,39 @@ class Scheduler:
             request.expiry.cancel()
             request.expiry = None
 
+    def _start_clock(self, request: Request) -> None:
+        assert request.timeout
+        request.deadline = request.queued + request.timeout
+        left = request.deadline - perf_counter()
+        request.expiry = self._loop.call_later(left, self._expire, request)
+
     def _expire(self, request: Request) -> None:
-        caller, timeout = request.caller, request.timeout
+        message = f"Request timeout expired after {request.timeout:g} s in the queue."
+        self._refuse(request, Unavailable(message))
+
+    def _refuse(self, request: Request, error: Exception) -> None:
+        caller = request.caller
         self.withdraw(request)
         if caller:
-            caller.fail(Unavailable(f"Request timeout expired after {timeout:g} s in the queue."))
+            caller.fail(error)
 
-    def _start_on_thread(self, batch: list[Request], size: int) -> None:
-        self._idle_threads -= 1
-        self._threads.submit(self._compute_on_thread, batch, size)
-
-    def _compute_on_thread(self, batch: list[Request], size: int) -> None:
-        before = thread_time()
-        self._loop.call_soon_threadsafe(
-            self._return, self._compute(batch), size, thread_time() - before
-        )
-
-    def _return(self, run: _Run, size: int, busy_seconds: float) -> None:
-        self._idle_threads += 1
-        self._settle(run, size, busy_seconds)
-        self._dispatch()
-
-    def _compute(self, batch: list[Request]) -> _Run:
-        """Run a batch. Neither this method nor its callers may keep the result in a variable.
-
-        A failure's traceback leads to their frames, so that would make a cycle with the tensors.
-        """
-        started, batcher, request = perf_counter(), self._batcher, batch[0]
-        try:
-            if batcher is None:
-                answers = [self._engine.run(request.inputs, request.outputs)]
-            elif len(batch) == 1:
-                answers = [batcher.run_alone(self._engine, request)]
-            else:
-                answers = batcher.run_joined(self._engine, batch)
-        except Exception as error:
-            return _Run(batch, started, perf_counter() - started, error)
-        return _Run(batch, started, perf_counter() - started, answers)
-
-    def _settle(self, run: _Run, size: int, busy_seconds: float | None = None) -> None:
+    def _settle(self, run: Run, busy_seconds: float | None = None) -> None:
         requests, started, seconds, answers = run
         if isinstance(answers, Exception):
-            return self._settle_failure(requests, answers)
-        traffic, admission, rows = self.traffic, self.admission, 0
+            return self.settle_failure(requests, answers)
+        traffic, admission, rows, size = self.traffic, self.admission, 0, 0
         for request in requests:
             rows += request.rows
+            size += request.size
             traffic.queue.observe(started - request.queued)
         traffic.count_run(seconds, rows, len(requests))
         traffic.beyond_range += self._is_spare
         self._pace.note(size, seconds, seconds if busy_seconds is None else busy_seconds)
-        share = seconds / len(requests) / self._engine.concurrency
+        engine = self.residence.engine
+        share = seconds / len(requests) / (engine.concurrency if engine else 1)
         admission.run_seconds += SMOOTHING * (share - admission.run_seconds)
         for request, results in zip(requests, answers, strict=False):
             if caller := request.caller:
                 request.caller = None
                 caller.finish(results)
         return None
-
-    def _settle_failure(self, requests: list[Request], error: Exception) -> None:
-        """One request of a batch may be at fault, so each is run again alone, and first."""
-        if len(requests) > 1 and not isinstance(error, DeviceLost):
-            again = [request for request in requests if request.caller]
-            for request in again:
-                request.group, request.deadline = None, math.inf  # It has met its deadline.
-            self._waiting = dict.fromkeys(again) | self._waiting
-            self.traffic.waiting += len(again)
-            return
-        for request in requests:
-            if caller := request.caller:
-                request.caller = None
-                caller.fail(error)

@@ -1,61 +1,72 @@
-"""The size of a request's outputs, from the shapes of its inputs and before it is run."""
+"""The memory that a request will take, from the shapes of its inputs and before it is run."""
 
-import ast
-import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from functools import reduce
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 
-from engines.datatypes import NUMPY_TYPES
-from engines.records.report import ReportedDim
+from engines.datatypes import NUMPY_TYPES, Array
 from engines.records.signature import Shapes, Signature
 from service.errors import TooLarge
 from service.limits import MIB
-
-_Formula = Callable[[Mapping[str, int]], int]
-_Operation = Callable[[int, int], int]
-
-_OPERATORS: dict[type[ast.operator], _Operation] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-}
-_FUNCTIONS: dict[str, _Operation] = {
-    "min": min,
-    "max": max,
-    "broadcast": lambda left, right: right if left == 1 else left,
-}
+from service.serving.formulas import UNDEFINED, Formula, Sizes, read_formula
 
 
-class OutputSizes:
+class Estimator:
+    """A tensor whose size only the run can tell counts as empty."""
+
     def __init__(self, signature: Signature) -> None:
-        self._symbols = [
-            (dim, port.name, axis)
-            for port in signature.inputs
+        self._signature, self._needs = signature, signature.needs
+        self.axes = {
+            dim: (port.name, axis)
+            for port in reversed(signature.inputs)
             for axis, dim in enumerate(port.shape or ())
             if isinstance(dim, str)
-        ]
-        self._outputs: dict[str, tuple[int, list[_Formula]]] = {}
-        for port in signature.outputs:
-            if port.shape is not None and port.datatype in NUMPY_TYPES:
-                with suppress(ValueError, KeyError, SyntaxError, RecursionError, MemoryError):
-                    dims = [_read_dim(dim) for dim in port.shape]
-                    self._outputs[port.name] = NUMPY_TYPES[port.datatype].itemsize, dims
+        }
 
-    def least_bytes(self, outputs: Iterable[str], shapes: Shapes) -> int:
-        """An output whose size only the run can tell counts as empty."""
-        symbols = {symbol: shapes[name][axis] for symbol, name, axis in self._symbols}
-        total = 0
-        for name in outputs:
-            try:
-                itemsize, dims = self._outputs[name]
-                total += itemsize * math.prod(max(dim(symbols), 0) for dim in dims)
-            except (KeyError, ZeroDivisionError):
-                continue
-        return total
+    def sizes(self, shapes: Shapes, inputs: Mapping[str, Array] | None = None) -> dict[str, int]:
+        """The value of each symbol. With `inputs`, also of those that stand for their values."""
+        sizes = {symbol: shapes[name][axis] for symbol, (name, axis) in self.axes.items()}
+        for name, symbols in self._needs.values.items() if inputs else ():
+            assert inputs
+            values = zip(symbols, inputs[name].ravel().tolist(), strict=False)
+            sizes.update((symbol, value) for symbol, value in values if value > 0)
+        return sizes
+
+    def peak_bytes(self, sizes: Sizes) -> int:
+        """Of one run, with its outputs and without its inputs."""
+        units = [_product(dims, sizes) for dims in self._products]
+        return max([sum(map(operator.mul, peak, units)) for peak in self._needs.peaks], default=0)
+
+    def output_bytes(self, outputs: Iterable[str], sizes: Sizes) -> int:
+        known = [self._outputs[name] for name in outputs if name in self._outputs]
+        return sum([itemsize * _product(dims, sizes) for itemsize, dims in known])
+
+    # These are read on first use, so that a store of many models opens quickly.
+    @cached_property
+    def _products(self) -> list[list[Formula]]:
+        return [list(map(read_formula, dims)) for dims in self._needs.products]
+
+    @cached_property
+    def _outputs(self) -> dict[str, tuple[int, list[Formula]]]:
+        return {
+            port.name: (NUMPY_TYPES[str(port.datatype)].itemsize, list(map(read_formula, dims)))
+            for port in self._signature.outputs
+            if (dims := self._needs.outputs.get(port.name)) is not None
+        }
+
+
+def _product(dims: list[Formula], sizes: Sizes) -> int:
+    product = 1
+    try:
+        for dim in dims:
+            product *= max(dim(sizes), 0)
+    except UNDEFINED:
+        return 0
+    return product
+
+
+def in_mib(size: int) -> str:
+    return f"{-(-size // MIB):,} MiB" if size < 2**64 else "more than any machine has"
 
 
 def outputs_too_large(size: int, most_bytes: int) -> TooLarge:
@@ -64,27 +75,3 @@ def outputs_too_large(size: int, most_bytes: int) -> TooLarge:
         f"The outputs of this request take {amount}, but the limit is {most_bytes // MIB:,} MiB "
         f"(--max-output)."
     )
-
-
-def _read_dim(dim: ReportedDim) -> _Formula:
-    return _formula(ast.parse(str(dim), mode="eval").body)
-
-
-def _formula(node: ast.expr) -> _Formula:
-    match node:
-        case ast.Constant(value=int(number)):
-            return lambda _: number
-        case ast.Name(id=symbol):
-            return operator.itemgetter(symbol)
-        case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return _fold(operator.sub, [ast.Constant(0), operand])
-        case ast.BinOp(left=left, op=op, right=right):
-            return _fold(_OPERATORS[type(op)], [left, right])
-        case ast.Call(func=ast.Name(id=function), args=[_, *_] as arguments):
-            return _fold(_FUNCTIONS[function], arguments)
-    raise ValueError("not a known size")
-
-
-def _fold(operation: _Operation, nodes: list[ast.expr]) -> _Formula:
-    operands = [_formula(node) for node in nodes]
-    return lambda symbols: reduce(operation, [operand(symbols) for operand in operands])

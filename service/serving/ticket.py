@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from engines.datatypes import Array
 from engines.errors import OutOfRange
+from service.serving.contract import TEXT_GROWTH
 from service.serving.request import Request
 from service.serving.scheduler import Scheduler
 
@@ -45,7 +46,7 @@ class Ticket:
     it may end the request with `fail`, `abandon` or `release`.
     """
 
-    _bytes = 0
+    _bytes = _answer_bytes = 0
     _is_arriving = True
     _queue: Scheduler | None = None  # The one in which it has a place.
     _codec: Codec | None = None
@@ -85,6 +86,8 @@ class Ticket:
         self._request = None
         try:
             if self._codec.is_slow_to_encode(results):
+                self._answer_bytes = (1 + TEXT_GROWTH) * sum(array.nbytes for array in results)
+                self._main.budget.hold_answer(self._answer_bytes)
                 self._on_thread(partial(self._encode, results), self._succeed)
             else:
                 self._succeed(self._encode(results))
@@ -115,6 +118,9 @@ class Ticket:
         admission.arriving -= self._is_arriving
         if self._coding:
             self._coding.cancel()
+        if self._answer_bytes:
+            self._main.budget.drop_answer(self._answer_bytes)
+            self._answer_bytes = 0
         if queue := self._queue:
             if self._request:
                 queue.withdraw(self._request)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from engines.records.files import sha256_of
 from engines.text import quote
-from service.errors import CannotStart
+from service.errors import CannotStart, StoreDown
 from service.store.disk import Disk, lock_name
 from service.store.leases import Claims, Lease, is_running, subjects_of
 from service.store.s3 import Objects
@@ -17,7 +17,6 @@ from service.store.storage import (
     Entry,
     Lock,
     Storage,
-    StoreDown,
     check_format,
     marker,
 )

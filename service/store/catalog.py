@@ -103,6 +103,7 @@ class Crash(Record):
     source: str  # Its key, as a model repository can put other files under the same number.
     time: datetime
     cause: str
+    by_request: bool = False  # Rather than by being loaded.
 
 
 class Intent(Record):

@@ -6,8 +6,9 @@ import uuid
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from service.errors import StoreDown
 from service.store.s3 import Objects, Stored
-from service.store.storage import Entry, StoreDown
+from service.store.storage import Entry
 
 LEASE_SECONDS = 15.0
 CLAIM_SECONDS = 300.0

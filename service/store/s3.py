@@ -19,7 +19,8 @@ from boto3.s3.transfer import TransferConfig  # type: ignore[import-untyped]
 from botocore.config import Config  # type: ignore[import-untyped]
 from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
 
-from service.store.storage import Entry, StoreDown
+from service.errors import StoreDown
+from service.store.storage import Entry
 
 PART_BYTES = 16 << 20
 _TRANSFER = TransferConfig(PART_BYTES, 4, PART_BYTES, num_download_attempts=2)

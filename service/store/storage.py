@@ -10,15 +10,11 @@ from typing import NamedTuple, Protocol
 
 from engines.records.files import sha256_of
 from engines.text import quote
-from service.errors import CannotStart, Unavailable
+from service.errors import CannotStart
 from service.store.disk import Disk
 
 FORMAT = 1
 MARKER = "format.json"
-
-
-class StoreDown(Unavailable):
-    """The bucket cannot be used now. A write that raised this may still have happened."""
 
 
 class Entry(NamedTuple):

@@ -12,11 +12,10 @@ from pydantic import ValidationError
 from engines.records.report import Record
 from engines.text import quote, quote_all
 from service import logs
-from service.errors import BadRequest, CannotStart, Unavailable, describe
+from service.errors import BadRequest, CannotStart, StoreDown, Unavailable, describe
 from service.lifecycle.parts import Lifecycle
 from service.settings import Settings
 from service.store.catalog import check_name
-from service.store.storage import StoreDown
 from service.triton.layout import Place, find_models
 from service.triton.reading import log_ignored, read_versions
 from service.triton.schema import TritonConfig, from_json, from_text

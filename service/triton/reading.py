@@ -11,12 +11,11 @@ from engines.errors import EngineError, MachineFault, UnreadableModel
 from engines.records.files import ModelFiles, posix_path, sha256_of
 from engines.sandbox.steps import Describe, Described
 from service import logs
-from service.errors import BadRequest
+from service.errors import BadRequest, StoreDown
 from service.lifecycle.model import Mounted
 from service.lifecycle.parts import Lifecycle
 from service.lifecycle.upload import ReceivedFile, Upload
 from service.store.artifacts import description_id
-from service.store.storage import StoreDown
 from service.triton.fitting import fit_config, fit_options
 from service.triton.layout import Place, check_runtime
 from service.triton.schema import TritonConfig

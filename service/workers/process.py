@@ -18,6 +18,7 @@ from engines.backends.host import Host
 from engines.errors import NO_SPACE, DeviceLost
 from engines.resources import usable_cores
 from service import example, logs
+from service.errors import StoreDown
 from service.frontends.http.app import create_app
 from service.frontends.http.context import Server
 from service.frontends.http.serving import uvicorn_config
@@ -29,7 +30,6 @@ from service.metrics.builds import BuildMetrics
 from service.metrics.collection import Metrics
 from service.metrics.totals import Snapshot
 from service.settings import Settings
-from service.store.storage import StoreDown
 from service.store.store import open_store
 from service.triton.mounts import Repository
 from service.workers.team import EXIT_DEVICE_LOST, LAST_ANSWERS_SECONDS, Alone
@@ -117,6 +117,8 @@ class _Process:
             ready,
             asyncio.create_task(self._keep_in_step(first_sync)),
             asyncio.create_task(self._keep_collecting(ready)),
+            asyncio.create_task(self._keep_checking_files(ready)),
+            asyncio.create_task(self.lifecycle.residents.budget.keep_tidy()),
         ]
         if self._team.replaces:
             await ready
@@ -127,6 +129,8 @@ class _Process:
         await self.lifecycle.close()
         self._store.storage.close()
         logs.event("stopped")
+        if self.lifecycle.residents.runner.flights:
+            os._exit(0)  # A clean exit would wait for the runs that did not stop.
 
     async def _become_ready(self) -> None:
         shows_example = self._settings.example and self._team.leads and not self._team.replaces
@@ -154,6 +158,10 @@ class _Process:
         while True:
             await asyncio.sleep(_SYNC_SECONDS)
             await _attempt("sync", self._sync)
+
+    async def _keep_checking_files(self, ready: Awaitable[None]) -> None:
+        await ready
+        await self.lifecycle.residents.keep_checking_files()
 
     async def _keep_collecting(self, ready: Awaitable[None]) -> None:
         await ready  # By then the repository's models have pinned what was built for them.

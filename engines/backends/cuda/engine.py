@@ -57,6 +57,7 @@ class CudaEngine:
             self._choose_gpu()
             self._session = self._load()
             self._cleanup.callback(self._session.close)
+            self.device_bytes = needs_of(path).weight_bytes
             for _ in range(self.concurrency):
                 self._cleanup.callback((lane := Lane()).close)
                 self._idle.put(lane)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from engines.staging import Part
 
 TRAITS = Traits("onnxruntime", "cpu", may_run_inline=True)
+_SMALL_BYTES = 1 << 20  # Such a model loads again in a moment.
 
 
 class CpuBackend(Backend):
@@ -35,7 +36,9 @@ class CpuBackend(Backend):
     def open(self, stage: StoredStage, path: Path, host: Host, cache: Path | None) -> Engine:
         from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 
-        return OnnxRuntimeEngine(path, host.threads)
+        files = [path.parent / digest for digest in stage.blobs] if host.spares_threads else []
+        is_small = bool(files) and sum(file.stat().st_size for file in files) < _SMALL_BYTES
+        return OnnxRuntimeEngine(path, host.threads, threads_can_wait=is_small)
 
 
 BACKEND = CpuBackend()

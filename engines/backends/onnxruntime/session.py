@@ -20,7 +20,7 @@ CANNOT_LOAD, CANNOT_RUN = "ONNX Runtime cannot load the model", "The model canno
 _BF16_TYPE = "tensor(bfloat16)"
 _TWIN = "(as FP32 for tensorgate)"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
-_NO_MEMORY = re.compile("Failed to allocate memory|bad_alloc|bad allocation")
+_NO_MEMORY = re.compile("Failed to allocate memory|bad_alloc|bad allocation|pthread_create failed")
 # The status code, and C++ source lines with their function signatures.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:|^Error in execution: "
@@ -102,8 +102,12 @@ class ArraySession:
         ]
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
 def translate(error: Exception, kind: type[EngineError], lead: str) -> EngineError:
-    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+    if is_out_of_memory(error):
         return OutOfMemory("ONNX Runtime ran out of memory.")
     return kind(f"{lead}: {plain_words(str(error))}.")
 

@@ -86,6 +86,8 @@ class TensorRTEngine:
                 self._cleanup.callback(self._kernels.close)
             for _ in range(self.concurrency):
                 self._add_lane(cuda_graphs and not dla_loadables)
+            activations = self.concurrency * self._engine.device_memory_size_v2
+            self.device_bytes: int = len(plan) + activations
             self._warm_up()
             self._save_kernels()
         except BaseException as error:

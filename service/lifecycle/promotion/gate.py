@@ -2,12 +2,12 @@
 
 import asyncio
 
+from service.errors import StoreDown
 from service.lifecycle.builder import Builder
 from service.lifecycle.directory import Directory
 from service.lifecycle.promotion.judging import judge, needs_live
 from service.lifecycle.snapshot import StoreReader
 from service.lifecycle.version import Version
-from service.store.storage import StoreDown
 from service.store.store import Store
 
 

@@ -10,7 +10,7 @@ import pytest
 from engines.records.files import sha256_of
 from engines.records.options import Options
 from service.cli.main import serve
-from service.errors import BadRequest, Conflict, Unavailable
+from service.errors import BadRequest, Conflict, StoreDown, Unavailable
 from service.lifecycle.model import Mounted
 from service.lifecycle.parts import Lifecycle
 from service.lifecycle.upload import ReceivedFile, Upload
@@ -18,7 +18,6 @@ from service.metrics.builds import BuildMetrics
 from service.model_config import ModelConfig
 from service.settings import Settings
 from service.store.folder import Folder
-from service.store.storage import StoreDown
 from service.store.store import Store
 from tests.cases.small import contradiction, scaler
 from tests.service.serving.asking import ask

@@ -1,8 +1,7 @@
-"""The warm-up, the watchdog and the crash log, around real engines."""
+"""The warm-up and the crash log, around real engines."""
 
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +11,9 @@ import pytest
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.records.report import InputRange, Port
 from engines.records.signature import Signature
-from service.errors import RunTimeout, Unavailable
 from service.lifecycle.crash_log import CrashLog
 from service.lifecycle.warming import warm_up
-from service.lifecycle.watchdog import Watchdog, WatchedEngine
 from tests.cases.graphs import proto
-from tests.cases.small import counter
-from tests.servers import eventually
 
 ENDLESS_AT_ZERO = """(int64[n] x) => (int64[n] y) {
     zero = Constant<value = int64 {0}>()
@@ -66,44 +61,6 @@ def test_the_warm_up_is_the_smallest_request_in_range_unless_that_is_huge(tmp_pa
     warm_up(engine, signature(profiles=[{"x": bounds}]))
 
     assert engine.runs == runs
-
-
-@pytest.fixture
-def watched(tmp_path):
-    def watch(seconds):
-        watchdogs.append(Watchdog(CrashLog(tmp_path / "witnesses"), seconds))
-        return WatchedEngine(Recording(tmp_path, counter()), watchdogs[0], b"", {}), watchdogs[0]
-
-    watchdogs = []
-    yield watch
-    watchdogs[0].close()
-
-
-def count_to(engine, steps):
-    return engine.run({"steps": np.array(steps)}, ["total"])[0]
-
-
-def test_an_interruption_spares_the_runs_beside_it_and_after_it(watched):
-    engine, _ = watched(1)
-
-    with ThreadPoolExecutor(1) as thread:
-        endless = thread.submit(count_to, engine, 1 << 60)
-        while not endless.done():
-            assert count_to(engine, 1000) == 1000
-
-        assert isinstance(endless.exception(), RunTimeout)
-        assert thread.submit(count_to, engine, 3).result() == 3
-
-
-def test_a_shutdown_does_not_wait_for_the_deadline_of_an_abandoned_run(watched):
-    engine, watchdog = watched(3600)
-
-    with ThreadPoolExecutor() as pool:
-        endless = pool.submit(count_to, engine, 1 << 60)
-        eventually(lambda: watchdog.runs)
-        watchdog.stop_runs()
-
-        assert isinstance(endless.exception(), Unavailable)
 
 
 DYING = """

@@ -3,7 +3,31 @@
 import asyncio
 from time import perf_counter
 
+from service.limits import MemoryLimits, RequestLimits
+from service.serving.budget import Amount, Budget
 from service.serving.request import Request
+from service.serving.runner import Runner
+from service.serving.scheduler import Means
+
+
+def means(limits=None, total=1 << 40, **memory):
+    limits = limits or RequestLimits()
+    return Means(limits, Budget(Amount(total), MemoryLimits(**memory)), Runner(limits.run_seconds))
+
+
+class Supplying:
+    """Supplies the engine that a function opens."""
+
+    is_live, is_capped = True, False
+
+    def __init__(self, open_engine, traits, size=0):
+        self._open, self.traits, self.size = open_engine, traits, Amount(size)
+
+    async def open(self):
+        return await asyncio.to_thread(self._open)
+
+    def give_up_on_run(self, *, is_overdue):
+        return False
 
 
 class _Carrier:

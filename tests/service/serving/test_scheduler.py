@@ -25,6 +25,7 @@ from service.serving.pace import Pace
 from service.serving.request import Request
 from service.serving.scheduler import Scheduler
 from tests.cases.graphs import proto
+from tests.service.serving.asking import Supplying, means
 
 TABLE = np.arange(100, dtype=np.float32) * 10
 LOOKUP = """(int64[n, m] i, float gain) => (float[n, m] y, float[n, m] plain) {
@@ -70,8 +71,9 @@ def engine(tmp_path_factory):
 def run(engine, scenario, config=None, limits=None, **signature):
     async def main():
         changed = SIGNATURE.model_copy(update=signature)
-        settings = config or ModelConfig(), limits or RequestLimits()
-        scheduler = Scheduler("m", engine, changed, *settings, Traffic())
+        settings = config or ModelConfig(), means(limits), Traffic()
+        scheduler = Scheduler("m", Supplying(lambda: engine, engine.traits), changed, *settings)
+        await scheduler.residence.load()
         try:
             return await scenario(scheduler)
         finally:
@@ -230,7 +232,7 @@ def test_only_runs_whose_time_is_predictable_ever_leave_the_thread(engine, predi
 
 
 def test_a_slow_run_sends_its_size_back_to_the_thread_and_shrinks_batches():
-    pace = Pace(may_run_inline=True)
+    pace = Pace()
     pace.note(100, 1e-5, 1e-5)
     assert pace.quick_size == 100
     assert pace.most_elements > 1e6

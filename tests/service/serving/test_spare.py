@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
-from engines.backends.spare import OnDemand
+from engines.backends.tensorrt.plans import TRAITS
 from engines.records.report import Port
 from engines.records.signature import Signature
 from service.errors import QueueFull
@@ -19,7 +19,7 @@ from service.serving.endpoint import Endpoint
 from tests.doubles.fixtures import plug  # noqa: F401
 from tests.engines.backends.loading import Model, sizes
 from tests.servers import PATIENCE
-from tests.service.serving.asking import ask
+from tests.service.serving.asking import Supplying, ask, means
 
 pytestmark = pytest.mark.rtx
 NEGATION = "(float[n, m] x) => (float[n, m] y) { y = Neg(x) }"
@@ -56,9 +56,10 @@ class Served:
         )
 
         async def main():
-            spare = OnDemand(self.open_spare, Spare.traits)
-            settings = ModelConfig(), RequestLimits(max_queue=4), self.traffic
-            endpoint = Endpoint("m", 1, self.model.load(), signature, *settings, spare)
+            spare = Supplying(self.open_spare, Spare.traits)
+            settings = ModelConfig(), means(RequestLimits(max_queue=4)), self.traffic
+            plan = Supplying(self.model.load, TRAITS)
+            endpoint = Endpoint("m", 1, plan, signature, *settings, spare)
             try:
                 await scenario(lambda x: ask(endpoint, {"x": x}, ["y"]))
             finally:

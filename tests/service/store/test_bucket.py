@@ -14,9 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from service.errors import CannotStart
+from service.errors import CannotStart, StoreDown
 from service.store.catalog import Source
-from service.store.storage import StoreDown
 from tests.buckets import aws_environment, free_ports
 from tests.servers import eventually
 from tests.service.store.blobs import LATER, NOW, add, digest_of

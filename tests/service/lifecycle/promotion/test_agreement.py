@@ -7,9 +7,8 @@ import shutil
 import pytest
 
 from engines.sandbox.parent import Crashed
-from service.errors import Unavailable
+from service.errors import StoreDown, Unavailable
 from service.store.catalog import Catalog
-from service.store.storage import StoreDown
 from tests.cases.graphs import proto
 from tests.cases.small import scaler
 from tests.servers import Server
