@@ -69,7 +69,7 @@ def find_needs(model: ir.Model, facts: Facts) -> Needs:
         outputs={
             name_of(value): list(map(str, shape))
             for value in model.graph.outputs
-            if (shape := _known_shape(facts, value)) is not None
+            if values and (shape := _known_shape(facts, value)) is not None
         },
         is_bounded=is_bounded,
     )

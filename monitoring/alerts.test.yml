@@ -131,6 +131,19 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: Serving processes of a keep dying.}
 
+  - name: steady reloads fire, and one burst does not
+    interval: 1m
+    input_series:
+      - {series: 'tensorgate_model_early_reloads_total{instance="a", model="m"}', values: 0+2x20}
+      - {series: 'tensorgate_model_early_reloads_total{instance="a", model="n"}', values: 0+2x20}
+      - {series: 'tensorgate_model_early_reloads_total{instance="b", model="m"}', values: 0x7 50x12}
+    alert_rule_test:
+      - alertname: TensorgateThrashing
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a keeps evicting models that it needs again at once. Raise --memory-budget.}
+
   - name: only the full GPU fires
     interval: 1m
     input_series:

@@ -148,6 +148,39 @@ def serving():
     return dashboard("Serving", "Traffic, errors, latency and batches.", MODEL_CHOICES, sections)
 
 
+def memory():
+    def on_host(name, by):
+        return f"""sum by ({by}) ({of_servers(f"tensorgate_memory_{name}", 'device="cpu"')})"""
+
+    return [
+        graph(
+            "Memory budget",
+            "What models, runs and unsent answers take of the host's budget, on all servers.",
+            {"{{use}}": on_host("used_bytes", "use"), "budget": on_host("budget_bytes", "device")},
+            "bytes",
+            colors={"budget": "gray"},
+        ),
+        by_version(
+            "In memory",
+            "The workers that have each version loaded. Its next request loads it in any other.",
+            f"sum by ({BY_VERSION}) ({of_models('model_resident')})",
+            "short",
+            stacked=True,
+        ),
+        graph(
+            "Loads and evictions",
+            "Loads within a minute of an eviction for room mean that the budget is too small.",
+            {
+                "loads": rate(of_models("model_loads_total")),
+                "evictions": rate(of_models("model_evictions_total")),
+                "early reloads": rate(of_models("model_early_reloads_total")),
+            },
+            "ops",
+            colors={"early.*": "red"},
+        ),
+    ]
+
+
 def models():
     def worst(name, pick="max"):
         return {VERSION: f"{pick} by ({BY_VERSION}) ({of_models(name)})"}
@@ -237,9 +270,12 @@ def models():
     sections = {
         "": [[WHERE], [history], versions],
         "Verification": [[verdicts], errors],
+        "Memory": [memory()],
         "Builds, of all models": [counts, builds],
     }
-    return dashboard("Models", "Placement, verification and builds.", MODEL_CHOICES, sections)
+    return dashboard(
+        "Models", "Placement, verification, memory and builds.", MODEL_CHOICES, sections
+    )
 
 
 def machines():

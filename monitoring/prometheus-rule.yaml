@@ -84,6 +84,13 @@ spec:
           annotations:
             summary: "Serving processes of {{ $labels.instance }} keep dying."
 
+        - alert: TensorgateThrashing
+          expr: sum by (namespace, job, instance) (increase(tensorgate_model_early_reloads_total[5m])) > 10
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} keeps evicting models that it needs again at once. Raise --memory-budget."
+
         - alert: TensorgateGpuMemoryFull
           expr: tensorgate_gpu_memory_used_bytes / tensorgate_gpu_memory_total_bytes > 0.95
           for: 10m

@@ -85,6 +85,10 @@ class StoreDown(Unavailable):
     """The store cannot be used now. A write that raised this may still have happened."""
 
 
+class Unwritable(StoreDown):
+    """The store can still be read."""
+
+
 class RunTimeout(ServiceError):
     kind = "run timeout"
 

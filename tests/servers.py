@@ -59,6 +59,12 @@ def workers_of(process):
     return [each for each, parent in forks.items() if parent in forks]
 
 
+def _runs_a_model(process):
+    with suppress(psutil.Error):
+        return "engines.backends.isolated_child" in process.cmdline()
+    return False
+
+
 def _forks_of(process):
     """Each fork server and each child of one, with its parent."""
     found = {}
@@ -160,6 +166,17 @@ class Server:
 
     def logs(self):
         return [json.loads(line) for line in self._log.read_text().splitlines()]
+
+    def family(self):
+        """The serving process, and those that run models for it."""
+        own = psutil.Process(self.process.pid)
+        return [own, *(child for child in own.children() if _runs_a_model(child))]
+
+    def cpu_seconds(self):
+        return sum(each.cpu_times().user for each in self.family())
+
+    def resident_mib(self):
+        return sum(each.memory_info().rss for each in self.family()) / 2**20
 
     def children(self):
         return workers_of(self.process)

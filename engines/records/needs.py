@@ -33,7 +33,7 @@ class Needs(Record):
     # A symbol for each element of the inputs whose values decide shapes. The formulas that have
     # such a symbol are true only while all of those values are positive.
     values: dict[str, list[str]] = {}
-    outputs: dict[str, list[str]] = {}  # The dims of each output whose shape is known.
+    outputs: dict[str, list[str]] = {}  # The dims of the outputs that those values decide.
     # Whether the inputs' shapes alone bound the time and the memory of a run.
     is_bounded: bool = False
 

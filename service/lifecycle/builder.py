@@ -13,7 +13,7 @@ from service.lifecycle.upgrades import maker_of, served_before
 from service.lifecycle.version import Version
 from service.metrics.builds import BuildMetrics
 from service.settings import Settings
-from service.store.artifacts import Outcome, description_id
+from service.store.artifacts import Outcome, description_id, mount_claim
 from service.store.store import Store
 
 _MOST_READS = 4  # Slow downloads must not take every thread from the rest of the server.
@@ -83,7 +83,8 @@ class Builder:
         """No record names a mounted version, so what is made for it would be collected."""
         storage, digest = self._store.storage, mounted.stored.source.model
         scratch = mounted.holdings.enter_context(storage.scratch())
-        for name in mounted.source_key, description_id(digest, self._settings.graph_limits):
+        description = description_id(digest, self._settings.graph_limits)
+        for name in mounted.source_key, description, mount_claim(mounted.name):
             storage.claim(name, scratch)
 
     async def _recall(self, version: Version, *, check_files: bool = True) -> Outcome | None:

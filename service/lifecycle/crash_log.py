@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from service import logs
+from service.errors import Unwritable
 from service.store.catalog import Crash
 
 _SLOT = struct.Struct("Q312s")  # A thread, or 0, and a label.
@@ -80,7 +81,7 @@ class CrashLog:
         """Pass each crash that ended processes have logged to `record`, and remove their logs."""
         for path in self._folder.glob("*"):
             # A living process has its lock. What cannot be recorded now is read again later.
-            with suppress(OSError), path.open("rb") as file:
+            with suppress(OSError, Unwritable), path.open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 for name, crash in _crashes(path, file.read()):
                     record(name, crash)

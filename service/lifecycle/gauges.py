@@ -1,7 +1,7 @@
 """What the metrics say about this process's versions."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from engines.backends.host import Host
 from engines.records.verification import Verification
@@ -9,17 +9,25 @@ from service.lifecycle.directory import Directory
 from service.lifecycle.version import Version
 from service.metrics.totals import Level
 from service.metrics.traffic import Traffic
+from service.serving.budget import Amount, Budget
 
 
-def read_traffic(models: Directory) -> Iterator[tuple[str, int, Traffic]]:
-    for version in models.all_versions():
-        if version.endpoint or any(version.traffic.duration.counts):
-            yield version.name, version.number, version.traffic
+def read_traffic(models: Directory) -> Iterator[tuple[str, str, Traffic]]:
+    for name in models.names():
+        model = models.model(name)
+        for number, traffic in model.traffic.items():
+            version = model.versions.get(number)
+            if (version and version.endpoint) or any(traffic.duration.counts):
+                yield name, number, traffic
 
 
-def read_levels(models: Directory, host: Host) -> Iterator[Level]:
+def read_levels(models: Directory, host: Host, budget: Budget) -> Iterator[Level]:
     versions = models.all_versions()
     yield "tensorgate_workers", [], 1
+    yield from _by_device("tensorgate_memory_budget_bytes", budget.total, budget)
+    uses = {"models": budget.models, "runs": budget.runs, "answers": Amount(budget.answers)}
+    for use, amount in uses.items():
+        yield from _by_device("tensorgate_memory_used_bytes", amount, budget, after=[use])
     yield "tensorgate_builds_in_progress", [], sum(not each.is_settled for each in versions)
     for name in models.names():
         if (number := models.default_version(name)) is not None:
@@ -32,9 +40,21 @@ def read_levels(models: Directory, host: Host) -> Iterator[Level]:
             yield "tensorgate_model_held", labels, 1
         if version.endpoint:
             yield "tensorgate_queue_length", labels, version.traffic.waiting
+            yield "tensorgate_model_resident", labels, int(version.endpoint.is_resident)
+            yield from _by_device(
+                "tensorgate_model_memory_bytes", version.endpoint.size, budget, labels
+            )
             yield from _placement(version, labels, host)
         if verified := outcome.verified:
             yield from _verification(verified.failure or verified.verification, labels)
+
+
+def _by_device(
+    name: str, amount: Amount, budget: Budget, before: Sequence[str] = (), after: Sequence[str] = ()
+) -> Iterator[Level]:
+    yield name, [*before, "cpu", *after], amount.cpu
+    if budget.total.gpu:
+        yield name, [*before, "gpu", *after], amount.gpu
 
 
 def _placement(version: Version, labels: list[str], host: Host) -> Iterator[Level]:

@@ -179,6 +179,7 @@ class Loader:
         """Fill in the record of a version that this process has not loaded."""
         with suppress(StoreDown):
             known = await self._builder.known_outcome(version)
+            known = known or self._builder.earlier_outcome(version)
             if known and version.state in ("unloaded", "quarantined"):
                 error, version.outcome = version.outcome.error, known
                 version.end(version.state, error)

@@ -15,6 +15,7 @@ from service.lifecycle.loader import Loader
 from service.lifecycle.model import Mounted
 from service.lifecycle.reconciler import Reconciler
 from service.lifecycle.version import Version
+from service.metrics.traffic import Traffic
 from service.store.catalog import StoredVersion
 
 
@@ -69,4 +70,5 @@ def _as_version(name: str, found: Mounted, earlier: list[Version]) -> Version:
         source=found.upload.source,
         config=found.config,
     )
-    return Version(stored, found.upload)
+    traffic = next((each.traffic for each in earlier if each.number == found.number), Traffic())
+    return Version(stored, traffic, found.upload)

@@ -66,7 +66,9 @@ class Reconciler:
             task.cancel()
 
     def _take_up(self, asked_to_load: set[str]) -> None:
-        for name in sorted({*self._stored.names(), *self._models.names()}):
+        for name in sorted(
+            {*self._stored.names(), *self._models.names(), *self._models.unreadable()}
+        ):
             self._reconcile(name)
         for name in asked_to_load:
             if self._own_loads.get(name) != self._stored.model(name).intent.loads:
@@ -77,8 +79,9 @@ class Reconciler:
     def _reconcile(self, name: str) -> None:
         entry, earlier = self._stored.model(name), self._models.listed(name)
         known = {version.number: version for version in earlier if not version.read_only}
+        model = self._models.find(name) or Model()
         versions = self._mounted.get(name) or [
-            known.get(record.version) or Version(record)
+            known.get(record.version) or Version(record, model.traffic[str(record.version)])
             for record in filter(None, entry.records.values())
         ]
         for version in versions:
@@ -87,7 +90,11 @@ class Reconciler:
                 # Release 0.2.0 recorded no promotion when it pinned a version.
                 is_pinned = version.number == entry.intent.pinned
                 version.is_promoted = is_pinned or version.number in entry.promoted
-        model = self._models.find(name) or Model()
+            version.has_served = version.has_served or bool(
+                version.read_only or version.decision or self._builder.served_outcome(version)
+            )
+            model.traffic[str(version.number)] = version.traffic
+        model.damaged = {} if self._mounted.get(name) else entry.damaged
         if outgoing := self._outgoing(model, versions, entry.intent):
             versions = [*versions, outgoing]
         retry, model.intent = entry.intent.loads != model.intent.loads, entry.intent
@@ -100,7 +107,7 @@ class Reconciler:
             versions, key=lambda v: (v is not model.pinned, bool(v.held), -v.number)
         ):
             self._loader.obey(version, model.intent, retry=retry)
-        model.choose_default()
+        self._models.choose_default(name)
 
     def _outgoing(self, model: Model, left: list[Version], intent: Intent) -> Version | None:
         """A deleted default version, which serves on until its successor has loaded here too."""

@@ -60,6 +60,7 @@ class ModelRecord(Record):
     unloaded: bool
     read_only: bool = Field(description="Whether it comes from `--model-repository`.")
     versions: list[VersionRecord]
+    error: str | None = unless_none()  # Why damage to the store keeps any version from being live.
 
 
 class ModelChange(Record):
@@ -77,4 +78,4 @@ class ModelChange(Record):
 
 class ModelList(Record):
     models: list[ModelRecord]
-    refused: dict[str, str] | None = unless_none()  # Why, by name in `--model-repository`.
+    refused: dict[str, str] | None = unless_none()  # Why each model could not be read.

@@ -68,7 +68,7 @@ class Registry:
         self.check_writable(name)
         model = self._models.model(name)
         version = model.versions[model.default.version] if model.default else model.intended
-        if not version.may_be_live:
+        if model.doubt or not version.may_be_live:
             raise Conflict(
                 f"A configuration alone applies to the files of the live version, but "
                 f"{quote(name)} has none. Promote one, or send the files too."
@@ -100,7 +100,7 @@ class Registry:
             )
         if version and not version.may_be_live:
             await asyncio.to_thread(self._store.catalog.promote, name, version.number)
-        await self._amend(name, lambda _: {"pinned": number})
+        await self._amend(name, lambda _: {"pinned": number, "is_damaged": False})
         logs.event("default chosen", model=name, pinned=number)
         await self._tell_workers(name, [version] if version else [])
 
@@ -128,7 +128,9 @@ class Registry:
         if not self._models.is_mounted(name):
             await self._stored.read(name)
         stored = sorted(self._stored.model(name).records)
-        if number is not None:
+        if number in [str(each) for each in stored] and not self._models.is_mounted(name):
+            stored = [int(str(number))]
+        elif number is not None:
             stored = [self._models.version(name, number).number]
         elif not stored:
             self._models.model(name)
@@ -137,6 +139,8 @@ class Registry:
             await asyncio.to_thread(self._store.catalog.delete, name, each)
             logs.event("version deleted", model=name, version=each)
         await self._stored.read(name)
+        if (left := self._stored.model(name)).intent.is_damaged and not left.records:
+            await self._amend(name, lambda _: {"is_damaged": False})
         await self._tell_workers(name)
 
     async def intact_file(self, version: Version, digest: str) -> Path:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from engines.errors import NO_SPACE
 from service import logs
-from service.errors import StoreDown
+from service.errors import StoreDown, Unwritable
 from service.lifecycle.crash_log import CrashLog
 from service.lifecycle.upgrades import hold_the_rejected
 from service.store.artifacts import Maker
@@ -25,6 +25,7 @@ from service.store.store import Store
 
 # For changes that left the stamp as it was: by a process that died, or by hand.
 _RELIST_SECONDS = 30
+_UNDECIDED = Decision(held="The store's record of whether it may go live is damaged.")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class StoredModel:
     intent: Intent = field(default_factory=Intent)
     decisions: dict[int, Decision] = field(default_factory=dict)
     promoted: set[int] = field(default_factory=set)
+    damaged: dict[int, str] = field(default_factory=dict)  # Those not held, with the file at fault.
 
 
 class StoreReader:
@@ -122,7 +124,7 @@ class StoreReader:
         models = {
             name: _read_model(catalog, name, entries, earlier.get(name) or StoredModel())
             for name, entries in found.items()
-            if entries.used or entries.intents or name in earlier
+            if entries.used or entries.intents or not entries.is_readable or name in earlier
         }
         # When a deleted version may go depends on what other hosts have made of the rest.
         is_thinned = any(_is_thinned(earlier.get(name), model) for name, model in models.items())
@@ -131,11 +133,13 @@ class StoreReader:
         return kept | models, stamp
 
     def _arrive(self) -> None:
-        """Prepare the store for this release. On a full disk, the next reading tries again."""
+        """Prepare the store for this release. If it takes no write, the next reading retries."""
         try:
             self._store.storage.claim(self._maker.key)  # Other releases leave our outcomes alone.
             hold_the_rejected(self._store, self._maker)
             self._has_arrived = True
+        except Unwritable:
+            return
         except OSError as error:
             if error.errno not in NO_SPACE:
                 raise
@@ -148,39 +152,36 @@ class StoreReader:
 
 
 def _read_model(catalog: Catalog, name: str, entries: Entries, earlier: StoredModel) -> StoredModel:
-    records = {
-        number: earlier.records[number]
-        if number in earlier.records
-        else _read(catalog, name, number)
-        for number in entries.live
-    }
-    decisions = {
-        number: earlier.decisions.get(number) or _decision(catalog, name, number)
-        for number in entries.decided & entries.live
-    }
+    """What was damaged is read again, since it may have been restored."""
+    if not entries.is_readable:
+        return earlier if earlier.records else StoredModel({0: None}, damaged={0: f"models/{name}"})
+    records: dict[int, StoredVersion | None] = {}
+    decisions, damaged = {}, {}
+    for number in entries.live:
+        if number in entries.decided:
+            known = earlier.decisions.get(number, _UNDECIDED)
+            try:
+                decisions[number] = catalog.decision(name, number) if known is _UNDECIDED else known
+            except DamagedRecord as damage:
+                decisions[number] = _UNDECIDED
+                if number not in entries.promoted:
+                    damaged[number] = str(damage)
+        try:
+            records[number] = earlier.records.get(number) or catalog.get(name, number)
+        except DamagedRecord as damage:
+            records[number] = None
+            is_held = number in decisions and decisions[number].held
+            if number in entries.promoted or not is_held:
+                damaged[number] = str(damage)
+            if number not in earlier.records:
+                logs.event("record damaged", logging.ERROR, record=str(damage))
     intent = earlier.intent_number, earlier.intent
     # A listing can miss an intent that is being replaced, but their numbers never go down.
-    if entries.intent > earlier.intent_number:
-        intent = catalog.intent(name, entries.intent)
-    return StoredModel(records, *intent, decisions, entries.promoted)
+    if entries.intent > earlier.intent_number or earlier.intent.is_damaged:
+        intent = catalog.intent(name, max(entries.intent, earlier.intent_number))
+    return StoredModel(records, *intent, decisions, entries.promoted, damaged)
 
 
 def _is_thinned(earlier: StoredModel | None, now: StoredModel) -> bool:
     """Whether the model has lost a version, but not its last."""
     return bool(earlier and now.records and earlier.records.keys() - now.records.keys())
-
-
-def _read(catalog: Catalog, name: str, number: int) -> StoredVersion | None:
-    try:
-        return catalog.get(name, number)
-    except DamagedRecord as damage:
-        logs.event("record damaged", logging.ERROR, record=str(damage))
-        return None
-
-
-def _decision(catalog: Catalog, name: str, number: int) -> Decision:
-    try:
-        return catalog.decision(name, number)
-    except DamagedRecord as damage:
-        logs.event("record damaged", logging.ERROR, record=str(damage))
-        return Decision(held="The store's record of whether it may go live is damaged.")

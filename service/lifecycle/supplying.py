@@ -13,9 +13,11 @@ from engines.backends.isolated import PROCESS_BYTES, IsolatedEngine
 from engines.backends.loading import Loadable, open_engine, open_stage
 from engines.backends.staged import joint_traits
 from engines.datatypes import Array
-from engines.errors import DeviceLost, ProcessEnded, StalePlan
+from engines.errors import DeviceLost, MachineFault, ModelRefused, ProcessEnded, StalePlan
 from engines.memory import give_back_memory
+from engines.text import quote
 from service import logs
+from service.errors import Unavailable
 from service.lifecycle.crash_log import CrashLog, in_request
 from service.lifecycle.directory import Directory
 from service.lifecycle.version import Version
@@ -88,6 +90,21 @@ class EngineSupplier:
             self.trust_files()
 
     async def open(self) -> Engine:
+        if self._version.endpoint is None or not self._version.is_settled:
+            return await self._open()
+        try:
+            return await self._open()
+        except (ModelRefused, MachineFault) as error:
+            if isinstance(error, DeviceLost):
+                raise
+            if isinstance(error, StalePlan):
+                self._around.on_stale(self._version)
+            logs.event("load failed", logging.WARNING, **self._where, error=str(error))
+            # The caller is not at fault, and the next one tries again.
+            subject = f"Version {self._version.number} of {quote(self._version.name)}"
+            raise Unavailable(f"{subject} could not be loaded. {error}") from None
+
+    async def _open(self) -> Engine:
         """A load cannot be interrupted, so one that is cancelled is closed when it has finished."""
         async with self._around.loads:
             loading = asyncio.ensure_future(asyncio.to_thread(self._open_now))
@@ -97,9 +114,6 @@ class EngineSupplier:
                 await asyncio.wait([loading])
                 if not loading.exception():
                     await asyncio.to_thread(loading.result().close)
-                raise
-            except StalePlan:
-                self._around.on_stale(self._version)
                 raise
 
     def give_up_on_run(self, *, is_overdue: bool) -> bool:

@@ -18,7 +18,9 @@ from service.store.catalog import Crash, Decision, StoredVersion
 
 
 class Version:
-    def __init__(self, stored: StoredVersion, mounted: Upload | None = None) -> None:
+    def __init__(
+        self, stored: StoredVersion, traffic: Traffic, mounted: Upload | None = None
+    ) -> None:
         self.stored, self.name, self.number = stored, stored.name, stored.version
         self.config = stored.config or ModelConfig()
         asked = stored.source.options.get("promote", "auto")
@@ -30,10 +32,11 @@ class Version:
         self.outcome = Outcome()
         self.progress: Progress | None = None
         self.endpoint: Endpoint | None = None
-        self.traffic = Traffic()  # Its counts outlive each endpoint.
+        self.traffic = traffic  # Its model keeps the counts when it is gone.
         self.crashes: list[Crash] = []
         self.decision: Decision | None = None
         self.is_promoted = False  # By a user, which overrules the decision.
+        self.has_served = False  # Or was found fit to, by any process.
         self.fault: Exception | None = None  # Why it has failed.
         self.is_being_made = False  # Not merely loaded: this can take an hour.
         self.has_lapsed = False  # It served before an upgrade, and cannot any more.

@@ -30,6 +30,7 @@ def model_record(lifecycle: Lifecycle, name: str) -> ModelRecord:
         pinned_version=model.pinned.number if model.pinned else None,
         unloaded=model.intent.unloaded,
         read_only=lifecycle.models.is_mounted(name),
+        error=model.doubt,
         versions=[
             version_record(lifecycle, version) for version in lifecycle.models.versions(name)
         ],

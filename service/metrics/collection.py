@@ -1,5 +1,6 @@
 """Takes this process's counts, and adds them to those of the other workers."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 
@@ -31,29 +32,38 @@ class ServerCounts:
             for name, series in levels.items()
         }
 
-        # A dead worker's totals include versions that have since been deleted.
+        listed = {labels[:2] for labels in self.levels["tensorgate_model_info"]}
+        names = {name for name, _ in listed}
         self.traffic: dict[Labels, Traffic] = {}
-        for name, number, *_ in self.levels["tensorgate_model_info"]:
-            if counted := totals["traffic"].get(f"{name}/{number}"):
-                traffic = self.traffic[name, number] = restore(Traffic(), counted)
-                traffic.waiting = int(self.levels["tensorgate_queue_length"].get((name, number), 0))
+        # Of a model's deleted versions, and of the calls that named none of its versions.
+        self.other_traffic: dict[Labels, Traffic] = {}
+        for key, counted in sorted(totals.get("traffic", {}).items()):
+            version = tuple(key.split("/"))
+            if version[0] in names:  # A dead worker's totals include deleted models.
+                traffic = restore(Traffic(), counted)
+                traffic.waiting = int(self.levels["tensorgate_queue_length"].get(version, 0))
+                (self.traffic if version in listed else self.other_traffic)[version] = traffic
 
 
 class Metrics:
     """`gather` returns the sum of every worker's `snapshot`."""
 
     def __init__(self, builds: BuildMetrics, gather: Callable[[], Awaitable[Snapshot]]) -> None:
-        # Requests for what is not loaded count here, so that callers cannot add series.
+        # Requests for unknown models count here, so that callers cannot add series.
         self.unrouted = Traffic()
         self.store_reachable = False
         self._builds, self._gather = builds, gather
+        self._rendering = asyncio.Lock()
         self._process = ProcessCollector(registry=None)
 
-    async def collect(self) -> ServerCounts:
-        return ServerCounts(await self._gather())
+    async def render(self, write: Callable[[ServerCounts], bytes]) -> bytes:
+        """Off the loop, and one at a time: with many models, each takes a while."""
+        async with self._rendering:
+            snapshot = await self._gather()
+            return await asyncio.to_thread(lambda: write(ServerCounts(snapshot)))
 
     def snapshot(
-        self, versions: Iterable[tuple[str, int, Traffic]], levels: Iterable[Level]
+        self, versions: Iterable[tuple[str, str, Traffic]], levels: Iterable[Level]
     ) -> Snapshot:
         process = {s.name: s.value for family in self._process.collect() for s in family.samples}
         return {

@@ -31,6 +31,14 @@ GAUGES = {
         "The version that answers when a request names none.", ("model",), min
     ),
     "tensorgate_model_held": Gauge("1 for a version that is kept from going live.", MODEL, max),
+    "tensorgate_model_resident": Gauge("The workers that have a version in memory.", MODEL, sum),
+    "tensorgate_model_memory_bytes": Gauge(
+        "What a loaded version takes of the budget.", (*MODEL, "device"), sum
+    ),
+    "tensorgate_memory_budget_bytes": Gauge("The memory budget.", ("device",), sum),
+    "tensorgate_memory_used_bytes": Gauge(
+        "What models, runs and unsent answers take of the budget.", ("device", "use"), sum
+    ),
     "tensorgate_queue_length": Gauge("Requests that wait for the engine.", MODEL, sum),
     "tensorgate_verification_passed": Gauge("1 if the engine matched the reference.", MODEL, min),
     "tensorgate_verification_max_abs_error": Gauge("The worst absolute error.", MODEL, max),

@@ -16,6 +16,15 @@ from service.version import VERSION
 if TYPE_CHECKING:
     from engines.backends.gpu.monitoring import Reading
 
+_COUNTERS = {
+    "beyond_range": (
+        "runs_beyond_range",
+        "Runs beyond the default ranges of a plan, which ONNX Runtime answered.",
+    ),
+    "loads": ("model_loads", "Times that a version came into memory."),
+    "load_seconds": ("model_load_seconds", "The time that those loads took."),
+    "early_reloads": ("model_early_reloads", "Loads within a minute of an eviction for room."),
+}
 _HISTOGRAMS = {
     "duration": ("request_duration_seconds", "From a request's headers to its answer."),
     "queue": ("queue_duration_seconds", "Time that a request waited for the engine."),
@@ -45,7 +54,7 @@ class _Collected(Collector):
 
 
 def _traffic(counts: ServerCounts, codes: Mapping[Kind, int]) -> Iterator[Metric]:
-    routes = [*counts.traffic.items(), (("", ""), counts.unrouted)]
+    routes = [*counts.traffic.items(), *counts.other_traffic.items(), (("", ""), counts.unrouted)]
     requests = CounterMetricFamily(
         "tensorgate_requests", "Inference requests by HTTP status.", labels=[*MODEL, "code"]
     )
@@ -62,14 +71,21 @@ def _traffic(counts: ServerCounts, codes: Mapping[Kind, int]) -> Iterator[Metric
         abandoned.add_metric(labels, traffic.abandoned)
     yield abandoned
 
-    beyond = CounterMetricFamily(
-        "tensorgate_runs_beyond_range",
-        "Runs beyond the default ranges of a plan, which ONNX Runtime answered.",
-        labels=MODEL,
+    for attribute, (name, meaning) in _COUNTERS.items():
+        counter = CounterMetricFamily(f"tensorgate_{name}", meaning, labels=MODEL)
+        for labels, traffic in counts.traffic.items():
+            counter.add_metric(labels, getattr(traffic, attribute))
+        yield counter
+
+    evictions = CounterMetricFamily(
+        "tensorgate_model_evictions",
+        "Times that a version left memory: to make room, or because it was unused.",
+        labels=[*MODEL, "reason"],
     )
     for labels, traffic in counts.traffic.items():
-        beyond.add_metric(labels, traffic.beyond_range)
-    yield beyond
+        for reason in "room", "unused":
+            evictions.add_metric([*labels, reason], traffic.evictions[reason])
+    yield evictions
 
     for attribute, (name, meaning) in _HISTOGRAMS.items():
         family = HistogramMetricFamily(f"tensorgate_{name}", meaning, labels=MODEL)

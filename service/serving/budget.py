@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from time import perf_counter
 from typing import NamedTuple, Protocol
 
@@ -70,6 +69,7 @@ class Budget:
         self._waiters: dict[Callable[[], None], None] = {}  # An ordered set.
         self._retry: asyncio.Handle | None = None
         self._most_runs = 0  # Bytes, since the last trim. The allocator may have kept them.
+        self._released = 0  # Bytes, in all since then.
         self._was_busy = False
 
     @property
@@ -116,6 +116,7 @@ class Budget:
 
     def give(self, amount: Amount) -> None:
         self.runs = self.runs.minus(amount)
+        self._released += amount.cpu
         self._wake_soon()
 
     def hold_answer(self, size: int) -> None:
@@ -124,6 +125,7 @@ class Budget:
 
     def drop_answer(self, size: int) -> None:
         self.answers -= size
+        self._released += size
         self._wake_soon()
 
     def move_in(self, tenant: Tenant) -> None:
@@ -163,8 +165,9 @@ class Budget:
             # Under load, the next run would only take the same pages again.
             may_trim = not self._was_busy or now - trimmed_at > _MOST_SECONDS_UNTRIMMED
             floor = min(floor, resident)
-            if chores or (may_trim and resident - floor > _WORTH_TRIMMING):
-                await asyncio.to_thread(partial(do_chores, [*chores, give_back_memory]))
+            if chores or (may_trim and max(resident - floor, self._released) > _WORTH_TRIMMING):
+                self._released = 0
+                await asyncio.to_thread(do_chores, [*chores, give_back_memory])
                 floor, trimmed_at, self._most_runs = process.memory_info().rss, now, self.runs.cpu
 
     def _evictable(self, amount: Amount, run_of: Tenant | None) -> list[Tenant]:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 
 from engines.datatypes import NUMPY_TYPES, Array
@@ -48,11 +49,13 @@ class Estimator:
 
     @cached_property
     def _outputs(self) -> dict[str, tuple[int, list[Formula]]]:
-        return {
-            port.name: (NUMPY_TYPES[str(port.datatype)].itemsize, list(map(read_formula, dims)))
-            for port in self._signature.outputs
-            if (dims := self._needs.outputs.get(port.name)) is not None
-        }
+        outputs = {}
+        for port in self._signature.outputs:
+            if (dims := self._needs.outputs.get(port.name, port.shape)) is not None:
+                with suppress(ValueError, KeyError, SyntaxError):  # A dim is unknown.
+                    formulas = [read_formula(str(dim)) for dim in dims]
+                    outputs[port.name] = NUMPY_TYPES[str(port.datatype)].itemsize, formulas
+        return outputs
 
 
 def _product(dims: list[Formula], sizes: Sizes) -> int:

@@ -4,6 +4,7 @@ All of it can be made again, so a record that is damaged counts as absent.
 """
 
 import time
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -52,6 +53,7 @@ class Plan(Record):
     bytes: int
     result: BuildResult
     made_by: str | None = None  # A fingerprint of the code.
+    timings: str | None = None  # The timing cache that its build added to.
 
 
 class Obtained(Record):
@@ -162,7 +164,7 @@ class Artifacts:
 
     def outcome(self, source: str, host: str) -> Outcome | None:
         self._stale_at = 0.0  # A version is coming up, so other hosts may have news of it too.
-        return _parse(Outcome, self._storage.read(outcome_key(source, host)))
+        return self._read(Outcome, outcome_key(source, host))
 
     def outcomes(self, source: str) -> dict[str, Outcome]:
         """What each host made of a source, by its key, as of the last refresh. It never waits."""
@@ -195,7 +197,7 @@ class Artifacts:
         self._storage.remove(outcome_key(source, host))
 
     def plan(self, plan_id: str) -> Plan | None:
-        return _parse(Plan, self._storage.read(f"plans/{plan_id}.json"))
+        return self._read(Plan, f"plans/{plan_id}.json")
 
     def save_plan(self, plan_id: str, plan: Plan) -> None:
         self._storage.replace(f"plans/{plan_id}.json", plan.dump())
@@ -209,9 +211,19 @@ class Artifacts:
     def save_timings(self, binding: str, content: bytes) -> None:
         self._storage.replace(f"timings/{binding}", content)
 
+    def _read(self, kind: type[_Record], key: str) -> _Record | None:
+        with suppress(OSError):
+            return _parse(kind, self._storage.read(key))
+        return None
+
 
 def outcome_key(source: str, host: str) -> str:
     return f"outcomes/{source}/{host}.json"
+
+
+def mount_claim(name: str) -> str:
+    """What a process claims while it serves a model of that name from its model repository."""
+    return key_of("mounted", name)
 
 
 def description_id(digest: str, limits: GraphLimits) -> str:

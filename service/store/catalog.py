@@ -19,12 +19,12 @@ from engines.records.options import Options
 from engines.records.report import Record, unless_none
 from engines.records.verification import Omission
 from engines.text import quote
-from service.errors import BadRequest
+from service.errors import BadRequest, Unavailable, Unwritable
 from service.model_config import ModelConfig
 from service.store.storage import Storage
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-_KEY = re.compile(r"models/([^/]+)/([1-9][0-9]*)\.(json|deleted|intent|decision|promoted)")
+_KEY = re.compile(r"models/([^/]+)/(?:([1-9][0-9]*)\.(json|deleted|intent|decision|promoted)/?)?")
 _STAMP = "last-change"
 
 
@@ -113,6 +113,7 @@ class Intent(Record):
     unloaded: bool = False
     loads: int = 0  # When it changes, each process tries again whatever has failed there.
     crashes: list[Crash] = []
+    is_damaged: bool = False  # An earlier one was, and nobody has chosen the live version since.
 
 
 class DamagedRecord(Exception):
@@ -128,6 +129,7 @@ class Entries:
     intents: set[int] = field(default_factory=set)
     decided: set[int] = field(default_factory=set)
     promoted: set[int] = field(default_factory=set)
+    is_readable: bool = True
 
     @property
     def live(self) -> set[int]:
@@ -171,7 +173,7 @@ class Catalog:
         It gets the number `wish` if that is above every number so far.
         """
         while True:
-            entries = self.entries(name)
+            entries = self._entries_to_change(name)
             last = max(entries.used, default=0)
             number = max(last + 1, wish or 0)
             twin = None if number == wish else self._twin(name, entries, source, config)
@@ -190,7 +192,7 @@ class Catalog:
         key = f"models/{name}/{number}.json"
         try:
             return StoredVersion.model_validate_json(self._storage.read(key) or b"")
-        except ValidationError:
+        except (ValidationError, OSError):
             raise DamagedRecord(key) from None
 
     def delete(self, name: str, number: int) -> None:
@@ -206,7 +208,7 @@ class Catalog:
         key = f"models/{name}/{number}.decision"
         try:
             return Decision.model_validate_json(self._storage.read(key) or b"")
-        except ValidationError:
+        except (ValidationError, OSError):
             raise DamagedRecord(key) from None
 
     def promote(self, name: str, number: int) -> None:
@@ -215,16 +217,26 @@ class Catalog:
 
     def stamp(self) -> bytes | None:
         """It is new after each change that has returned. None says nothing."""
-        return self._storage.read(_STAMP)
+        with suppress(OSError):
+            return self._storage.read(_STAMP)
+        return None
 
     def live(self) -> set[tuple[str, int]]:
-        return {(name, n) for name, entries in self.survey().items() for n in entries.live}
+        """Raises DamagedRecord if a model's versions cannot be listed."""
+        found = self.survey()
+        for name, entries in found.items():
+            if not entries.is_readable:
+                raise DamagedRecord(f"models/{name}")
+        return {(name, n) for name, entries in found.items() for n in entries.live}
 
     def survey(self, prefix: str = "models") -> defaultdict[str, Entries]:
         """Every model's numbers, from one listing."""
         found: defaultdict[str, Entries] = defaultdict(Entries)
         for match in filter(None, map(_KEY.fullmatch, self._storage.listing(prefix))):
-            found[match[1]].note(int(match[2]), match[3])
+            if match[2]:
+                found[match[1]].note(int(match[2]), match[3])
+            else:
+                found[match[1]].is_readable = False
         return found
 
     def entries(self, name: str) -> Entries:
@@ -232,20 +244,23 @@ class Catalog:
         return self.survey(f"models/{name}")[name] if _PLAIN_NAME.fullmatch(name) else Entries()
 
     def intent(self, name: str, number: int) -> tuple[int, Intent]:
-        """That intent or, if it has been replaced since, the newest. A damaged one is blank."""
+        """That intent or, if it has been replaced since, the newest."""
         while number:
-            if (content := self._storage.read(f"models/{name}/{number}.intent")) is None:
-                number = self.entries(name).intent
-                continue
-            with suppress(ValidationError):
-                return number, Intent.model_validate_json(content)
-            break
+            try:
+                content = self._storage.read(f"models/{name}/{number}.intent")
+                if content is None and (newest := self.entries(name).intent) != number:
+                    number = newest
+                    continue
+                return number, Intent.model_validate_json(content or b"")
+            except (ValidationError, OSError):
+                return number, Intent(is_damaged=True)
         return number, Intent()
 
     def amend(self, name: str, change: Callable[[Intent], dict[str, Any]]) -> Intent:
         """Store the fields that `change` returns. It may be called again, on its own result."""
         while True:
-            number, old = self.intent(name, self.entries(name).intent)
+            entries = self._entries_to_change(name)
+            number, old = self.intent(name, entries.intent)
             if (new := old.model_copy(update=change(old))) == old:
                 self._restamp()
                 return old
@@ -255,9 +270,15 @@ class Catalog:
             *outdated, highest = sorted(self.entries(name).intents)
             if highest == number + 1:
                 for each in outdated:
-                    self._storage.remove(f"models/{name}/{each}.intent")
+                    with suppress(Unwritable):  # It may be a damaged one, and is never read again.
+                        self._storage.remove(f"models/{name}/{each}.intent")
                 self._restamp()
                 return new
+
+    def _entries_to_change(self, name: str) -> Entries:
+        if not (entries := self.entries(name)).is_readable:
+            raise Unavailable(f"The store's folder models/{name} cannot be read.")
+        return entries
 
     def _restamp(self) -> None:
         try:

@@ -1,5 +1,6 @@
 """The part of a store that is on this machine: blobs, scratch folders, claims and locks."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -12,9 +13,12 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from engines.errors import NO_SPACE
 from engines.records.files import sha256_of
+from service.errors import Unwritable
 
 _GUARDS = "blobs", "locks", "scratch"
+_OUT_OF_MEANS = errno.EMFILE, errno.ENFILE, errno.ENOMEM
 
 
 class Disk:
@@ -31,7 +35,7 @@ class Disk:
             self._owner.acquire()
 
     def close(self) -> None:
-        with self.guard("scratch"):
+        with suppress(OSError), self.guard("scratch"):
             self._owner.release()
             shutil.rmtree(self._own, ignore_errors=True)
 
@@ -41,20 +45,35 @@ class Disk:
     def is_intact(self, digest: str) -> bool:
         try:
             return sha256_of(self.blob(digest)) == digest
-        except FileNotFoundError:
+        except OSError as error:
+            if error.errno in _OUT_OF_MEANS:  # That says nothing about the file.
+                raise
             return False
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Name the store in a failure to write. A full disk has an error of its own."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno in NO_SPACE:
+                raise
+            cause = error.strerror or "it is gone"
+            raise Unwritable(f"The store at {self.root} cannot be written: {cause}.") from None
 
     def take(self, path: Path, digest: str) -> None:
         """Move a scratch file among the blobs."""
-        os.utime(path)  # The grace period before collection starts now.
-        sync(path)
-        make_folder(self.blobs)
-        path.replace(self.blob(digest))
-        sync(self.blobs)
+        with self.writing():
+            os.utime(path)  # The grace period before collection starts now.
+            sync(path)
+            make_folder(self.blobs)
+            path.replace(self.blob(digest))
+            sync(self.blobs)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        path = Path(tempfile.mkdtemp(dir=self._own))
+        with self.writing():
+            path = Path(tempfile.mkdtemp(dir=self._own))
         try:
             yield path
         finally:
@@ -72,7 +91,7 @@ class Disk:
             path.unlink(missing_ok=True)
 
     def claim(self, name: str, scratch: Path | None) -> None:
-        with self.guard("blobs"):  # A collection that is removing things ends first.
+        with self.writing(), self.guard("blobs"):  # A collection that is under way ends first.
             ((scratch or self._own) / f"{name}.pin").touch()
 
     def claimed(self) -> set[str]:
@@ -90,8 +109,9 @@ class Disk:
         return LocalLock(self._lock_file(name), self.guard("locks"))
 
     def sweep(self) -> None:
-        self._sweep_scratch()
-        with self.guard("locks"):
+        with self.writing():
+            self._sweep_scratch()
+        with self.writing(), self.guard("locks"):
             for path in set((self.root / "locks").iterdir()) - set(map(self._lock_file, _GUARDS)):
                 with suppress(Timeout, OSError), FileLock(path, blocking=False):
                     path.unlink()

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from engines.text import quote
-from service.errors import CannotStart
+from service.errors import CannotStart, Unwritable
 from service.store.disk import Disk, make_folder, sync
 from service.store.storage import MARKER, Entry, Lock, Storage, check_format, marker
 
@@ -23,6 +23,8 @@ class Folder(Storage):
             make_folder(self._disk.blobs)
         except OSError as error:
             raise CannotStart(f"Cannot use {quote(root)} as the store: {error.strerror}.") from None
+        except Unwritable as error:
+            raise CannotStart(str(error)) from None
 
     def read(self, key: str) -> bytes | None:
         try:
@@ -31,31 +33,44 @@ class Folder(Storage):
             return None
 
     def create(self, key: str, content: bytes) -> bool:
-        try:
-            self._write(key, content, os.link)
-        except FileExistsError:
-            return False
+        with self._disk.writing():
+            try:
+                self._write(key, content, os.link)
+            except FileExistsError:
+                return False
         return True
 
     def replace(self, key: str, content: bytes) -> None:
-        self._write(key, content, os.replace)
+        with self._disk.writing():
+            self._write(key, content, os.replace)
 
     def remove(self, key: str) -> None:
-        with suppress(FileNotFoundError):
+        with self._disk.writing(), suppress(FileNotFoundError):
             (self.root / key).unlink()
             sync((self.root / key).parent)
 
     def listing(self, prefix: str) -> dict[str, Entry]:
+        is_inner = "/" in prefix  # No key has more than two folders.
+        try:
+            entries = _entries(self.root / prefix)
+        except OSError:
+            if not is_inner:
+                raise
+            return {f"{prefix}/": Entry("", 0)}
         found: dict[str, Entry] = {}
-        for entry in _entries(self.root / prefix):
+        for entry in entries:
             key = f"{prefix}/{entry.name}"
-            if entry.is_dir():
-                found |= self.listing(key)
+            try:
+                if not is_inner and entry.is_dir():
+                    found |= self.listing(key)
+                else:
+                    file = entry.stat(follow_symlinks=False)
+                    token = f"{file.st_ino} {file.st_mtime_ns} {file.st_size}"
+                    found[key] = Entry(token, time.time() - file.st_mtime)
+            except FileNotFoundError:
                 continue
-            with suppress(FileNotFoundError):
-                file = entry.stat()
-                token = f"{file.st_ino} {file.st_mtime_ns} {file.st_size}"
-                found[key] = Entry(token, time.time() - file.st_mtime)
+            except OSError:
+                found[f"{key}/"] = Entry("", 0)
         return found
 
     def sweep(self) -> None:

@@ -1,6 +1,7 @@
 """A copy in memory of the records below one prefix."""
 
 import threading
+from contextlib import suppress
 
 from service.store.storage import Storage
 
@@ -18,7 +19,9 @@ class Mirror:
             for key, entry in self._storage.listing(self._prefix).items():
                 if key in self._known and self._known[key][0] == entry.token:
                     known[key] = self._known[key]
-                elif (content := self._storage.read(key)) is not None:
-                    known[key] = entry.token, content
+                    continue
+                with suppress(OSError):  # It counts as absent.
+                    if (content := self._storage.read(key)) is not None:
+                        known[key] = entry.token, content
             self._known = known
         return {key: content for key, (_, content) in known.items()}

@@ -61,7 +61,10 @@ class Storage(ABC):
 
     @abstractmethod
     def listing(self, prefix: str) -> dict[str, Entry]:
-        """Everything below a prefix such as `models`, at any depth, by its whole key."""
+        """Everything below a prefix such as `models`, at any depth, by its whole key.
+
+        What cannot be looked at has a slash at the end of its key.
+        """
 
     def blob(self, digest: str) -> Path:
         """Where a blob lies on this machine, once `is_intact` has said so or it has been added."""
@@ -99,8 +102,9 @@ class Storage(ABC):
         """Wait for a lock that all processes respect, and that dies with its holder."""
         lock = self._lock(name)
         try:
-            while not await asyncio.to_thread(lock.acquire):
-                await asyncio.sleep(self._POLL_SECONDS)
+            with self._disk.writing():
+                while not await asyncio.to_thread(lock.acquire):
+                    await asyncio.sleep(self._POLL_SECONDS)
             yield
         finally:
             await asyncio.shield(asyncio.to_thread(lock.release))

@@ -72,6 +72,7 @@ class Store:
             "plans": plan_ids,
             "blobs": needed,
             "descriptions": claimed,
+            "timings": {each.plan.timings or "" for outcome in outcomes for each in outcome.plans},
         }
         for prefix, kept in wanted.items():
             for key, entry in self.storage.listing(prefix).items():

@@ -41,6 +41,8 @@ async def load_model(lifecycle: Lifecycle, repository: Repository, name: str, lo
         # A stored model's history may hold rejected versions, which are no news.
         if lifecycle.models.default_version(name) is None:
             _check_ready([intended := lifecycle.models.model(name).intended])
+            if doubt := lifecycle.models.model(name).doubt:
+                raise Unavailable(doubt)
             if intended.held:
                 raise Conflict(intended.why_not_live)
 

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from contextlib import asynccontextmanager, suppress
 
 from pydantic import ValidationError
@@ -15,6 +15,7 @@ from service import logs
 from service.errors import BadRequest, CannotStart, StoreDown, Unavailable, describe
 from service.lifecycle.parts import Lifecycle
 from service.settings import Settings
+from service.store.artifacts import mount_claim
 from service.store.catalog import check_name
 from service.triton.layout import Place, find_models
 from service.triton.reading import log_ignored, read_versions
@@ -28,6 +29,7 @@ class _Override(Record):
 
     config: str
     replaces: str
+    repository: str | None = None
 
 
 class Repository:
@@ -70,7 +72,9 @@ class Repository:
         override = None
         if config is not None:
             text = await asyncio.to_thread(place.config_text)
-            override = _Override(config=config, replaces=_digest(text)).dump()
+            override = _Override(
+                config=config, replaces=_digest(text), repository=str(self._root)
+            ).dump()
         async with self._overriding[name]:
             earlier = await asyncio.to_thread(self._storage.read, key)
             await asyncio.to_thread(self._write, key, override)
@@ -79,6 +83,24 @@ class Repository:
             except Exception:
                 await asyncio.to_thread(self._write, key, earlier)
                 raise
+
+    async def collect_overrides(self, grace_seconds: float) -> None:
+        """Remove those of the models that have left this repository, and that nobody serves."""
+
+        def collect(present: Container[str]) -> None:
+            for key, entry in self._storage.listing("overrides").items():
+                name = key.removeprefix("overrides/").removesuffix(".json")
+                if name in present or entry.age <= grace_seconds:
+                    continue
+                owner = None
+                with suppress(ValidationError):
+                    owner = _Override.model_validate_json(self._storage.read(key) or b"").repository
+                is_ours = owner in (None, str(self._root))
+                if is_ours and mount_claim(name) not in self._storage.claimed():
+                    self._storage.remove(key)
+
+        if self._root:
+            await asyncio.to_thread(collect, await self.places())
 
     async def _mount_at_start(self, name: str, place: Place) -> None:
         """An outage of the store is not the model's fault, so it is waited out."""

@@ -18,7 +18,7 @@ from engines.backends.host import Host
 from engines.errors import NO_SPACE, DeviceLost
 from engines.resources import usable_cores
 from service import example, logs
-from service.errors import StoreDown
+from service.errors import StoreDown, Unavailable
 from service.frontends.http.app import create_app
 from service.frontends.http.context import Server
 from service.frontends.http.serving import uvicorn_config
@@ -30,6 +30,7 @@ from service.metrics.builds import BuildMetrics
 from service.metrics.collection import Metrics
 from service.metrics.totals import Snapshot
 from service.settings import Settings
+from service.store.catalog import DamagedRecord
 from service.store.store import open_store
 from service.triton.mounts import Repository
 from service.workers.team import EXIT_DEVICE_LOST, LAST_ANSWERS_SECONDS, Alone
@@ -74,7 +75,8 @@ class _Process:
         self._mounted = asyncio.Event()
 
     def snapshot(self) -> Snapshot:
-        levels = read_levels(self.lifecycle.models, self._server.host)
+        budget = self.lifecycle.residents.budget
+        levels = read_levels(self.lifecycle.models, self._server.host, budget)
         return self._metrics.snapshot(read_traffic(self.lifecycle.models), levels)
 
     async def catch_up(self, name: str, numbers: list[int]) -> None:
@@ -169,6 +171,7 @@ class _Process:
         collect = partial(self._store.collect, grace, maker)
         while self._team.leads:
             await _attempt("collection", partial(asyncio.to_thread, collect))
+            await _attempt("collection", partial(self._repository.collect_overrides, grace))
             await asyncio.sleep(grace / 2)
 
 
@@ -180,6 +183,8 @@ async def _attempt(name: str, chore: Callable[[], Awaitable[None]]) -> None:
     except Exception as error:
         if isinstance(error, OSError) and error.errno in NO_SPACE:
             logs.event(f"{name} failed", logging.WARNING, error=error.strerror)
+        elif isinstance(error, DamagedRecord | Unavailable):
+            logs.event(f"{name} failed", logging.WARNING, error=str(error))
         else:
             logs.bug(f"{name} failed", error)
 

@@ -13,7 +13,7 @@ from engines.errors import EngineError
 from engines.sandbox.parent import ChildBug
 from engines.text import quote
 from service import logs
-from service.errors import Kind, QueueFull, ServiceError, TooSlow, Unauthorized, describe
+from service.errors import Kind, NoRoom, QueueFull, ServiceError, TooSlow, Unauthorized, describe
 from service.store.catalog import bad_name
 
 _MODELS = "/api/v1/models/"
@@ -36,6 +36,7 @@ _HEADERS = {
     Unauthorized: {"www-authenticate": "Bearer"},
     TooSlow: {"connection": "close"},
     QueueFull: {"retry-after": "1"},
+    NoRoom: {"retry-after": "1"},
 }
 
 

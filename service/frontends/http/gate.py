@@ -42,11 +42,31 @@ class Keys:
                 raise Unauthorized("The key is not the admin key.")
 
 
+class Hosts:
+    """With no key, a site that makes its name resolve to loopback could read all that we serve."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.is_open = bool(settings.admin_key or settings.infer_key or settings.allow_anonymous)
+        self._names = {settings.host.lower(), "0.0.0.0", "::"}
+        self._last: bytes | None = None
+
+    def check(self, host: bytes) -> None:
+        if self.is_open or host == self._last:
+            return
+        text = host.decode("latin-1").strip()
+        if (name := _host_of(f"//{text}")) not in self._names and not _is_loopback(name):
+            raise Forbidden(
+                f"With no key, this server answers only as localhost, but was called as "
+                f"{quote(text)}. Set TENSORGATE_ADMIN_KEY, or pass --allow-anonymous."
+            )
+        self._last = host
+
+
 class Gate:
     """Stands before every route but inference. A route that it does not know is the admin's."""
 
-    def __init__(self, app: ASGIApp, keys: Keys, settings: Settings) -> None:
-        self._app, self._keys, self._settings = app, keys, settings
+    def __init__(self, app: ASGIApp, keys: Keys, hosts: Hosts, settings: Settings) -> None:
+        self._app, self._keys, self._hosts, self._settings = app, keys, hosts, settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -55,6 +75,8 @@ class Gate:
         headers = dict(scope["headers"])
         limit = self._settings.limits.body_seconds, "--body-timeout"
         try:
+            if b"host" in headers:
+                self._hosts.check(headers[b"host"])
             if reads and (path in _OPEN or path.startswith(_OPEN_FOLDERS)):
                 pass
             elif (reads and f"{path}/".startswith("/v2/")) or path == "/v2/repository/index":
@@ -77,12 +99,6 @@ class Gate:
             != headers.get(b"host", b"").decode("latin-1").lower()
         ):
             raise Forbidden(f"A page from {quote(origin)} may not change this server.")
-        # A site can make its own name resolve to loopback, and is then of the same origin.
-        if not self._settings.allow_anonymous and not _is_loopback(origin):
-            raise Forbidden(
-                f"A page from {quote(origin)} may change this server only with a key. Open it as "
-                f"localhost, or set TENSORGATE_ADMIN_KEY."
-            )
 
 
 def _timed(receive: Receive, seconds: float, flag: str) -> Receive:
@@ -104,12 +120,18 @@ def _timed(receive: Receive, seconds: float, flag: str) -> Receive:
     return timed
 
 
-def _is_loopback(origin: str) -> bool:
+def _host_of(url: str) -> str:
     try:
-        host = urlsplit(origin).hostname or ""
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+        return urlsplit(url).hostname or ""
     except ValueError:
-        return False
+        return ""
+
+
+def _is_loopback(name: str) -> bool:
+    try:
+        return ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return name.removesuffix(".").rpartition(".")[2] == "localhost"
 
 
 def _sent_key(authorization: bytes | None, variable: str) -> bytes:

@@ -11,6 +11,7 @@ from service.frontends.http.context import Context
 from service.frontends.http.errors import STATUSES
 from service.lifecycle.version import Version
 from service.metrics import series, triton
+from service.metrics.collection import ServerCounts
 
 router = APIRouter()
 _TRITON = "Triton's extensions"
@@ -27,34 +28,39 @@ async def metrics(context: Context) -> Response:
         from engines.backends.gpu.monitoring import read_gpus
 
         gpus = await asyncio.to_thread(read_gpus)
-    counts = await context.metrics.collect()
-    text = series.render(counts, gpus, STATUSES)
-    if context.settings.triton_metrics:
-        text += triton.render(counts, gpus)
+
+    def render(counts: ServerCounts) -> bytes:
+        text = series.render(counts, gpus, STATUSES)
+        return text + triton.render(counts, gpus) if context.settings.triton_metrics else text
+
+    text = await context.metrics.render(render)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-@router.get("/v2/models/stats", tags=[_TRITON])
-async def all_statistics(context: Context) -> Statistics:
+@router.get("/v2/models/stats", response_model=Statistics, tags=[_TRITON])
+async def all_statistics(context: Context) -> Response:
     """Of every version that is ready."""
     return await _statistics(context, context.models.all_versions())
 
 
-@router.get("/v2/models/{name}/stats", tags=[_TRITON])
-async def model_statistics(context: Context, name: str) -> Statistics:
+@router.get("/v2/models/{name}/stats", response_model=Statistics, tags=[_TRITON])
+async def model_statistics(context: Context, name: str) -> Response:
     """Of each of the model's versions that is ready."""
     return await _statistics(context, context.models.versions(name))
 
 
-@router.get("/v2/models/{name}/versions/{version}/stats", tags=[_TRITON])
-async def version_statistics(context: Context, name: str, version: str) -> Statistics:
+@router.get("/v2/models/{name}/versions/{version}/stats", response_model=Statistics, tags=[_TRITON])
+async def version_statistics(context: Context, name: str, version: str) -> Response:
     context.models.endpoint(name, version)  # Says why, unless the version is ready.
     return await _statistics(context, [context.models.version(name, version)])
 
 
-async def _statistics(context: Context, versions: list[Version]) -> Statistics:
+async def _statistics(context: Context, versions: list[Version]) -> Response:
     ready = [(version.name, str(version.number)) for version in versions if version.endpoint]
-    traffic = (await context.metrics.collect()).traffic
-    return Statistics(
-        model_stats=[triton.statistics(*key, traffic[key]) for key in ready if key in traffic]
-    )
+
+    def render(counts: ServerCounts) -> bytes:
+        found = [key for key in ready if key in counts.traffic]
+        entries = [triton.statistics(*key, counts.traffic[key]) for key in found]
+        return Statistics(model_stats=entries).dump()
+
+    return Response(await context.metrics.render(render), media_type="application/json")

@@ -32,6 +32,7 @@ class System(BaseModel):
 @router.get("/api/v1/system")
 async def system(context: Context) -> System:
     host, settings = context.host, context.settings
+    budget = context.lifecycle.residents.budget.total
     return System(
         version=VERSION,
         workers=settings.workers,
@@ -49,6 +50,8 @@ async def system(context: Context) -> System:
             "nodes": settings.max_nodes,
             "nesting": settings.max_nesting,
             **settings.limits.model_dump(),
+            "memory_bytes": budget.cpu * settings.workers,
+            "gpu_memory_bytes": budget.gpu * settings.workers,
             "builds": settings.max_builds,
             "build_seconds": settings.machine.limits.seconds,
             "build_memory_bytes": settings.machine.limits.memory_bytes,

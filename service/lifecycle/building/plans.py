@@ -74,7 +74,8 @@ async def _build(
             store.artifacts.save_timings(binding, step.timing_cache.read_bytes())
         size = step.plan.stat().st_size
         blob = store.storage.add_blob(step.plan)
-        return Plan(blob=blob, bytes=size, result=result, made_by=fingerprint.of_builder())
+        made_by = fingerprint.of_builder()
+        return Plan(blob=blob, bytes=size, result=result, made_by=made_by, timings=binding)
 
     return await asyncio.to_thread(keep)
 

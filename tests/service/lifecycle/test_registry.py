@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import numpy as np
 import pytest
@@ -31,14 +31,24 @@ class Flaky(Folder):
 
     def __init__(self, root):
         super().__init__(root)
-        self.calls, self.failing = [], set()
+        self.calls, self.failing, self._paused = [], set(), {}
         for name in CALLS:
             setattr(self, name, self._watched(name, getattr(self, name)))
+
+    @contextmanager
+    def pausing(self, name):
+        self._paused[name] = threading.Event()
+        try:
+            yield
+        finally:
+            self._paused.pop(name).set()
 
     def _watched(self, name, call):
         def watched(*arguments):
             assert threading.current_thread() is not threading.main_thread(), name
             self.calls.append(name)
+            if resumed := self._paused.get(name):
+                resumed.wait()
             if name in self.failing:
                 raise StoreDown("The bucket is down.")
             return call(*arguments)
@@ -59,8 +69,9 @@ class Alone:
 
 
 @asynccontextmanager
-async def opened(folder):
-    settings = Settings.from_flags(serve.make_context("", ["--backend", "onnxruntime"]).params)
+async def opened(folder, *flags):
+    arguments = ["--backend", "onnxruntime", *map(str, flags)]
+    settings = Settings.from_flags(serve.make_context("", arguments).params)
     store = Store(Flaky(folder / "store"))
     lifecycle = Lifecycle(store, settings.machine.find_host(), settings, BuildMetrics(), Alone())
     try:

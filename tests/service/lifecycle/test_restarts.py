@@ -7,7 +7,6 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 import numpy as np
-import psutil
 import pytest
 
 from tests.cases.small import contradiction, counter, dense, scaler
@@ -175,12 +174,11 @@ def test_deleting_a_version_ends_its_child_and_its_waiting_upload(server):
 @pytest.mark.slow
 def test_a_long_run_blocks_neither_health_nor_a_delete_and_finishes(server):
     server.deploy("counter", counter(), target="cpu")
-    process = psutil.Process(server.process.pid)
     assert server.infer("counter", {"steps": np.int64(3)})["total"] == 3
     with ThreadPoolExecutor() as pool:
-        idle = process.cpu_times().user
+        idle = server.cpu_seconds()
         answer = pool.submit(server.infer, "counter", {"steps": np.int64(800_000)})
-        eventually(lambda: process.cpu_times().user > idle + 0.2, "the run's start")
+        eventually(lambda: server.cpu_seconds() > idle + 0.2, "the run's start")
 
         assert server.http.get("/v2/health/live").is_success
         assert server.http.delete("/api/v1/models/counter").status_code == 204

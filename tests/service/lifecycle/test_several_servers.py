@@ -47,12 +47,13 @@ def test_a_deleted_default_answers_until_its_successor_is_warm_there_too(tmp_pat
         await deploy(first, "m", scaler(2))
         await first.registry.delete("m", "1")
 
-        await second.reconciler.sync()
+        with second.store.storage.pausing("is_intact"):
+            await second.reconciler.sync()
 
-        assert second.models.version("m", "2").state == "queued"
-        assert await factor(second, "m") == 1
-        with pytest.raises(NotFound, match="has been deleted"):
-            await second.registry.pin("m", 1)
+            assert await factor(second, "m") == 1
+            with pytest.raises(NotFound, match="has been deleted"):
+                await second.registry.pin("m", 1)
+            assert second.models.version("m", "2").state == "queued"
         await second.models.version("m", "2").settled()
         await second.reconciler.sync()
         assert (numbers(second, "m"), await factor(second, "m")) == ([2], 2)

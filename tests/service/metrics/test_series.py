@@ -89,7 +89,7 @@ def test_gauges_say_what_serves_and_how_it_was_verified(server):
     assert server.metric("process_resident_memory_bytes") > 2**20
 
 
-def test_counters_outlive_an_unload_and_end_with_their_version(server):
+def test_counters_outlive_an_unload_and_end_with_their_model(server):
     server.deploy("resting", scaler())
     server.infer("resting", {"x": np.ones((1, 2), np.float32)})
 
@@ -100,6 +100,26 @@ def test_counters_outlive_an_unload_and_end_with_their_version(server):
 
     server.http.delete("/api/v1/models/resting")
     assert "resting" not in server.http.get("/metrics").text
+
+
+def test_an_outage_counts_under_its_model_and_totals_outlive_versions(server):
+    def count(**labels):
+        return server.metric("tensorgate_requests_total", model="down", **labels)
+
+    server.deploy("down", scaler(1))
+    server.infer("down", {"x": np.ones((1, 2), np.float32)})
+    server.deploy("down", scaler(2))
+    server.http.delete("/api/v1/models/down/versions/1")
+    assert server.metric("tensorgate_model_resident", model="down") == 1
+    server.http.post("/v2/repository/models/down/unload")
+
+    for route in "", "/versions/2", "/versions/7", "/versions/stranger":
+        server.http.post(f"/v2/models/down{route}/infer", json={})
+
+    assert count(version="1", code="200") == 1
+    assert (count(version="2", code="503"), count(version="", code="404")) == (2, 2)
+    assert count() == 5
+    server.http.delete("/api/v1/models/down")
 
 
 def test_every_series_is_documented(server):

@@ -42,8 +42,8 @@ class _Carrier:
         return False
 
 
-def ask(endpoint, inputs, outputs):
+def ask(endpoint, inputs, outputs, **more):
     """A future of the results. The request is in its queue when this returns."""
-    carrier = _Carrier(Request(inputs, outputs))
+    carrier = _Carrier(Request(inputs, outputs, **more))
     endpoint.admit(0, carrier, perf_counter()).start(0, carrier)
     return carrier.future

@@ -34,7 +34,9 @@ def other(connect):
 
 def build(store, source, content, host="host", machine=None):
     """Save a plan, and the outcome that names it."""
-    plan = Plan(blob=add(store, content), bytes=1, result=BuildResult(seconds=1, findings=[]))
+    result, timings = BuildResult(seconds=1, findings=[]), digest_of(content)[:32]
+    plan = Plan(blob=add(store, content), bytes=1, result=result, timings=timings)
+    store.artifacts.save_timings(timings, b"tactics")
     engine = EngineRecord(
         id=plan.blob[:32], target="t", device=None, state="built", bytes=1, seconds=1, cached=False
     )
@@ -46,7 +48,11 @@ def build(store, source, content, host="host", machine=None):
 
 
 def everything(store):
-    return {key for kind in ("blobs", "outcomes", "plans") for key in store.storage.listing(kind)}
+    return {
+        key
+        for kind in ("blobs", "outcomes", "plans", "timings")
+        for key in store.storage.listing(kind)
+    }
 
 
 def test_a_record_is_created_once_and_then_replaced_and_removed(store, other):

@@ -1,5 +1,7 @@
 """A server with --model-repository."""
 
+import shutil
+
 import numpy as np
 import pytest
 from tritonclient.http import InferInput, InferRequestedOutput
@@ -233,6 +235,21 @@ def test_an_override_outlives_a_restart_but_not_an_edit_of_the_config(tmp_path):
     write(root, {"m/config.pbtxt": "max_batch_size: 4"})
     with Server(tmp_path, *flags) as server:
         assert rows_in_every_worker(server) == {4}
+
+
+@pytest.mark.slow
+def test_an_override_is_collected_once_its_model_has_left_the_repository(tmp_path):
+    root = write(tmp_path / "models", {f"{name}/1/model.onnx": scaler() for name in "ab"})
+    flags = "--model-repository", root, "--collect-after", 1, *CPU
+    with Server(tmp_path, *flags) as server, server.client() as client:
+        for name in "ab":
+            client.load_model(name, config='{"max_batch_size": 6}')
+    shutil.rmtree(root / "b")
+
+    with Server(tmp_path, *flags) as server:
+        eventually(lambda: not (server.store / "overrides/b.json").exists())
+
+    assert (server.store / "overrides/a.json").exists()
 
 
 @pytest.mark.slow

@@ -47,8 +47,10 @@ class Call:
     _encoding: bytes | None = None
     _accepted: bytes | None = None
     _authorization: bytes | None = None
+    _host: bytes | None = None
 
     _has_arrived = False
+    _unsent = 0  # The bytes of its answer, while the client has not taken them.
     _early: list[bytes] | None = None  # What came of the body before the call's turn.
     _ticket: Ticket | None = None  # From the approval of the headers until the answer.
     _arriving: tuple[Endpoint, Body] | None = None  # From then until the body is whole.
@@ -67,6 +69,8 @@ class Call:
         for name, value in headers:
             if name == b"content-length":
                 self._length = int(value)
+            elif name == b"host":
+                self._host = value
             elif name == b"inference-header-content-length":
                 self._json_length = value.rstrip()  # Older releases of uvicorn do not strip it.
             elif name == b"authorization":
@@ -80,6 +84,8 @@ class Call:
         """Get a ticket, unless the headers alone are reason to refuse the request."""
         frontend, size = self._frontend, self._length or 0
         try:
+            if self._host is not None:
+                frontend.hosts.check(self._host)
             frontend.keys.check_inference(self._authorization)
             if size > frontend.limits.request_bytes:
                 raise too_large("request", frontend.limits.request_bytes)
@@ -87,7 +93,8 @@ class Call:
                 self._encoding = check_encoding(self._encoding)
             endpoint = self._find_endpoint()
         except Exception as error:
-            frontend.unrouted.count_failure(error, perf_counter() - self._started)
+            traffic = frontend.find_traffic(*self._route.partition("/versions/")[::2])
+            traffic.count_failure(error, perf_counter() - self._started)
             return self.refuse(error)
         try:
             self._ticket = endpoint.admit(size, self, self._started)
@@ -144,7 +151,10 @@ class Call:
         return ticket.start(body.size, HttpCodec(endpoint, body, self._encoding, self._accepted))
 
     def answer(self, encoded: responses.Encoded) -> None:
-        self._send(responses.success(encoded, self.keep_alive))
+        self._send(parts := responses.success(encoded, self.keep_alive))
+        if not self.response_complete and not self._wire.transport.is_closing():
+            self._unsent = sum(map(len, parts))
+            self._frontend.budget.hold_answer(self._unsent)
 
     def refuse(self, error: Exception) -> None:
         if isinstance(error, DeviceLost):
@@ -161,6 +171,7 @@ class Call:
         if self._ticket:
             self._ticket.abandon()
         self._ticket = self._arriving = None
+        self._forget_answer()
 
     def end_if_done(self) -> None:
         """Go on to the next request once this one is read, and its answer is on its way."""
@@ -168,11 +179,17 @@ class Call:
         is_done = self.response_started and self._has_arrived and not wire.flow.write_paused
         if is_done and not self.response_complete:
             self.response_complete = True
+            if self._unsent:
+                self._forget_answer()
             if not self.keep_alive:
                 wire.transport.close()
             wire.on_response_complete()
             if self._is_queue_long:
                 wire.rest(self._is_queue_long)
+
+    def _forget_answer(self) -> None:
+        self._frontend.budget.drop_answer(self._unsent)
+        self._unsent = 0
 
     def _find_endpoint(self) -> Endpoint:
         name, versioned, version = self._route.partition("/versions/")

@@ -1,9 +1,11 @@
 """One client's connection. It is uvicorn's, with our own inference route and timeouts."""
 
 import asyncio
+import heapq
 from collections.abc import Callable
+from operator import attrgetter
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 import httptools
@@ -17,6 +19,7 @@ _PREFIX, _SUFFIX = b"/v2/models/", b"/infer"
 _MOST_HEAD_BYTES, _MOST_PIPELINED = 64 << 10, 4096
 # A client that retries at once would otherwise take the time that the queue needs to drain.
 _REST_SECONDS, _MOST_RESTS = 0.5, 8
+_SHARE_TO_CLOSE = 16  # At the limit, one in so many, so that the search for them is rare.
 _LAST_ANSWERS_SECONDS = 2  # Time to send the 503 of a run that the shutdown has stopped.
 
 
@@ -38,6 +41,8 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._wind_clock()
+        if len(self.connections) > self.frontend.most_connections:
+            self._make_room()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._clock.cancel()
@@ -160,6 +165,17 @@ class Connection(HttpToolsProtocol):
         fields = b"".join(b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade")
         self.parser = httptools.HttpRequestParser(self)
         return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, fields)
+
+    def _make_room(self) -> None:
+        """Close the connections that have kept us waiting for longest, or else this new one."""
+        others = cast("set[Connection]", self.connections) - {self}
+        idle = [each for each in others if each._answering in (None, each._receiving)]
+        for each in heapq.nsmallest(len(others) // _SHARE_TO_CLOSE + 1, idle, attrgetter("_since")):
+            self.connections.discard(each)
+            each.transport.abort()
+        if not idle:
+            most = self.frontend.most_connections
+            self._end(503, f"The server has {most:,} busy connections, and takes no more.")
 
     def _wind_clock(self) -> None:
         """One slow timer for the connection costs less than one for each request."""

@@ -12,7 +12,7 @@ import pytest
 from service.frontends.http.fast.body import Body
 from tests.cases.graphs import proto
 from tests.cases.small import scaler
-from tests.servers import Server, eventually
+from tests.servers import TENSORGATE, Server, eventually
 from tests.wire import Wire, head, post
 
 DOUBLE, COUNT = "/v2/models/double/infer", "/v2/models/count/infer"
@@ -308,3 +308,32 @@ def test_a_body_is_left_unread_until_its_turn(tmp_path):
             with pytest.raises(TimeoutError):  # noqa: PT012
                 for _ in range(100):
                     wire.send(bytes(1 << 20))
+
+
+@pytest.mark.slow
+def test_idle_connections_cannot_use_up_the_descriptors(tmp_path):
+    limited = tmp_path / "limited"
+    limited.write_text(f'#!/bin/sh\nulimit -Sn 128; ulimit -Hn 256; exec {TENSORGATE} "$@"\n')
+    limited.chmod(0o755)
+    with (
+        Server(tmp_path, "--backend", "onnxruntime", command=limited) as server,
+        ExitStack() as idle,
+    ):
+        assert server.metric("process_max_fds") == 256
+        for n in range(400):
+            idle.enter_context(Wire(server, b"GET /v2 HT" if n % 2 else b""))
+
+        with Wire(server, head("GET", "/v2/health/live")) as wire:
+            assert wire.read().status == 200
+        server.deploy("double", scaler())
+        with Wire(server, post(DOUBLE, pair(2))) as wire:
+            assert wire.read().data == [4, 4]
+
+
+def test_small_models_keep_no_threads(server):
+    before = psutil.Process(server.process.pid).num_threads()
+    for n in range(8):
+        server.deploy(f"small{n}", scaler())
+        server.http.post(f"/v2/models/small{n}/infer", json=pair(1)).raise_for_status()
+
+    assert psutil.Process(server.process.pid).num_threads() < before + 8

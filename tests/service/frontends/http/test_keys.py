@@ -114,7 +114,6 @@ def test_off_loopback_the_server_does_not_start_without_an_admin_key(tmp_path):
         {"Origin": "https://elsewhere.example"},
         {"Origin": "null"},
         {"Origin": "http://127.0.0.1:1"},
-        {"Origin": "http://rebound.example", "Host": "rebound.example"},
     ],
 )
 def test_a_page_of_another_origin_changes_nothing(server, headers):
@@ -122,6 +121,17 @@ def test_a_page_of_another_origin_changes_nothing(server, headers):
     for method, path in changes:
         status = server.http.request(method, path, headers=headers).status_code
         assert (status == 403) != path.endswith(("/infer", "/index")), (method, path)
+
+
+@pytest.mark.parametrize("host", ["rebound.example", "localhost.example:80", "192.0.2.1", "[x"])
+def test_with_no_key_a_host_that_is_not_ours_gets_nothing(server, host):
+    for method, path in routes(server):
+        assert server.http.request(method, path, headers={"Host": host}).status_code == 403, path
+
+
+@pytest.mark.parametrize("host", ["LOCALHOST:8000", "127.0.0.2", "[::1]:80", "app.localhost"])
+def test_any_name_of_loopback_is_ours(server, host):
+    assert server.http.get("/v2", headers={"Host": host}).status_code == 200
 
 
 def test_the_servers_own_page_may(server):
