@@ -21,7 +21,6 @@ from engines.operators.traits import (
 from engines.rules import Facts
 
 _SUMS = frozenset({"CumSum", "ReduceSum"})
-_PRODUCTS = MATRIX_PRODUCTS | {"Einsum"}
 _PICKS = frozenset({"ArgMax", "ArgMin", "NonZero", "TopK"})
 # The result of these is as unbounded as an input.
 _PASSING = MOVES | CASTS | _SUMS | {
@@ -51,7 +50,7 @@ def counting_nodes(model: ir.Model, facts: Facts) -> set[ir.Node]:
 
 def angle_nodes(model: ir.Model, facts: Facts) -> set[ir.Node]:
     """The nodes between an input, such as a timestep, or a table and its sine or cosine."""
-    waves = [node for node in model.graph.all_nodes() if node.op_type in ("Cos", "Sin")]
+    waves = [node for node in model.graph.all_nodes() if op_of(node) in ("Cos", "Sin")]
     if not waves:
         return set()
     inputs = dict.fromkeys(model.graph.inputs, _Kind.COUNT)
@@ -86,9 +85,9 @@ class _Flow:
         for body in subgraphs(node):
             for outer, inner in zip(node.inputs[::-1], body.inputs[::-1], strict=False):
                 self._raise(inner, outer)
-            if node.op_type == "Loop" and self._from_sizes:
+            if op_of(node) == "Loop" and self._from_sizes:
                 self._kinds[body.inputs[0]] = _Kind.COUNT
-            carried = list(zip(body.inputs[node.op_type == "Loop" :], body.outputs, strict=False))
+            carried = list(zip(body.inputs[op_of(node) == "Loop" :], body.outputs, strict=False))
             self._walk(body)
             # One trip's results are the next one's inputs.
             while behind := [(a, b) for a, b in carried if self._kind(a) < self._kind(b)]:
@@ -135,31 +134,31 @@ class _Flow:
 
     def _makes_positions(self, node: ir.Node) -> bool:
         """Whether it counts up constants, or takes as much of a stored list as a request needs."""
-        if node.op_type not in ("CumSum", "Gather", "Slice") or node.inputs[0] in self._varying:
+        if op_of(node) not in ("CumSum", "Gather", "Slice") or node.inputs[0] in self._varying:
             return False
         if self._facts[node.outputs[0]].constant is not None:
             return False
         # A stored list of floats is an embedding, unless it leads to a sine.
         is_embedding = self._from_sizes and _is_float(self._facts[node.inputs[0]].dtype)
-        return node.op_type == "CumSum" or not is_embedding
+        return op_of(node) == "CumSum" or not is_embedding
 
     def _is_outer_product(self, node: ir.Node) -> bool:
         """Each position times each rate, with nothing summed."""
-        if node.op_type == "Einsum":
+        if op_of(node) == "Einsum":
             given, arrow, made = node.attributes.get_string("equation", "").partition("->")
             letters = [letter for letter in given if letter.isalpha()]
             return all(x in made if arrow else letters.count(x) == 1 for x in letters)
-        if op_of(node) not in _PRODUCTS:
+        if op_of(node) not in MATRIX_PRODUCTS:
             return False
         first, second = (self._facts[value].shape or () for value in node.inputs[:2])
         if node.attributes.get_int("transA", 0):
             return first[:1] == (1,)
-        return first[-1:] == (1,) or (node.op_type == "MatMul" and second[-2:-1] == (1,))
+        return first[-1:] == (1,) or (op_of(node) == "MatMul" and second[-2:-1] == (1,))
 
     def _is_bounded(self, node: ir.Node) -> bool:
-        if node.op_type == "Clip" and len(node.inputs) == 3:
+        if op_of(node) == "Clip" and len(node.inputs) == 3:
             return all(map(self._is_small, node.inputs[1:]))
-        return node.op_type == "Mod" and self._is_small(node.inputs[1])
+        return op_of(node) == "Mod" and self._is_small(node.inputs[1])
 
     def _is_small(self, value: ir.Value | None) -> bool:
         constant = self._facts[value].constant

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from engines.graph.topology import name_of
-from engines.operators.traits import CASTS, MOVES, op_of
+from engines.graph.topology import data_dependent, name_of
+from engines.operators.traits import CASTS, MATRIX_PRODUCTS, MOVES, op_of
 from engines.records.report import Profile
 from engines.reference.floats import is_float
 from engines.rules import Facts, evaluate
@@ -27,11 +28,13 @@ _ACCUMULATING = frozenset({
 # is let off the lower limit, or no normalisation could be narrowed.
 _MOST_TERMS, _MOST_FREE_TERMS = 2048, 256
 _BEFORE_AN_AVERAGE = MOVES | CASTS | {"Dropout"}
+_PRODUCTS = MATRIX_PRODUCTS | {"Einsum"}
 
 
 class Lengths:
     def __init__(self, model: ir.Model, facts: Facts, profiles: Sequence[Profile]) -> None:
         self._facts, self._opset = facts, model.opset_imports.get("", 1)
+        self._varying = data_dependent(model.graph)
         self._sizes = [
             {
                 str(dim): size
@@ -56,20 +59,18 @@ class Lengths:
         """The factor by which the node's result can change."""
         if node not in self._sums or not is_float(inputs[0]):
             return 1
-        power = _POWERS[node.op_type]
-        if "Lp" in node.op_type:
+        power = _POWERS[op_of(node)]
+        if "Lp" in op_of(node):
             power /= node.attributes.get_int("p", 2)
         return float((self.terms(node, inputs) / max(self._count(node, inputs), 1)) ** power)
 
     def terms(self, node: ir.Node, inputs: Sequence[Any]) -> int:
         """The most numbers that the node adds up for one of its results."""
-        dims, shape = self._facts[node.inputs[0]].shape, inputs[0].shape
-        axes = _summed_axes(node, inputs, self._opset)
-        counts = [1, self._count(node, inputs)]
+        axes, counts = self._axes(node, inputs), [1, self._count(node, inputs)]
         for sizes in self._sizes:
-            known = [evaluate(dims[axis], sizes) if dims else None for axis in axes]
+            known = [evaluate(dim, sizes) for dim, _ in axes]
             pairs = zip(known, axes, strict=True)
-            count = math.prod(shape[axis] if size is None else size for size, axis in pairs)
+            count = math.prod(seen if size is None else size for size, (_, seen) in pairs)
             counts.append(max(count, self._longest) if None in known else count)
         return max(counts)
 
@@ -77,8 +78,7 @@ class Lengths:
         """Whether the node has more terms than a low type can add up."""
         if op_of(node) not in _ACCUMULATING:
             return False
-        dims, axes = self._facts[node.inputs[0]].shape, _summed_axes(node, inputs, self._opset)
-        is_fixed = dims is not None and all(isinstance(dims[axis], int) for axis in axes)
+        is_fixed = all(isinstance(dim, int) for dim, _ in self._axes(node, inputs))
         return self.terms(node, inputs) > (_MOST_TERMS if is_fixed else _MOST_FREE_TERMS)
 
     def stretch(self, node: ir.Node, inputs: Sequence[Any], results: Sequence[Any]) -> list[Any]:
@@ -89,13 +89,24 @@ class Lengths:
     def _count(self, node: ir.Node, inputs: Sequence[Any]) -> int:
         return math.prod(inputs[0].shape[axis] for axis in _summed_axes(node, inputs, self._opset))
 
+    def _axes(self, node: ir.Node, inputs: Sequence[Any]) -> list[tuple[Any, int]]:
+        """Each axis that may be summed: what is known of its size, and its size in this run."""
+        dims, shape = self._facts[node.inputs[0]].shape or (), inputs[0].shape
+        pairs = list(zip(dims if len(dims) == len(shape) else repeat(None), shape, strict=False))
+        if op_of(node) not in _PRODUCTS and not self._varying.isdisjoint(node.inputs[1:]):
+            return pairs  # A request names the axes.
+        return [pairs[axis] for axis in _summed_axes(node, inputs, self._opset)]
 
-def _summed_axes(node: ir.Node, inputs: Sequence[Any], opset: int) -> Sequence[int]:
-    """Of the first input."""
-    op, rank, attributes = node.op_type, inputs[0].ndim, node.attributes
+
+def _summed_axes(node: ir.Node, inputs: Sequence[Any], opset: int) -> set[int]:
+    """Of the first input. A kernel may accept an axis that is out of range, or named twice."""
+    rank = inputs[0].ndim
+    return {axis % rank for axis in _named_axes(node, inputs, opset)} if rank else set()
+
+
+def _named_axes(node: ir.Node, inputs: Sequence[Any], opset: int) -> Sequence[int]:
+    op, rank, attributes = op_of(node), inputs[0].ndim, node.attributes
     second, third = [*inputs, None, None][1:3]
-    if not rank:
-        return []
     if op == "MatMul":
         return [-1]
     if op == "Gemm":
@@ -123,13 +134,13 @@ def _contracted(equation: str) -> list[int]:
 
 def _is_average(node: ir.Node) -> bool:
     """Whether it multiplies by a Softmax, whose weights add up to 1 at any length."""
-    pending = list(node.inputs[:1]) if node.op_type in ("Einsum", "MatMul") else []
+    pending = list(node.inputs[:1]) if op_of(node) in _PRODUCTS else []
     seen = set()
     while pending:
         maker = value.producer() if (value := pending.pop()) else None
-        if maker and maker.op_type == "Softmax":
+        if maker and op_of(maker) == "Softmax":
             return True
         if maker and op_of(maker) in _BEFORE_AN_AVERAGE and maker not in seen:
             seen.add(maker)
-            pending += maker.inputs[1:] if maker.op_type == "Where" else maker.inputs[:1]
+            pending += maker.inputs[1:] if op_of(maker) == "Where" else maker.inputs[:1]
     return False

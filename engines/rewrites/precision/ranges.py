@@ -52,7 +52,7 @@ class Trace:
             if value and value.is_graph_input() and self._inputs.get(value) is not array:
                 self._inputs[value] = array
                 self._note(value, array)
-        if node.op_type != "Constant":
+        if op_of(node) != "Constant":
             for value, array in zip(node.outputs, results, strict=False):
                 self._note(value, array)
         if inputs and is_float(inputs[0]) and not node.domain:
@@ -71,7 +71,7 @@ class Trace:
             self.ranges[value] = min(low, found[0]), max(high, found[1])
 
     def _on_the_way(self, node: ir.Node, inputs: Sequence[Any]) -> float:
-        op, given, made = node.op_type, self.size(node.inputs[0]), self.size(node.outputs[0])
+        op, given, made = op_of(node), self.size(node.inputs[0]), self.size(node.outputs[0])
         if op in _SQUARING:
             return given * given
         if op in _ROOTING:
@@ -147,7 +147,7 @@ class Ranges:
         if value in self._masks:
             mask = self._masks[value]
             return f"{quote(value.name)} can hold a mask's {mask:.3g}, and {self._end}"
-        if (maker := value.producer()) and maker.op_type == "Softmax":
+        if (maker := value.producer()) and op_of(maker) == "Softmax":
             terms = max((trace.inner.get(maker, 0) for trace in self.traces), default=0)
             if terms > self._largest:
                 return f"{quote(value.name)} shares 1 among {terms:,.0f} weights, which underflow"
@@ -167,9 +167,9 @@ class Ranges:
 
     def _carried(self, node: ir.Node) -> Sequence[ir.Value | None]:
         """The inputs whose huge numbers reach the result. Those of a bound or a divisor do not."""
-        if node.op_type in ("Max", "Min"):
+        if op_of(node) in ("Max", "Min"):
             return [value for value in node.inputs if value not in self._constants]
-        if node.op_type == "Div":
+        if op_of(node) == "Div":
             return node.inputs[:1]
         return node.inputs if op_of(node) in _CARRY_MASKS else ()
 
@@ -180,7 +180,7 @@ def _describe(value: ir.Value, found: tuple[float, float]) -> str:
 
 def _constant(value: ir.Value) -> ir.TensorProtocol | None:
     node = value.producer()
-    if node and node.op_type == "ConstantOfShape":
+    if node and op_of(node) == "ConstantOfShape":
         return node.attributes.get_tensor("value")
     if node and "sparse_value" in node.attributes:
         return None

@@ -49,7 +49,7 @@ def find_ports(
     """Every node that computes in a wide type. Constants follow the nodes that read them."""
     found = {}
     for node in model.graph.all_nodes():
-        skipped = range(1) if op_of(node) in _INDIFFERENT else _SETTINGS.get(node.op_type, ())
+        skipped = range(1) if op_of(node) in _INDIFFERENT else _SETTINGS.get(op_of(node), ())
         ports = Ports(
             tuple(
                 i for i, v in enumerate(node.inputs) if facts[v].dtype in wide and i not in skipped
@@ -74,8 +74,8 @@ def obstacle(node: ir.Node, ports: Ports, facts: Facts, opset: int, low: ir.Data
     made = {variables.outputs[i] for i in ports.outputs}
     if not all(variables.allows(variable, low) for variable in given | made):
         return f"opset {opset} defines no such {node.op_type}"
-    chosen_by_attribute = op_of(node) in _TYPE_ATTRIBUTES or node.op_type == "ConstantOfShape"
-    if node.op_type == "BitCast" or (made - given and not chosen_by_attribute):
+    chosen_by_attribute = op_of(node) in _TYPE_ATTRIBUTES or op_of(node) == "ConstantOfShape"
+    if op_of(node) == "BitCast" or (made - given and not chosen_by_attribute):
         return "the type of its result does not follow from that of its inputs"
     return None
 
@@ -160,9 +160,9 @@ def _replace_constant(value: ir.Value, tensor: ir.TensorProtocol) -> None:
 
 
 def _retype_attributes(node: ir.Node, low: ir.DataType) -> None:
-    if name := _TYPE_ATTRIBUTES.get(node.op_type):
+    if name := _TYPE_ATTRIBUTES.get(op_of(node)):
         node.attributes.add(ir.AttrInt64(name, int(low)))
-    elif node.op_type == "ConstantOfShape":
+    elif op_of(node) == "ConstantOfShape":
         fill = node.attributes.get_tensor("value") or ir.tensor(np.zeros(1, np.float32))
         node.attributes.add(ir.AttrTensor("value", _narrow(fill, low)))
 

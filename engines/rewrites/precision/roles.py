@@ -28,7 +28,7 @@ def quantized(model: ir.Model) -> dict[ir.Node, str]:
 
 def scanning(model: ir.Model) -> dict[ir.Node, str]:
     reason = "it reads a slice that a Scan takes, and TensorRT fails on a cast of that"
-    scans = [node for node in model.graph.all_nodes() if node.op_type == "Scan"]
+    scans = [node for node in model.graph.all_nodes() if op_of(node) == "Scan"]
     return {node: reason for scan in scans for node in _slice_readers(scan)}
 
 

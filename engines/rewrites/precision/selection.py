@@ -8,6 +8,7 @@ from engines.comparison.tolerances import default_tolerances, precision_of
 from engines.datatypes import datatype_name
 from engines.graph.editing import origin
 from engines.graph.topology import nested, subgraphs
+from engines.operators.traits import op_of
 from engines.records.report import Rewrite
 from engines.rewrites.precision.losses import LossSearch
 from engines.rewrites.precision.retyping import Ports
@@ -49,7 +50,7 @@ class Selection:
                 self.kept[node] = why
         # A variance as the mean of squares less the square of the mean needs both in full.
         for node in self.free:
-            readers = node.successors() if node.op_type in ("ReduceMean", "ReduceSum") else ()
+            readers = node.successors() if op_of(node) in ("ReduceMean", "ReduceSum") else ()
             if readers and all(reader in self.kept for reader in readers):
                 self.kept[node] = "it is a sum that only nodes in FP32 read"
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from engines.operators.traits import op_of
 from engines.reference.evaluator import EvaluationError, Evaluator, Observer, chain
 from engines.rules import Facts
 
@@ -27,7 +28,7 @@ class Watched(Evaluator):
         self.forks = {
             node
             for node in model.graph.all_nodes()
-            if node.op_type == "If" and facts[node.inputs[0]].constant is None
+            if op_of(node) == "If" and facts[node.inputs[0]].constant is None
         }
 
     def run(
