@@ -35,9 +35,14 @@ def convert_node_test(test, precision):
         return "nothing to convert", None
     if not blockers(model, profiles) and (found := blockers(converted, profiles)):
         return "refused", found[0].message
-    engine = RoundingEngine(converted)
-    record = verify(model, converted, engine, RoundingEngine, profiles, Options(), seed=1)
-    if record.passed is False:
+
+    def check(candidate):
+        engine = RoundingEngine(candidate)
+        return verify(model, candidate, engine, RoundingEngine, profiles, Options(), seed=1)
+
+    if (record := check(converted)).passed is False:
+        if check(model).passed is False:
+            return "rejected unconverted too", record.reason
         return "rejected", record.reason
     return "passed" if record.passed else "not compared", None
 

@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import onnx_ir as ir
 
-from engines.graph.topology import data_dependent, name_of, subgraphs, upstream
+from engines.graph.topology import data_dependent, subgraphs, upstream
 from engines.operators.traits import (
     CASTS,
     MATRIX_PRODUCTS,
@@ -18,6 +18,7 @@ from engines.operators.traits import (
     RESIZES,
     op_of,
 )
+from engines.rewrites.precision.scales import is_mask
 from engines.rules import Facts
 
 _SUMS = frozenset({"CumSum", "ReduceSum"})
@@ -196,7 +197,7 @@ def _operands(node: ir.Node) -> list[ir.Value]:
 
 def _kind_of_input(value: ir.Value) -> _Kind:
     dtype = value.dtype
-    if "mask" in name_of(value).lower() or dtype == ir.DataType.BOOL:
+    if is_mask(value) or dtype == ir.DataType.BOOL:
         return _Kind.FLAG
     return _Kind.COUNT if dtype and dtype.is_integer() and dtype.itemsize > 1 else _Kind.OTHER
 

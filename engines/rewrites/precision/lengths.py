@@ -12,7 +12,7 @@ from engines.graph.topology import data_dependent, name_of
 from engines.operators.traits import CASTS, MATRIX_PRODUCTS, MOVES, op_of
 from engines.records.report import Profile
 from engines.reference.floats import is_float
-from engines.rules import Facts, evaluate
+from engines.rules import Dim, Facts, evaluate
 
 # The power of the length that each result grows with, if the longer input repeats the shorter.
 _POWERS: dict[str, float] = {
@@ -89,7 +89,7 @@ class Lengths:
     def _count(self, node: ir.Node, inputs: Sequence[Any]) -> int:
         return math.prod(inputs[0].shape[axis] for axis in _summed_axes(node, inputs, self._opset))
 
-    def _axes(self, node: ir.Node, inputs: Sequence[Any]) -> list[tuple[Any, int]]:
+    def _axes(self, node: ir.Node, inputs: Sequence[Any]) -> list[tuple["Dim | None", int]]:
         """Each axis that may be summed: what is known of its size, and its size in this run."""
         dims, shape = self._facts[node.inputs[0]].shape or (), inputs[0].shape
         pairs = list(zip(dims if len(dims) == len(shape) else repeat(None), shape, strict=False))

@@ -1,6 +1,6 @@
 """The range of every tensor in some runs, and which ranges a low type cannot hold."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _SQUARING = frozenset({
 })  # fmt: skip
 _ROOTING = frozenset({"GlobalLpPool", "ReduceL2"})
 _EXPONENTIAL_SUMS = frozenset({"LogSoftmax", "ReduceLogSumExp", "Softmax"})  # Of terms up to 1.
+_GUARDS = frozenset({"Add", "Clip", "Max", "Sum"})  # With an epsilon, these keep a tensor from 0.
 
 
 class Trace:
@@ -108,6 +109,7 @@ class Ranges:
                 if abs(extreme) >= max(-MASKED, self._largest):
                     self._masks[value] = extreme
         self._spread_masks(model)
+        self._epsilons = dict(self._find_epsilons(model))
 
     def has_seen(self, node: ir.Node) -> bool:
         return any(node in trace.seen for trace in self.traces)
@@ -147,6 +149,11 @@ class Ranges:
         if value in self._masks:
             mask = self._masks[value]
             return f"{quote(value.name)} can hold a mask's {mask:.3g}, and {self._end}"
+        if value in self._epsilons:
+            return (
+                f"{quote(value.name)} is at times decided by an epsilon of "
+                f"{self._epsilons[value]:.3g}, which is too small for {self._name}"
+            )
         if (maker := value.producer()) and op_of(maker) == "Softmax":
             terms = max((trace.inner.get(maker, 0) for trace in self.traces), default=0)
             if terms > self._largest:
@@ -158,6 +165,24 @@ class Ranges:
                     f"{self._name} loses digits below {smallest:.3g}"
                 )
         return None
+
+    def _find_epsilons(self, model: ir.Model) -> Iterator[tuple[ir.Value, float]]:
+        """What goes into and comes out of `log(x + 1e-10)` or `1 / (x + 1e-8)`.
+
+        No trace may have made x zero. `x / (x + 1e-8)` is safe, since its numerator is 0 too.
+        """
+        for node in model.graph.all_nodes():
+            is_inverse = op_of(node) == "Div" and node.inputs[0] in self._constants
+            if not (is_inverse or op_of(node) in ("Log", "Reciprocal")):
+                continue
+            guarded = node.inputs[-1]
+            if not (guarded and (guard := guarded.producer()) and op_of(guard) in _GUARDS):
+                continue
+            for _, size in (self._constants[v] for v in guard.inputs if v in self._constants):
+                if 0 < size < float(self._limits.tiny):
+                    yield guarded, size
+                    if op_of(node) != "Log":
+                        yield node.outputs[0], size
 
     def _spread_masks(self, model: ir.Model) -> None:
         """A trace with no padding in it never shows where a mask's numbers go."""

@@ -56,7 +56,7 @@ def find_ports(
             ),
             tuple(i for i, v in enumerate(node.outputs) if facts[v].dtype in wide),
         )
-        if (ports.inputs or ports.outputs) and node.op_type != "Constant":
+        if (ports.inputs or ports.outputs) and op_of(node) != "Constant":
             found[node] = ports
     return found
 
@@ -172,10 +172,10 @@ def _narrow(tensor: ir.TensorProtocol, low: ir.DataType) -> ir.TensorProtocol:
 
     def convert() -> ir.TensorProtocol:
         array = tensor.numpy()
-        if array.size == 1 and array.any():
+        if array.size <= _LARGEST_EAGER:
             # An epsilon must not become zero: it is there for the inputs that no trace has seen.
             tiny = float(limits(low.numpy()).smallest_subnormal)
-            array = np.asarray(np.copysign(np.maximum(np.abs(array), tiny), array))
+            array = np.where(np.abs(array) < tiny, np.sign(array) * tiny, array)
         return ir.tensor(round_to(array, low.numpy()))
 
     if tensor.size <= _LARGEST_EAGER:

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from engines.operators.traits import DEQUANTIZE, MOVES, QUANTIZATION, op_of
+from engines.operators.traits import DEQUANTIZE, MOVES, QUANTIZATION, SCATTERS, op_of
 from engines.rewrites.precision.counts import angle_nodes, counting_nodes
 from engines.rules import Facts
 
@@ -11,7 +11,12 @@ def need_digits(model: ir.Model, facts: Facts) -> dict[ir.Node, str]:
     """The nodes whose numbers can outgrow the digits of a low type."""
     angles = "it computes an angle from an input, and a large angle needs every digit"
     counts = "it computes with positions, sizes or other integers, which must stay exact"
-    kept = dict.fromkeys(angle_nodes(model, facts), angles)
+    kept = {
+        node: "it may add any number of terms into one place, and such a sum stalls"
+        for node in model.graph.all_nodes()
+        if op_of(node) in SCATTERS and node.attributes.get_string("reduction") == "add"
+    }
+    kept |= dict.fromkeys(angle_nodes(model, facts), angles)
     return kept | dict.fromkeys(counting_nodes(model, facts), counts)
 
 

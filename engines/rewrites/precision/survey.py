@@ -15,11 +15,12 @@ from engines.operators.traits import CONVOLUTIONS, MATRIX_PRODUCTS, RECURRENT, o
 from engines.records.report import Profile
 from engines.records.verification import Omission
 from engines.reference.cost import Meter, estimate
-from engines.reference.evaluator import EvaluationError, chain
+from engines.reference.evaluator import EvaluationError, Observer, chain
 from engines.reference.floats import finite_range
+from engines.rewrites.precision.extremes import Extremes
 from engines.rewrites.precision.lengths import Lengths
 from engines.rewrites.precision.ranges import Ranges, Trace
-from engines.rewrites.precision.scales import Probe, probes
+from engines.rewrites.precision.scales import Probe, loud_probes, quiet_probes
 from engines.rewrites.precision.watching import Watched
 from engines.rules import Facts
 
@@ -55,6 +56,7 @@ class Survey:
         self._lengths = Lengths(model, facts, profiles)
         self._layers = [node for node in model.graph.all_nodes() if op_of(node) in _LAYERS]
         self.evaluator = Watched(model, facts)
+        self._extremes = Extremes(self.evaluator, facts, self._layers)
         reach = find_reach(self.evaluator, facts, seeded=True)
         self.wanted = [*reach.outputs, *reach.frontier]
         self.omissions: list[Omission] = list(reach.omissions)
@@ -71,9 +73,15 @@ class Survey:
         # The second has the usual shapes. At the smallest, an axis may be too short to vary.
         inputs = generated[:2][-1].inputs
         self._trace_other_branches(inputs, self.wanted, usual, stretched)
-        if not self.has_sample and low == ir.DataType.FLOAT16:
-            for probe in probes(model, facts, inputs):
-                self._trace_probe(probe, usual)
+        if low != ir.DataType.FLOAT16:  # BF16 has the range of FP32.
+            return
+        for probe in loud_probes(model, facts, inputs, has_sample=self.has_sample):
+            self._trace_probe(probe, usual)
+        for probe in quiet_probes(model, facts, generated[0].inputs):
+            self.ranges.traces += self._try(probe, self.wanted)
+        if self._extremes.lookups:
+            probe = Probe("the most unusual rows of each table", inputs)
+            self.ranges.traces += self._try(probe, self.wanted, self._extremes.rare_rows)
 
     def work(self, inputs: Mapping[str, Array]) -> float:
         return estimate(self._model, self._facts, _shapes(inputs))
@@ -132,7 +140,8 @@ class Survey:
     def _trace_probe(self, probe: Probe, usual: Trace) -> None:
         """A scale that the layers are not made for counts only if the graph undoes it first."""
         if probe.is_likely:
-            traces = self._try(probe, self.wanted)
+            alter = self._extremes.resonance if probe.is_sound else None
+            traces = self._try(probe, self.wanted, alter)
             if not self._blows_up(traces[0], usual):
                 self.ranges.traces += traces
                 return
@@ -140,11 +149,15 @@ class Survey:
         if probe.is_likely or not any(self.ranges.overflows(v, traces[0]) for v in front):
             self.ranges.traces += traces
 
-    def _try(self, probe: Probe, wanted: Sequence[ir.Value]) -> tuple[Trace, Trace]:
+    def _try(
+        self, probe: Probe, wanted: Sequence[ir.Value], alter: Observer | None = None
+    ) -> tuple[Trace, Trace]:
         traces = self._traces(f" with {probe.title}", _PROBE_HEADROOM)
+        self.evaluator.alter = alter
         with suppress(EvaluationError):  # What it showed up to there still counts.
             self._run(probe.inputs, wanted, *traces)
         self._trace_other_branches(probe.inputs, wanted, *traces)
+        self.evaluator.alter = None
         return traces
 
     def _trace_other_branches(

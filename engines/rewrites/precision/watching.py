@@ -17,6 +17,7 @@ class Watched(Evaluator):
 
     Attributes:
         watcher: Sees the runs that others start, so that they need not be repeated.
+        alter: May change each result, before any observer sees it.
         forks: The If nodes that can go either way.
         contrary: Whether each of those runs both branches, and goes on with the wrong one.
     """
@@ -24,6 +25,7 @@ class Watched(Evaluator):
     def __init__(self, model: ir.Model, facts: Facts) -> None:
         super().__init__(model, rounding=False)
         self.watcher: Observer | None = None
+        self.alter: Observer | None = None
         self.contrary = False
         self.forks = {
             node
@@ -37,7 +39,7 @@ class Watched(Evaluator):
         wanted: Sequence[ir.Value] | None = None,
         observe: Observer | None = None,
     ) -> dict[str, Any]:
-        return super().run(inputs, wanted, chain(observe, self.watcher))
+        return super().run(inputs, wanted, chain(self.alter, observe, self.watcher))
 
     def apply(self, node: ir.Node, inputs: Sequence[Any], **bodies: Any) -> list[Any]:
         if not (self.contrary and node in self.forks):

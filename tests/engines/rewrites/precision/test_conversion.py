@@ -238,6 +238,20 @@ def test_a_logit_that_is_near_zero_by_chance_keeps_no_node_and_passes():
     assert check(model, converted.model, {"x": x}).passed
 
 
+def test_a_sum_allows_for_whichever_axes_a_request_names():
+    text = "(float[64,64,2,2] x, int64[2] axes) => (y) { [sum] y = ReduceSum(x, axes) }"
+    sample = {"x": floats(64, 64, 2, 2), "axes": np.array([2, 3])}
+
+    assert "stalls" in kept(convert(graph(text), sample=sample))["sum"]
+
+
+def test_a_scatter_that_adds_stays_in_fp32():
+    text = """(float[n] x, int64[n] i) => (y) {
+        [put] p = ScatterElements(z, i, x)  [add] y = ScatterElements<reduction="add">(p, i, x) }"""
+
+    assert list(kept(convert(graph(text, z=floats(4))))) == ["add"]
+
+
 def test_an_epsilon_does_not_become_zero():
     text = "(float[n] x) => (y) { a = Abs(x)  g = Add(a, eps)  y = Div(x, g) }"
 
@@ -321,6 +335,17 @@ def test_node_tests_convert_with_no_new_blocker_and_verify(precision):
 
     assert {name: fault for name, (_, fault) in outcomes.items() if fault} == {}
     assert list(outcomes.values()).count(("passed", None)) > 30
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[1,4,4,2] x, int64 axis) => (y) { y = DFT<inverse=1>(x, , axis) }",
+        "(float[5] a, float[7,5] b) => (y) { y = Gemm<transB=1>(a, b) }",
+    ],
+)
+def test_an_axis_that_the_input_lacks_does_not_stop_the_conversion(text):
+    assert convert(graph(text, 20)).rewrites
 
 
 @pytest.mark.rtx

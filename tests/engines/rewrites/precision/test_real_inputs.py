@@ -55,13 +55,15 @@ def check(submit):
 def answer(model, x):
     if isinstance(model, ir.Model):
         model = ir.to_proto(ir.external_data.load_to_model(model))
+    inputs = x if isinstance(x, dict) else {model.graph.input[0].name: x}
     with np.errstate(all="ignore"):
-        return ReferenceEvaluator(model).run(None, {model.graph.input[0].name: x})[0]
+        return ReferenceEvaluator(model).run(None, inputs)[0]
 
 
 def assert_holds(checked, model, x, share=5e-3):
     wanted = answer(model, x)
     found = answer(checked.graphs.final.model, x)
+    assert np.isfinite(wanted).all()
     np.testing.assert_allclose(found, wanted, rtol=0, atol=share * np.abs(wanted).max())
 
 
@@ -104,6 +106,100 @@ def test_16_bit_audio_needs_no_sample(check, form, declared, dtype):
     tone = (30000 * np.sin(np.arange(400) / 5))[None].astype(dtype)
 
     assert_holds(check(model, precision="fp16"), model, tone)
+
+
+@pytest.mark.parametrize("pair", ["a, b", "b, c", "a, c"])
+@pytest.mark.parametrize(("shape", "levels"), [((1, 2), (255, 0)), ((1, 1, 200), (9000, -9000))])
+def test_the_difference_of_any_two_inputs_holds(check, pair, shape, levels):
+    declared = ", ".join(f"float{list(shape)} {name}" for name in "abc")
+    text = f"({declared}) => (float[] y) {{ d = Sub({pair})  s = Mul(d, d)  y = ReduceSum(s) }}"
+    given = dict.fromkeys("abc", 0) | dict(zip(pair.split(", "), levels, strict=True))
+    model, inputs = proto(text), {name: np.full(shape, x, F32) for name, x in given.items()}
+
+    assert_holds(check(model, precision="fp16"), model, inputs)
+
+
+GUARDED = {
+    "inverse": "a = Abs(x)  g = Add(a, eps)  r = Reciprocal(g)  y = Mul(x, r)",
+    "power": "a = Abs(x)  g = Add(a, eps)  r = Pow(g, minus)  y = Mul(x, r)",
+    "quotient": "a = Abs(x)  g = Add(a, eps)  y = Div(x, g)",
+    "log": "a = Abs(x)  g = Max(a, eps)  y = Log(g)",
+}
+
+
+@pytest.mark.parametrize("form", GUARDED)
+@pytest.mark.parametrize("eps", [F32(1e-10), np.full(4, 1e-8, F32)], ids=["scalar", "vector"])
+@pytest.mark.parametrize("samples", [[], [{"x": floats(2, 4)}]], ids=["no sample", "sample"])
+def test_zeros_hold(check, form, eps, samples):
+    model = proto(f"(float[2,4] x) => (float[] y) {{ {GUARDED[form]} }}", eps=eps, minus=F32(-1))
+
+    assert_holds(check(model, *samples, precision="fp16"), model, F32([[0] * 4, [1, 2, 0, 4]]))
+
+
+@pytest.mark.parametrize("form", ["inverse", "quotient", "log"])
+def test_a_zero_that_no_trace_has_seen_holds(check, form):
+    text = f"(float[1,2] i) => (float[] y) {{ x = Sub(i, k)  {GUARDED[form]} }}"
+    model = proto(text, k=F32(17), eps=F32([1e-10, 1e-9]))
+
+    assert_holds(check(model, precision="fp16"), model, F32([[17, 2]]))
+
+
+@pytest.mark.parametrize("name", ["masked_image", "mask_image", "state", "past_frames", "h"])
+def test_a_name_alone_does_not_excuse_an_input_from_pixels(check, name):
+    text = f"""(float[1,64] {name}, float[1,1] action) => (float[] z) {{
+        x = MatMul({name}, w)  {NORMS["sum"]}  z = Add(y, action) }}"""
+    model = proto(text, w=floats(64, 8) / 4, last=[-1])
+    inputs = {name: np.full((1, 64), 200, F32), "action": F32([[0]])}
+
+    assert_holds(check(model, precision="fp16"), model, inputs)
+
+
+def test_a_state_that_the_model_gives_back_and_a_mask_are_not_held_to_pixels(check):
+    text = """(float[1,8] x, float[1,8] state, float[1,8] mask) => (float[] y, float[] new) {
+        t = Tanh(x)  s = Mul(state, state)  m = Mul(mask, mask)  new = Mul(s, m)  y = Add(t, s) }"""
+
+    assert kept(check(proto(text), precision="fp16")) == []
+
+
+@pytest.mark.parametrize("row", [np.eye(32)[5] * 400, np.full(32, 90)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_one_unusual_row_of_a_table_holds(check, row, axis):
+    table = floats(3000, 32)
+    table[1234], table[99, 0] = row, 100
+    text = f"""(int64[4] ids) => (float[] y) {{
+        e = Gather<axis={axis}>(table, ids)  x = Transpose<perm=[{axis}, {1 - axis}]>(e)
+        {NORMS["sum"]} }}"""
+    model = proto(text, table=table.T if axis else table, last=[-1])
+
+    assert_holds(check(model, precision="fp16"), model, np.full(4, 1234), 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "level", "has_sample"),
+    [
+        ("y = Conv<strides=[512]>(audio, faint)", 30000, False),
+        ("y = MatMul(audio, columns)", 30000, False),
+        ("c = Conv<strides=[512]>(audio, basis)  y = Mul(c, c)", 0.8, True),
+    ],
+)
+def test_a_tone_at_the_pitch_of_a_filter_holds(check, nodes, level, has_sample):
+    tones = np.cos(np.outer([64, 300], np.arange(2048)) * np.pi / 1024).astype(F32)
+    basis = (tones * F32(np.hanning(2048)))[:, None]
+    text = f"(float[1,1,2048] audio) => (float[] y) {{ {nodes} }}"
+    model = proto(text, basis=basis, faint=basis / 200, columns=basis[:, 0].T / 200)
+
+    checked = check(model, *[{"audio": floats(1, 1, 2048) / 10}] * has_sample, precision="fp16")
+
+    assert_holds(checked, model, tones[:1, None] * F32(level))
+
+
+def test_a_padding_row_of_zeros_holds(check):
+    table = floats(3000, 4)
+    table[1234] = 0
+    text = f"(int64[4] ids) => (float[] y) {{ x = Gather(table, ids)  {GUARDED['power']} }}"
+    model = proto(text, table=table, eps=F32(1e-8), minus=F32(-1))
+
+    assert_holds(check(model, precision="fp16"), model, np.array([1234, 7, 8, 9]))
 
 
 def test_a_front_end_that_undoes_any_scale_holds_audio_under_any_name(check):
