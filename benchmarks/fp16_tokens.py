@@ -56,12 +56,19 @@ def main():
     wanted = [decode(session, source) for source in sources]
     print(*map(tokenizer.decode, wanted), sep="\n")
     for path in sys.argv[3:]:
-        evaluator, same = ReferenceEvaluator(path, new_ops=[MatMul]), []
+        evaluator, leads, errors = ReferenceEvaluator(path, new_ops=[MatMul]), [], []
         for source, tokens in zip(sources, wanted, strict=True):
+            inputs = feed(source, tokens[:-1])
             with np.errstate(all="ignore"):
-                (logits,) = evaluator.run(None, feed(source, tokens[:-1]))
-            same += list(logits[0].argmax(-1) == tokens)
-        print(f"{path}: {sum(same)} of {len(same)} tokens", flush=True)
+                exact, found = (runner.run(None, inputs)[0][0] for runner in (session, evaluator))
+            leads += list(exact.max(-1) - exact[np.arange(len(tokens)), found.argmax(-1)])
+            errors.append(np.abs(found - exact).max())
+        changed = [lead for lead in leads if lead]
+        print(
+            f"{path}: {len(leads) - len(changed)} of {len(leads)} tokens. Logits are off by up to "
+            f"{np.max(errors):.3f}. A changed token led by up to {max(changed, default=0):.4f}.",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Observers that put into a run what some rare input would give, without finding that input."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from engines.reference.evaluator import Evaluator
 from engines.reference.floats import finite_range, is_float
 from engines.rules import Facts
 
-_ROWS_OF_EACH_KIND = 4
+_RARE_ROWS = 16
 
 
 class Extremes:
@@ -57,6 +57,11 @@ class Extremes:
         return [results[0] * (_peak(self._evaluator.apply(node, aligned)[0]) / peak)]
 
 
+def has_room_for_rows(inputs: Mapping[str, Array]) -> bool:
+    """Whether a run with these inputs looks up enough rows to meet all the rare ones."""
+    return any(x.dtype.kind in "iu" and x.size >= _RARE_ROWS for x in inputs.values())
+
+
 def _unusual_rows(table: Array) -> Array:
     """By turns: the highest peak, the greatest and the least length, and the first rows.
 
@@ -65,7 +70,7 @@ def _unusual_rows(table: Array) -> Array:
     rows = table.reshape(len(table), -1)
     peaks, squares = np.maximum(rows.max(1), -rows.min(1)), np.einsum("ij,ij->i", rows, rows)
     orders = [*map(np.argsort, (-peaks, -squares, squares)), np.arange(len(rows))]
-    return np.stack(orders, 1)[:_ROWS_OF_EACH_KIND].ravel()
+    return np.stack(orders, 1).ravel()[:_RARE_ROWS]
 
 
 def _peak(array: Array) -> float:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from engines.comparison.differences import MASKED
 from engines.datatypes import datatype_name
 from engines.graph.names import all_values
-from engines.operators.traits import CASTS, MOVES, op_of
+from engines.operators.traits import CASTS, MOVES, RESHAPES, op_of
 from engines.reference.floats import finite_range, is_float, limits
 from engines.rewrites.precision.lengths import Lengths
 from engines.text import quote
@@ -24,6 +24,7 @@ _SQUARING = frozenset({
 _ROOTING = frozenset({"GlobalLpPool", "ReduceL2"})
 _EXPONENTIAL_SUMS = frozenset({"LogSoftmax", "ReduceLogSumExp", "Softmax"})  # Of terms up to 1.
 _GUARDS = frozenset({"Add", "Clip", "Max", "Sum"})  # With an epsilon, these keep a tensor from 0.
+_CARRY_SQUARES = RESHAPES | CASTS | _GUARDS | {"ReduceMean", "ReduceSum"}
 
 
 class Trace:
@@ -126,6 +127,25 @@ class Ranges:
                 return f"it adds up as many as {terms:,} numbers, and a sum in {self._name} stalls"
         return None
 
+    def variances(self, nodes: Iterable[ir.Node]) -> dict[ir.Node, str]:
+        """Those of the nodes that lead from a mean of overflowing squares to its root.
+
+        Real text gives a few tokens values far beyond those of random ids. A mean of squares that
+        happens to fit in the traces then overflows as its terms do.
+        """
+        squares: dict[ir.Value, ir.Value] = {}  # For each tensor, the square that it is made of.
+        kept = {}
+        for node in nodes:
+            op = op_of(node)
+            if square := next((squares[v] for v in node.inputs if v in squares), None):
+                kept[node] = f"it reads a sum of {quote(square.name)}, whose terms can overflow"
+                if op in _CARRY_SQUARES or (op == "Div" and node.inputs[1] not in squares):
+                    squares[node.outputs[0]] = square
+            terms = node.inputs[0] if op in ("ReduceMean", "ReduceSum") else None
+            if terms and _is_power(terms) and any(self.overflows(terms, t) for t in self.traces):
+                squares[node.outputs[0]] = terms
+        return kept
+
     def overflows(self, value: ir.Value, trace: Trace) -> bool:
         return value not in self._constants and trace.size(value) * trace.headroom > self._largest
 
@@ -197,6 +217,12 @@ class Ranges:
         if op_of(node) == "Div":
             return node.inputs[:1]
         return node.inputs if op_of(node) in _CARRY_MASKS else ()
+
+
+def _is_power(value: ir.Value) -> bool:
+    if (node := value.producer()) is None:
+        return False
+    return op_of(node) == "Pow" or (op_of(node) == "Mul" and node.inputs[0] is node.inputs[1])
 
 
 def _describe(value: ir.Value, found: tuple[float, float]) -> str:

@@ -1,4 +1,4 @@
-"""Inputs that people send besides those at the unit scale: zeros, pixels and 16-bit audio."""
+"""Inputs that people send besides plain noise: zeros, tones, pixels and 16-bit audio."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from engines.graph.topology import name_of
 from engines.operators.traits import CASTS, MEASURES, MOVES, RESIZES, op_of
 from engines.rules import Facts
 
-_PIXELS, _AUDIO, _UNIT_AUDIO = (0, 255), (-32767, 32767), (-1, 1)
+_PIXELS, _AUDIO = (0, 255), (-32767, 32767)
 _MASK = re.compile(r"masks?(?![a-z]|_im)")  # Neither `masked_image` nor `mask_image` is one.
 _SOUND = re.compile(r"audio|wav(?!el)|pcm|speech|signal|sound|samples|input_values")
 _FEATURES = re.compile(r"feat|mel|spec|embed|len")
@@ -41,23 +41,23 @@ def is_mask(value: ir.Value) -> bool:
     return bool(_MASK.search(name_of(value).lower()))
 
 
-def quiet_probes(model: ir.Model, facts: Facts, usual: Mapping[str, Array]) -> Iterator[Probe]:
-    """Black, silence and padding, which leave a graph with nothing but its epsilons."""
-    if zeros := {name: np.zeros_like(usual[name]) for name in map(name_of, _amounts(model, facts))}:
+def unit_probes(model: ir.Model, facts: Facts, usual: Mapping[str, Array]) -> Iterator[Probe]:
+    """What noise and a sample both miss: a pure tone, and zeros, which leave only the epsilons."""
+    amounts = _amounts(model, facts)
+    if zeros := {name: np.zeros_like(usual[name]) for name in map(name_of, amounts)}:
         yield Probe("inputs of zero", {**usual, **zeros})
+    sounds = [name_of(value) for value in amounts if _is_waveform(value, facts)]
+    if tones := {name: _loud(usual[name], -1, 1, np.random.default_rng(0)) for name in sounds}:
+        yield Probe("a tone", {**usual, **tones}, is_sound=True)
 
 
-def loud_probes(
-    model: ir.Model, facts: Facts, usual: Mapping[str, Array], *, has_sample: bool
-) -> Iterator[Probe]:
+def loud_probes(model: ir.Model, facts: Facts, usual: Mapping[str, Array]) -> Iterator[Probe]:
     """Copies of the usual inputs, in which those that carry amounts are as loud as can be."""
     amounts = _amounts(model, facts)
     sent = [v for v in model.graph.inputs if not (is_mask(v) or _is_own(v, model, facts))]
     pixels = [value for value in amounts if value in sent or not sent]
     sounds = [value for value in pixels if _is_waveform(value, facts)]
-    scales = [("a tone at the unit scale", _UNIT_AUDIO, sounds)] if sounds else []
-    if not has_sample:
-        scales += [("inputs from 0 to 255", _PIXELS, pixels), ("16-bit audio", _AUDIO, sounds)]
+    scales = [("inputs from 0 to 255", _PIXELS, pixels), ("16-bit audio", _AUDIO, sounds)]
     for title, bounds, suited in scales:
         able = [v for v in amounts if v.dtype and float(v.dtype.max) >= bounds[1]]
         likely = [value for value in able if value in suited]
@@ -67,7 +67,7 @@ def loud_probes(
                 name: _loud(usual[name], *bounds, rng, flip=flip)
                 for name, flip in zip(names, flips, strict=True)
             }
-            yield Probe(title, {**usual, **loud}, bool(likely), bounds != _PIXELS)
+            yield Probe(title, {**usual, **loud}, bool(likely), is_sound=bounds == _AUDIO)
 
 
 def _oppositions(count: int) -> Iterator[list[bool]]:
@@ -81,7 +81,9 @@ def _oppositions(count: int) -> Iterator[list[bool]]:
             yield [bool(position >> bit & 1) for position in range(count)]
 
 
-def _loud(like: Array, low: int, high: int, rng: np.random.Generator, *, flip: bool) -> Array:
+def _loud(
+    like: Array, low: int, high: int, rng: np.random.Generator, *, flip: bool = False
+) -> Array:
     """Along the longest axis: an area at the top of the scale, an edge, and then harsh noise."""
     shape = like.shape or (1,)
     shares = np.clip(8 * rng.random(shape, np.float32) - 3, _DARK, 1)

@@ -48,6 +48,7 @@ class Selection:
         for node in self.free:
             if why := survey.ranges.trouble(node, self._ports[node].values(node)):
                 self.kept[node] = why
+        self.keep(survey.ranges.variances(self._ports))
         # A variance as the mean of squares less the square of the mean needs both in full.
         for node in self.free:
             readers = node.successors() if op_of(node) in ("ReduceMean", "ReduceSum") else ()

@@ -17,10 +17,10 @@ from engines.records.verification import Omission
 from engines.reference.cost import Meter, estimate
 from engines.reference.evaluator import EvaluationError, Observer, chain
 from engines.reference.floats import finite_range
-from engines.rewrites.precision.extremes import Extremes
+from engines.rewrites.precision.extremes import Extremes, has_room_for_rows
 from engines.rewrites.precision.lengths import Lengths
 from engines.rewrites.precision.ranges import Ranges, Trace
-from engines.rewrites.precision.scales import Probe, loud_probes, quiet_probes
+from engines.rewrites.precision.scales import Probe, loud_probes, unit_probes
 from engines.rewrites.precision.watching import Watched
 from engines.rules import Facts
 
@@ -75,12 +75,12 @@ class Survey:
         self._trace_other_branches(inputs, self.wanted, usual, stretched)
         if low != ir.DataType.FLOAT16:  # BF16 has the range of FP32.
             return
-        for probe in loud_probes(model, facts, inputs, has_sample=self.has_sample):
+        loud = () if self.has_sample else loud_probes(model, facts, inputs)
+        for probe in (*loud, *unit_probes(model, facts, generated[0].inputs)):
             self._trace_probe(probe, usual)
-        for probe in quiet_probes(model, facts, generated[0].inputs):
-            self.ranges.traces += self._try(probe, self.wanted)
         if self._extremes.lookups:
-            probe = Probe("the most unusual rows of each table", inputs)
+            roomy = [case.inputs for case in generated if has_room_for_rows(case.inputs)]
+            probe = Probe("each table's rare rows", min(roomy or [inputs], key=self.work))
             self.ranges.traces += self._try(probe, self.wanted, self._extremes.rare_rows)
 
     def work(self, inputs: Mapping[str, Array]) -> float:

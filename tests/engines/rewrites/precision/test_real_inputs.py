@@ -308,6 +308,18 @@ def test_a_quiet_sample_adds_to_the_generated_inputs(check):
     assert_holds(checked, model, floats(2, 64))
 
 
+@pytest.mark.parametrize("square", ["Mul(x, x)", "Pow(x, two)"])
+def test_a_mean_of_squares_that_overflow_holds_a_row_far_louder_than_any_traced(check, square):
+    text = f"""(float[n,64] x) => (float[] z) {{ s = {square}  m = ReduceMean(s, last)
+        g = Add(m, eps)  r = Sqrt(g)  y = Div(x, r)  [after] z = Neg(y) }}"""
+    model, row = proto(text, two=F32(2), last=[-1], eps=F32(1e-6)), np.eye(1, 64, dtype=F32)
+
+    checked = check(model, {"x": row * 400}, precision="fp16")
+
+    assert_holds(checked, model, row * 2800)
+    assert "after" not in kept(checked)
+
+
 def test_every_sample_counts(check):
     model, loud = normaliser("sum", "float[n,8] input"), floats(2, 8) * 900
 
