@@ -1,6 +1,6 @@
 """The range of every tensor in some runs, and which ranges a low type cannot hold."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import onnx_ir as ir
 from engines.comparison.differences import MASKED
 from engines.datatypes import datatype_name
 from engines.graph.names import all_values
-from engines.operators.traits import CASTS, MOVES, op_of
+from engines.operators.traits import CASTS, MOVES, RESHAPES, op_of
 from engines.reference.floats import finite_range, is_float, limits
 from engines.rewrites.precision.lengths import Lengths
 from engines.text import quote
@@ -23,6 +23,8 @@ _SQUARING = frozenset({
 })  # fmt: skip
 _ROOTING = frozenset({"GlobalLpPool", "ReduceL2"})
 _EXPONENTIAL_SUMS = frozenset({"LogSoftmax", "ReduceLogSumExp", "Softmax"})  # Of terms up to 1.
+_GUARDS = frozenset({"Add", "Clip", "Max", "Sum"})  # With an epsilon, these keep a tensor from 0.
+_CARRY_SQUARES = RESHAPES | CASTS | _GUARDS | {"ReduceMean", "ReduceSum"}
 
 
 class Trace:
@@ -52,7 +54,7 @@ class Trace:
             if value and value.is_graph_input() and self._inputs.get(value) is not array:
                 self._inputs[value] = array
                 self._note(value, array)
-        if node.op_type != "Constant":
+        if op_of(node) != "Constant":
             for value, array in zip(node.outputs, results, strict=False):
                 self._note(value, array)
         if inputs and is_float(inputs[0]) and not node.domain:
@@ -71,7 +73,7 @@ class Trace:
             self.ranges[value] = min(low, found[0]), max(high, found[1])
 
     def _on_the_way(self, node: ir.Node, inputs: Sequence[Any]) -> float:
-        op, given, made = node.op_type, self.size(node.inputs[0]), self.size(node.outputs[0])
+        op, given, made = op_of(node), self.size(node.inputs[0]), self.size(node.outputs[0])
         if op in _SQUARING:
             return given * given
         if op in _ROOTING:
@@ -108,6 +110,7 @@ class Ranges:
                 if abs(extreme) >= max(-MASKED, self._largest):
                     self._masks[value] = extreme
         self._spread_masks(model)
+        self._epsilons = dict(self._find_epsilons(model))
 
     def has_seen(self, node: ir.Node) -> bool:
         return any(node in trace.seen for trace in self.traces)
@@ -123,6 +126,25 @@ class Ranges:
             if terms := trace.long_sums.get(node):
                 return f"it adds up as many as {terms:,} numbers, and a sum in {self._name} stalls"
         return None
+
+    def variances(self, nodes: Iterable[ir.Node]) -> dict[ir.Node, str]:
+        """Those of the nodes that lead from a mean of overflowing squares to its root.
+
+        Real text gives a few tokens values far beyond those of random ids. A mean of squares that
+        happens to fit in the traces then overflows as its terms do.
+        """
+        squares: dict[ir.Value, ir.Value] = {}  # For each tensor, the square that it is made of.
+        kept = {}
+        for node in nodes:
+            op = op_of(node)
+            if square := next((squares[v] for v in node.inputs if v in squares), None):
+                kept[node] = f"it reads a sum of {quote(square.name)}, whose terms can overflow"
+                if op in _CARRY_SQUARES or (op == "Div" and node.inputs[1] not in squares):
+                    squares[node.outputs[0]] = square
+            terms = node.inputs[0] if op in ("ReduceMean", "ReduceSum") else None
+            if terms and _is_power(terms) and any(self.overflows(terms, t) for t in self.traces):
+                squares[node.outputs[0]] = terms
+        return kept
 
     def overflows(self, value: ir.Value, trace: Trace) -> bool:
         return value not in self._constants and trace.size(value) * trace.headroom > self._largest
@@ -147,7 +169,12 @@ class Ranges:
         if value in self._masks:
             mask = self._masks[value]
             return f"{quote(value.name)} can hold a mask's {mask:.3g}, and {self._end}"
-        if (maker := value.producer()) and maker.op_type == "Softmax":
+        if value in self._epsilons:
+            return (
+                f"{quote(value.name)} is at times decided by an epsilon of "
+                f"{self._epsilons[value]:.3g}, which is too small for {self._name}"
+            )
+        if (maker := value.producer()) and op_of(maker) == "Softmax":
             terms = max((trace.inner.get(maker, 0) for trace in self.traces), default=0)
             if terms > self._largest:
                 return f"{quote(value.name)} shares 1 among {terms:,.0f} weights, which underflow"
@@ -159,6 +186,24 @@ class Ranges:
                 )
         return None
 
+    def _find_epsilons(self, model: ir.Model) -> Iterator[tuple[ir.Value, float]]:
+        """What goes into and comes out of `log(x + 1e-10)` or `1 / (x + 1e-8)`.
+
+        No trace may have made x zero. `x / (x + 1e-8)` is safe, since its numerator is 0 too.
+        """
+        for node in model.graph.all_nodes():
+            is_inverse = op_of(node) == "Div" and node.inputs[0] in self._constants
+            if not (is_inverse or op_of(node) in ("Log", "Reciprocal")):
+                continue
+            guarded = node.inputs[-1]
+            if not (guarded and (guard := guarded.producer()) and op_of(guard) in _GUARDS):
+                continue
+            for _, size in (self._constants[v] for v in guard.inputs if v in self._constants):
+                if 0 < size < float(self._limits.tiny):
+                    yield guarded, size
+                    if op_of(node) != "Log":
+                        yield node.outputs[0], size
+
     def _spread_masks(self, model: ir.Model) -> None:
         """A trace with no padding in it never shows where a mask's numbers go."""
         for node in model.graph.all_nodes():
@@ -167,11 +212,17 @@ class Ranges:
 
     def _carried(self, node: ir.Node) -> Sequence[ir.Value | None]:
         """The inputs whose huge numbers reach the result. Those of a bound or a divisor do not."""
-        if node.op_type in ("Max", "Min"):
+        if op_of(node) in ("Max", "Min"):
             return [value for value in node.inputs if value not in self._constants]
-        if node.op_type == "Div":
+        if op_of(node) == "Div":
             return node.inputs[:1]
         return node.inputs if op_of(node) in _CARRY_MASKS else ()
+
+
+def _is_power(value: ir.Value) -> bool:
+    if (node := value.producer()) is None:
+        return False
+    return op_of(node) == "Pow" or (op_of(node) == "Mul" and node.inputs[0] is node.inputs[1])
 
 
 def _describe(value: ir.Value, found: tuple[float, float]) -> str:
@@ -180,7 +231,7 @@ def _describe(value: ir.Value, found: tuple[float, float]) -> str:
 
 def _constant(value: ir.Value) -> ir.TensorProtocol | None:
     node = value.producer()
-    if node and node.op_type == "ConstantOfShape":
+    if node and op_of(node) == "ConstantOfShape":
         return node.attributes.get_tensor("value")
     if node and "sparse_value" in node.attributes:
         return None
