@@ -58,10 +58,10 @@ def test_a_writer_that_falls_behind_does_not_lose_its_change(catalog):
     assert len(catalog.survey()["m"].intents) == 1
 
 
-def test_a_damaged_intent_is_blank_and_can_be_replaced(tmp_path, catalog):
+def test_a_damaged_intent_says_so_and_can_be_replaced(tmp_path, catalog):
     catalog.amend("m", lambda _: {"unloaded": True})
     (tmp_path / "models/m/1.intent").write_text("{")
 
-    assert newest_intent(catalog) == Intent()
+    assert newest_intent(catalog) == Intent(is_damaged=True)
     catalog.amend("m", lambda _: {"pinned": 1})
     assert newest_intent(catalog) == Intent(pinned=1)

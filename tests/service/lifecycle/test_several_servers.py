@@ -22,6 +22,7 @@ def run(scenario, folder):
         async with opened(folder) as first, opened(folder) as second:
             await first.reconciler.sync()
             await second.reconciler.sync()
+            await asyncio.gather(first.tried_defaults(), second.tried_defaults())
             await scenario(first, second)
 
     asyncio.run(with_both())

@@ -182,7 +182,7 @@ def test_an_upgrade_frees_what_its_kind_of_machine_made_once_no_process_uses_it(
     def left(grace):
         store.collect(grace, maker)
         hosts = set(store.artifacts.all_outcomes()[source.key]) - {"new"}
-        assert len(everything(store) - {f"outcomes/{source.key}/new.json"}) == 3 * len(hosts)
+        assert len(everything(store) - {f"outcomes/{source.key}/new.json"}) == 4 * len(hosts)
         assert all(store.storage.is_intact(plans[host]) for host in hosts)
         return hosts
 
