@@ -8,12 +8,13 @@ from engines.backends.loading import Loadable, open_engine
 from engines.backends.spare import WithSpare
 from engines.graph import intake
 from engines.graph.defaults import with_inputs
-from engines.inputs.generation import STYLES
+from engines.inputs.generation import STYLES, Style
 from engines.inputs.rows import Piece, pieces
 from engines.inputs.samples import read_samples
 from engines.records.files import ModelFiles
 from engines.sandbox.steps import Compare, Compared, OnProgress
 from engines.verification.accuracy.draws import Draws
+from engines.verification.accuracy.edges import Edges
 from engines.verification.accuracy.kinds import Kind, kinds_of
 from engines.verification.accuracy.live import Duel, mismatch
 from engines.verification.accuracy.sides import Side
@@ -37,15 +38,22 @@ def run(step: Compare, _: OnProgress) -> Compared:
             left_out = (
                 f"Of the samples' rows, {duel.rows_left_out:,} were left out. {duel.obstacle}"
             )
-        if duel.was_answered:
-            unrunnable = duel.unrunnable
-        else:
-            duel = _on_generated(Draws(model, *signatures), new, live, kinds)
-            unrunnable = duel.unrunnable or _refuses_indices(step, new, live, kinds)
+        duels = [duel]
+        # Made-up inputs may be the very reason why verification is off.
+        if not duel.was_answered or step.submission.options.verify != "off":
+            draws = Draws(model, *signatures)
+            generated, style = _on_generated(draws, new, live, kinds)
+            duel = duel if duel.was_answered else generated
+            duels.append(generated)
+            _on_edges(generated, Edges(draws, _live_draws(step), style))
     if not (accuracy := duel.accuracy):
         left_out = left_out or duel.obstacle or "No inputs were found that both versions answer."
     return Compared(
-        accuracy=accuracy, nonfinite=duel.nonfinite, unrunnable=unrunnable, not_compared=left_out
+        accuracy=accuracy,
+        nonfinite=next((each.nonfinite for each in duels if each.nonfinite), None),
+        unrunnable=next((each.unrunnable for each in duels if each.unrunnable), None),
+        reshaped=next((each.reshaped for each in duels if each.reshaped), None),
+        not_compared=left_out,
     )
 
 
@@ -54,14 +62,17 @@ def open_with_spare(loadable: Loadable, spare: Loadable | None) -> Engine:
     return WithSpare(engine, lambda: open_engine(spare)) if spare else engine
 
 
-def _on_generated(draws: Draws, new: Side, live: Side, kinds: Mapping[str, Kind]) -> Duel:
+def _on_generated(
+    draws: Draws, new: Side, live: Side, kinds: Mapping[str, Kind]
+) -> tuple[Duel, Style]:
     """With the first style that suits the live version, or else the first that it answers."""
-    duels = []
+    tried = []
     for style in STYLES:
-        duels.append(duel := _first_answered(draws.of(style), new, live, kinds))
+        duel = _first_answered(draws.of(style), new, live, kinds)
         if duel.was_answered and not duel.live_gave_nan:
-            return duel
-    return next((duel for duel in duels if duel.was_answered), duels[0])
+            return duel, style
+        tried.append((duel, style))
+    return next((each for each in tried if each[0].was_answered), tried[0])
 
 
 def _first_answered(
@@ -74,15 +85,22 @@ def _first_answered(
     return duel
 
 
-def _refuses_indices(step: Compare, new: Side, live: Side, kinds: Mapping[str, Kind]) -> str | None:
-    """Indices are drawn to suit a graph, so only the live one's show that a table has shrunk."""
+def _on_edges(duel: Duel, edges: Edges) -> None:
+    for edge in edges.of_shapes():
+        duel.probe(edge)
+    small = edges.small()
+    if usual := small.inputs if small and duel.probe(small) else duel.answered:
+        for edge in edges.of_values(usual):
+            duel.probe(edge)
+
+
+def _live_draws(step: Compare) -> Draws | None:
+    """From the live version's graph, if one stage has it whole. A plan does not show it."""
     whole = step.live_spare or step.live
-    takes_indices = any(str(port.datatype).startswith("INT") for port in live.signature.inputs)
-    required = {port.name for port in new.signature.inputs if not port.optional}
-    if not takes_indices or len(whole.stages) > 1 or not whole.stages[0].weights:
+    if len(whole.stages) > 1 or not whole.stages[0].weights:
         return None
     model = intake.load(ModelFiles(whole.paths[0])).model
+    required = {port.name for port in step.new.signature.inputs if not port.optional}
     if not required <= {value.name for value in model.graph.inputs}:
         return None
-    draws = Draws(model, live.signature, new.signature)
-    return _first_answered(draws.of(STYLES[0]), new, live, kinds).unrunnable
+    return Draws(model, step.live.signature, step.new.signature)

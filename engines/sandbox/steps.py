@@ -192,11 +192,12 @@ class Compared(Record):
     accuracy: Accuracy | None = None  # Its `inputs` says whether samples were used.
     nonfinite: str | None = None  # The new version gives NaN or infinity, and the live one not.
     unrunnable: str | None = None  # It refuses what its contract admits and the live one answers.
+    reshaped: str | None = None  # An output comes with another rank than the live one's.
     not_compared: str | None = None  # Why there is no `accuracy`, or rows of samples are not in it.
 
 
 class Compare(Step[Compared]):
-    """Runs both versions on the new one's samples, or else on generated inputs that both take."""
+    """Runs both versions on the new one's samples, on generated inputs, and on edge cases."""
 
     activity, returns = "Comparing the model with the live version", Compared
 

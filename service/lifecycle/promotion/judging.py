@@ -1,7 +1,7 @@
 """Whether a version that is built and verified would break or harm the live one's callers."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from engines.errors import ModelRefused, OutOfMemory
 from engines.records.accuracy import percent
@@ -34,7 +34,7 @@ async def judge(builder: Builder, version: Version, live: Version | None) -> Dec
 
 
 async def _against(builder: Builder, version: Version, live: Version) -> Decision:
-    """As under `auto`."""
+    """The decision that `promote=auto` would make."""
     theirs = live.outcome if live.state == "ready" else builder.served_outcome(live)
     assert theirs
     objections = []
@@ -45,6 +45,11 @@ async def _against(builder: Builder, version: Version, live: Version) -> Decisio
         objections.append(f"It would break the callers of version {live.number}: {listed}.")
     if not _why_unverified(theirs) and (why := _why_unverified(version.outcome)):
         objections.append(f"It is not verified, and version {live.number} is. {why}")
+    elif lost := _no_longer_verified(theirs, version.outcome, sides[0].outputs):
+        objections.append(
+            f"Its output {quote(lost)} is not verified, and that of version {live.number} is. "
+            f"{_why_left_out(version.outcome, lost)}".strip()
+        )
     if broken:
         compared = Compared(not_compared="It does not take and give what the live version does.")
     else:
@@ -73,7 +78,7 @@ async def _compare(builder: Builder, version: Version, live: Version) -> Compare
 
 
 def _harms(compared: Compared, version: Version, live: Version) -> Iterator[str]:
-    yield from filter(None, [compared.nonfinite, compared.unrunnable])
+    yield from filter(None, [compared.nonfinite, compared.unrunnable, compared.reshaped])
     if not (floor := version.stored.source.options.get("min_agreement")):
         return
     if (found := compared.accuracy) is None:
@@ -104,3 +109,18 @@ def _why_unverified(outcome: Outcome) -> str | None:
     assert outcome.verified
     found = outcome.verified.failure or outcome.verified.verification
     return None if found.passed else found.reason or "No output could be compared."
+
+
+def _no_longer_verified(live: Outcome, new: Outcome, used: Container[str]) -> str | None:
+    """An output that callers use. A version passes as soon as any of its outputs does."""
+    assert live.verified
+    assert new.verified
+    assert new.signature
+    left_out = {port.name for port in new.signature.outputs} - {*new.verified.verification.outputs}
+    verified = () if _why_unverified(live) else live.verified.verification.outputs
+    return next((name for name in verified if name in left_out and name in used), None)
+
+
+def _why_left_out(outcome: Outcome, output: str) -> str:
+    omissions = outcome.verified.verification.not_compared if outcome.verified else []
+    return next((each.reason for each in omissions if each.what == f"output {quote(output)}"), "")
