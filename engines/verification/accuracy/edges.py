@@ -9,11 +9,10 @@ import onnx_ir as ir
 from engines.datatypes import Array
 from engines.graph.topology import name_of
 from engines.inputs.generation import STYLES, Style
-from engines.operators.traits import CASTS, GATHERS, MOVES, SCATTERS, op_of
+from engines.operators.traits import CASTS, GATHERS, MOVES, RESIZES, SCATTERS, op_of, ops
 from engines.profiles.search import LARGEST_SIZE, Sizes, Wish, search
 from engines.records.report import Profile
 from engines.records.signature import misfit
-from engines.reference.floats import is_float
 from engines.rewrites.precision.scales import probes
 from engines.rules import Constraint, Facts
 from engines.text import format_shape, quote
@@ -22,7 +21,8 @@ from engines.verification.accuracy.draws import Draws, Shapes
 _MOST_WORK = 1e11  # For all runs at other shapes, as `cost` counts it.
 _MOST_WORK_TO_CONFIRM = 1e12  # For one run at a shape that the rules say the new version refuses.
 _SIZES = {*range(1, 130), *(2**power + step for power in range(7, 21) for step in (0, 1))}
-_MARGIN = 32
+_MARGIN = 32  # How many times louder an input the live version must bear for a scale to count.
+_GROWING = RESIZES | ops("ConstantOfShape Expand OneHot Pad Range Tile")
 _MOST_BAD_ROWS = 3
 
 
@@ -57,6 +57,7 @@ class Edges:
         return self._edge(shapes, self._profiles[0]) if self._live_takes(shapes) else None
 
     def of_shapes(self) -> Iterator[Edge]:
+        """The shapes that the new graph rules out, and then the cheapest corners."""
         for profile in self._profiles:
             yield from self._refused(profile)
         tried = {
@@ -77,6 +78,8 @@ class Edges:
                 for index in self._indices(name, np.iinfo(usual[name].dtype).max):
                     inputs = usual | {name: np.full_like(usual[name], index)}
                     yield Edge(f"the value {index} in input {quote(name)}", inputs)
+        if _grows_with_values(self._new) or _grows_with_values(self._draws):
+            return
         amounts: dict[str, Array] = {}
         whole = self._new.signatures[0].default_inputs() | usual
         for probe in probes(self._new.model, self._new.facts, whole):
@@ -173,11 +176,18 @@ class Edges:
 
 
 def _times(array: Array, factor: int) -> Array:
-    limits = np.finfo(array.dtype) if array.dtype.kind == "f" else None
-    if limits is None and not is_float(array):
-        return array  # Its type bounds it, so nobody can send more.
+    """As far as its type allows. NumPy has no limits for BF16, whose range is wide enough."""
     scaled = array.astype(np.float64) * factor
-    return (scaled.clip(limits.min, limits.max) if limits else scaled).astype(array.dtype)
+    if (kind := array.dtype.kind) in "iuf":
+        limits = np.finfo(array.dtype) if kind == "f" else np.iinfo(array.dtype)
+        scaled = scaled.clip(float(limits.min), float(limits.max))
+    return scaled.astype(array.dtype)
+
+
+def _grows_with_values(draws: Draws) -> bool:
+    """Whether a value may be a length or a count of steps, as with the speed of a voice."""
+    has_loop = any(node.op_type == "Loop" for node in draws.model.graph.all_nodes())
+    return has_loop or not _GROWING.isdisjoint(map(op_of, draws.facts.data_dependent.values()))
 
 
 def _table(draws: Draws, name: str) -> tuple[int | None, set[int]]:

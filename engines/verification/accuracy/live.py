@@ -114,9 +114,10 @@ class Duel:
         return True
 
     def _ask_live(self, inputs: _Arrays) -> _Arrays | None:
+        live = self._live
+        inputs = self._new.signature.default_inputs() | live.signature.default_inputs() | inputs
         try:
-            defaults = self._new.signature.default_inputs() | self._live.signature.default_inputs()
-            return self._live.run(defaults | inputs, self._names)
+            return live.run(inputs, self._names) if admits(live.signature, inputs) else None
         except (BadInput, OutOfMemory):
             return None
 
@@ -143,7 +144,9 @@ class Duel:
                 self.unrunnable = self.unrunnable or text
             return text
         for name, before in expected.items():
-            if before.ndim != actual[name].ndim and not self.reshaped:
+            # Where the data decide sizes, a Squeeze makes the rank a matter of what was found.
+            is_steady = live.signature.predictable or name in live.signature.needs.outputs
+            if is_steady and before.ndim != actual[name].ndim and not self.reshaped:
                 self.reshaped = (
                     f"Its output {quote(name)} has the shape {format_shape(actual[name].shape)} on "
                     f"{what}, where that of the live version has {format_shape(before.shape)}."

@@ -3,12 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from engines.records.report import Port, Profile
-from engines.records.signature import Signature
+from engines.records.signature import Shapes, Signature
 from engines.text import format_shape, quote
+from service.errors import BadRequest
+from service.limits import RequestLimits
 from service.model_config import ModelConfig, TensorConfig
+from service.serving.contract import Contract
 
 
 class _Place(NamedTuple):
@@ -40,6 +44,7 @@ class _Span(NamedTuple):
 _Box = dict[_Place, _Span]  # The requests that one profile takes.
 _ANY = _Span(-math.inf, math.inf)
 _ANY_SIZE = _Span(1, math.inf)  # Whoever sends empty tensors says so, with a range from 0.
+_SIZES = {*range(1, 130), *(2**power + 1 for power in range(7, 21))}  # For strides and tables.
 
 
 class Interface:
@@ -110,6 +115,36 @@ def breaks(live: Interface, new: Interface) -> list[str]:
             inputs.append(f"input {quote(name)} is now required")
     sizes = [] if inputs else list(dict.fromkeys(_changed_sizes(live, new)))
     return [*inputs, *sizes, *_changed_ports("output", live.outputs, new.outputs)]
+
+
+def refused_size(live: Signature, new: Signature) -> str | None:
+    """The server's answer to a size that only the new graph rules out, judged without a run.
+
+    The rules must have followed all of the live graph, or it might have the same limit unseen.
+    They have not in an outcome from an older release.
+    """
+    if not (live.needs.is_bounded and new.needs.conditions):
+        return None
+    before, after = (Contract(each, ModelConfig(), RequestLimits()) for each in (live, new))
+    dims = {port.name: port.shape or [] for port in live.inputs if port.name not in live.defaults}
+    symbols = sorted({dim for shape in dims.values() for dim in shape if isinstance(dim, str)})
+    for profile, symbol in product(live.profiles, symbols):
+        if not dims.keys() <= profile.keys():
+            continue
+        axes = {n: [*zip(shape, profile[n].opt, strict=False)] for n, shape in dims.items()}
+        for size in sorted({*_SIZES, *(n for name in dims for n in profile[name].max)}):
+            sent = {n: tuple(size if d == symbol else opt for d, opt in axes[n]) for n in axes}
+            if (why := _refusal(after, sent)) and not _refusal(before, sent):
+                return why
+    return None
+
+
+def _refusal(contract: Contract, shapes: Shapes) -> str | None:
+    try:
+        contract.check_shapes(shapes)
+    except BadRequest as error:
+        return str(error)
+    return None
 
 
 def _seen(port: Port, tensor: TensorConfig | None) -> Port:

@@ -9,7 +9,7 @@ from engines.records.verification import Omission
 from engines.sandbox.steps import Compared
 from engines.text import quote
 from service.lifecycle.builder import Builder
-from service.lifecycle.promotion.interface import Interface, breaks
+from service.lifecycle.promotion.interface import Interface, breaks, refused_size
 from service.lifecycle.version import Version
 from service.store.artifacts import Outcome
 from service.store.catalog import Decision
@@ -55,6 +55,13 @@ async def _against(builder: Builder, version: Version, live: Version) -> Decisio
     else:
         compared = await _compare(builder, version, live)
         objections += _harms(compared, version, live)
+        # A configuration may keep callers from sizes that its graph takes.
+        if not (compared.accuracy or compared.unrunnable or live.config.inputs):
+            assert theirs.signature
+            assert version.outcome.signature
+            signatures = theirs.signature, version.outcome.signature
+            if why := await asyncio.to_thread(refused_size, *signatures):
+                objections.append(f"It refuses sizes that version {live.number} takes. {why}")
     omitted = compared.not_compared
     return Decision(
         held=" ".join(objections) or None,

@@ -59,6 +59,7 @@ HARMFUL = {
         {},
         'output "y" has infinity',
     ),
+    "squeezed-at-one-row": (through("y = Squeeze(x)"), {}, 'output "y" has the shape [2] on'),
     "too-unlike": (scaler(-2), {"min_agreement": 0.9}, "and min_agreement is 0.9."),
     "verification-off": (scaler(3), {"verify": "off"}, "It is not verified, and version 1 is."),
     "narrower-range": (scaler(3), {"dim": "n:2:4:8"}, "took 1 or more, and now takes 2 or more"),
@@ -88,6 +89,28 @@ def test_retrained_weights_and_an_added_output_go_live(server):
 
     assert [record["held"] for record in (first, *records)] == [None] * 3
     assert (default_of(server, "retrained"), factor(server, "retrained")) == (3, 2)
+
+
+def test_one_output_that_is_no_longer_verified_holds_but_an_added_one_does_not(server):
+    def pair(node):
+        return proto(f"(float[n, 2] x) => (float[n, 2] y, float[n, 2] z) {{ y = Neg(x) {node} }}")
+
+    server.deploy("paired", scaler(1))
+    server.deploy("paired", pair("z = RandomUniformLike(x)"))
+    server.deploy("paired", pair("z = Abs(x)"))
+
+    held = server.put("paired", pair("z = RandomNormalLike(x)")).json()["held"]
+
+    assert held.startswith('Its output "z" is not verified, and that of version 3 is. It depends')
+
+
+def test_sizes_that_the_graph_refuses_hold_even_where_nothing_is_run(server):
+    server.deploy("unrun", scaler(1), verify="off")
+
+    held = server.put("unrun", through("y = Reshape(x, s)", s=[1, 2]), verify="off").json()["held"]
+
+    assert held.startswith("It refuses sizes that version 1 takes. The dim n")
+    assert server.put("unrun", scaler(2), verify="off").status_code == 201
 
 
 def put_with_sample(server, name, model, x, **options):

@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 from engines import pipeline
+from engines.needs import find_needs
 from engines.records.files import ModelFiles
+from engines.records.needs import Needs
 from engines.records.options import Options
 from engines.records.report import InputRange, Port
 from engines.records.signature import Signature
 from engines.records.submission import Submission
 from engines.records.targets import TARGETS
 from service.errors import BadRequest
-from service.lifecycle.promotion.interface import Interface, breaks
+from service.lifecycle.promotion.interface import Interface, breaks, refused_size
 from service.limits import RequestLimits
 from service.model_config import ModelConfig, TensorConfig
 from service.serving.contract import Contract
@@ -33,7 +35,9 @@ def signature(tmp_path):
     def of(text, options=None, **weights):
         (path := tmp_path / "m.onnx").write_bytes(proto(text, **weights).SerializeToString())
         submission = Submission(files=ModelFiles(path), options=Options.parse(options or {}))
-        return pipeline.check(submission, TARGETS["cpu"]).graphs.signature
+        graphs = pipeline.check(submission, TARGETS["cpu"]).graphs
+        needs = find_needs(graphs.uploaded, graphs.facts)
+        return graphs.signature.model_copy(update={"needs": needs})
 
     return of
 
@@ -133,6 +137,15 @@ def test_the_live_version_counts_as_its_triton_configuration_shows_it(signature)
     assert between(signature(PLAIN), signature(PLAIN), ModelConfig(inputs={"x": square})) == [
         'input "x" was [?, 2, 2], and is now [n, 4]'
     ]
+
+
+def test_a_size_is_refused_only_if_the_live_version_is_known_to_take_it(signature):
+    text = "(float[n, s] x) => (float[n, ?, ?] y) { y = Reshape(x, to) }"
+    twos, fours = (signature(text, to=[0, -1, size]) for size in (2, 4))
+
+    assert "s = 2 (axis 1" in refused_size(twos, fours)
+    assert refused_size(fours, twos) is refused_size(fours, fours) is None
+    assert refused_size(twos.model_copy(update={"needs": Needs()}), fours) is None
 
 
 def random_signature(rng):
