@@ -52,9 +52,10 @@ class Edges:
         self._profiles = self._signature.profiles or [{}]
 
     def small(self) -> Edge | None:
-        """The cheapest request in which no free size is 1, as that would hide a baked-in one."""
+        """A request with two of everything, if that is cheap enough to run with many values."""
         shapes = self._shapes(self._profiles[0], {}, least=2)
-        return self._edge(shapes, self._profiles[0]) if self._live_takes(shapes) else None
+        is_cheap = self._draws.work(shapes) <= _MOST_WORK / 10
+        return self._edge(shapes, self._profiles[0]) if is_cheap else None
 
     def of_shapes(self) -> Iterator[Edge]:
         """The shapes that the new graph rules out, and then the cheapest corners."""
