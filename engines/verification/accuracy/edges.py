@@ -1,6 +1,7 @@
 """Requests at the edges of what the live version takes, which noise at the usual shapes misses."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from engines.operators.traits import CASTS, GATHERS, MOVES, RESIZES, SCATTERS, o
 from engines.profiles.search import LARGEST_SIZE, Sizes, Wish, search
 from engines.records.report import Profile
 from engines.records.signature import misfit
-from engines.rewrites.precision.scales import probes
+from engines.rewrites.precision.scales import loud_probes, unit_probes
 from engines.rules import Constraint, Facts
 from engines.text import format_shape, quote
 from engines.verification.accuracy.draws import Draws, Shapes
@@ -81,19 +82,15 @@ class Edges:
                     yield Edge(f"the value {index} in input {quote(name)}", inputs)
         if _grows_with_values(self._new) or _grows_with_values(self._draws):
             return
-        amounts: dict[str, Array] = {}
-        whole = self._new.signatures[0].default_inputs() | usual
-        for probe in probes(self._new.model, self._new.facts, whole):
-            loud = {name: x for name in usual if (x := probe.inputs[name]) is not usual[name]}
-            amounts |= loud
-            if loud and probe.is_likely:
-                # An exponential is finite at such a scale only by the luck of its weights. It
-                # overflows on louder inputs of one sign or the other, and a sound graph does not.
-                factors = (_MARGIN, -_MARGIN) if self._style is STYLES[0] else (_MARGIN,)
-                harsher = [usual | {n: _times(x, k) for n, x in loud.items()} for k in factors]
-                yield Edge(probe.title, usual | loud, harsher=harsher)
-        if amounts:
-            yield Edge("inputs of zero", usual | {n: np.zeros_like(x) for n, x in amounts.items()})
+        given = self._new.model, self._new.facts, self._new.signatures[0].default_inputs() | usual
+        # An exponential is finite on loud inputs only by the luck of its weights. It overflows on
+        # louder ones of one sign or the other, and a sound graph does not.
+        factors = (_MARGIN, -_MARGIN) if self._style is STYLES[0] else (_MARGIN,)
+        for probe in chain(unit_probes(*given), loud_probes(*given)):
+            changed = {name: x for name in usual if (x := probe.inputs[name]) is not usual[name]}
+            if changed and probe.is_likely:
+                harsher = [usual | {n: _times(x, k) for n, x in changed.items()} for k in factors]
+                yield Edge(probe.title, usual | changed, harsher=harsher)
 
     def _indices(self, name: str, largest: int) -> list[int]:
         """The first and the last that the live version takes, and the rows that have gone bad."""
