@@ -64,4 +64,4 @@ def test_a_damaged_intent_says_so_and_can_be_replaced(tmp_path, catalog):
 
     assert newest_intent(catalog) == Intent(is_damaged=True)
     catalog.amend("m", lambda _: {"pinned": 1})
-    assert newest_intent(catalog) == Intent(pinned=1)
+    assert newest_intent(catalog) == Intent(pinned=1, is_damaged=True)

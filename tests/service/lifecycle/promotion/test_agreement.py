@@ -168,7 +168,8 @@ def test_a_damaged_decision_holds_until_the_version_is_promoted(tmp_path):
         await settled(second)
 
         assert "damaged" in second.models.version("m", "2").held
-        assert await factor(second, "m") == 1
+        with pytest.raises(Unavailable, match=r"2\.decision is damaged"):
+            await factor(second, "m")
         await second.registry.pin("m", 2)
         await second.registry.pin("m", None)
         await first.reconciler.sync()
