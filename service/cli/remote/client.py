@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 from pydantic import BaseModel
@@ -40,15 +41,15 @@ class Client:
     def __init__(self, url: str) -> None:
         address = _parse(url)
         self.url = str(address).rstrip("/")
-        try:
-            self._http = httpx.Client(
-                headers={"User-Agent": f"tensorgate/{VERSION}", "Accept-Encoding": "identity"},
-                verify=ssl.create_default_context(),  # The system's authorities, not certifi's.
-                trust_env=not _LOOPBACK.fullmatch(address.host),
-                follow_redirects=False,  # The key and the model go only where the user said.
-            )
-        except (httpx.InvalidURL, ImportError, ValueError):
-            raise Failure("Expected an http or https URL in each *_proxy variable.") from None
+        authorities = ssl.create_default_context()  # The system's, not certifi's.
+        self._proxy = _proxy_for(address, authorities)
+        self._http = httpx.Client(
+            headers={"User-Agent": f"tensorgate/{VERSION}", "Accept-Encoding": "identity"},
+            verify=authorities,
+            proxy=self._proxy,
+            trust_env=False,
+            follow_redirects=False,  # The key and the model go only where the user said.
+        )
 
     def get(self, path: str, kind: type[_Record]) -> _Record:
         return self.read(self.request("GET", path).content, kind)
@@ -118,11 +119,11 @@ class Client:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except httpx.ProxyError as error:
-            raise Failure(f"The proxy for {self.url} failed: {_words(_cause(error))}.") from None
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        except (httpx.ProxyError, httpx.ConnectError, httpx.ConnectTimeout) as error:
             if isinstance(cause := _cause(error), ssl.SSLError):
                 raise Failure(f"No secure connection to {self.url}: {_words(cause)}.") from None
+            if self._proxy:
+                raise Failure(f"The proxy for {self.url} failed: {_words(cause)}.") from None
             raise Failure(
                 f"No server answers at {self.url}: {_words(cause)}. Start one with `tensorgate "
                 f"serve`, or give its address as --url or TENSORGATE_URL."
@@ -140,6 +141,18 @@ def _parse(url: str) -> httpx.URL:
         if address.scheme in ("http", "https") and address.host and is_plain:
             return address
     raise Failure(f"Expected a URL such as http://HOST:8000, but got {quote(url)}.")
+
+
+def _proxy_for(address: httpx.URL, authorities: ssl.SSLContext) -> httpx.Proxy | None:
+    """urllib chooses it, since httpx fails on a variable that does not even concern this URL."""
+    proxy = getproxies().get(address.scheme)
+    if not proxy or _LOOPBACK.fullmatch(address.host) or proxy_bypass(address.netloc.decode()):
+        return None
+    with suppress(httpx.InvalidURL):
+        route = httpx.URL(proxy if "://" in proxy else f"http://{proxy}")
+        if route.scheme in ("http", "https") and route.host and (route.port or 0) < 2**16:
+            return httpx.Proxy(route, ssl_context=authorities if route.scheme == "https" else None)
+    raise Failure(f"Expected an http or https URL in {address.scheme}_proxy.")
 
 
 def _key_for(path: str) -> tuple[str, bytes]:

@@ -147,6 +147,39 @@ def test_any_other_server_is_reached_through_the_proxy(monkeypatch):
     assert (result.exit_code, heard, overheard[0]["path"]) == (0, [], f"{url}/api/v1/models")
 
 
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"no_proxy": "localhost,fd00::/8"},
+        {"no_proxy": "[::1]"},
+        {"all_proxy": "socks5://{}"},
+        {"https_proxy": "socks5://{}"},
+        {"http_proxy": "socks5://{}", "no_proxy": "127.0.0.1"},
+    ],
+)
+def test_proxy_variables_that_do_not_concern_the_url_are_passed_over(monkeypatch, variables):
+    monkeypatch.setattr(client, "_LOOPBACK", re.compile("nothing"))
+    with stranger(response(200, b'{"models": []}')) as (url, heard):
+        given = {name: text.format(url.removeprefix("http://")) for name, text in variables.items()}
+        result = call(url, "list", env={"http_proxy": ""} | given)
+
+    assert (result.exit_code, heard[0]["path"]) == (0, "/api/v1/models")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "words"), [("http", "The proxy for"), ("socks5", "https URL in http_proxy")]
+)
+def test_a_proxy_that_cannot_be_used_gets_the_blame(monkeypatch, scheme, words):
+    monkeypatch.setattr(client, "_LOOPBACK", re.compile("nothing"))
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        result = call(address, "list", env={"http_proxy": f"{scheme}://{address}", "no_proxy": ""})
+
+    assert result.exit_code == 2
+    assert words in result.stderr
+
+
 @pytest.mark.parametrize("form", ["ftp://{}", "http://me:secret@{}", "{}0000000", "{}?a=1", ""])
 def test_a_malformed_url_is_refused_before_anything_is_sent(form):
     with stranger(response(200)) as (url, heard):
