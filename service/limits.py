@@ -8,7 +8,6 @@ from engines.records.options import Shown
 from engines.records.report import Record
 
 MIB = 1 << 20
-PREFIX = "TENSORGATE_"
 
 Count = Annotated[int, Field(ge=1), Shown("N")]
 Seconds = Annotated[float, Field(gt=0), Shown("SECONDS")]
@@ -24,7 +23,7 @@ MaxNesting = Annotated[
 
 
 def variable_of(name: str) -> str:
-    return PREFIX + name.upper()
+    return f"TENSORGATE_{name.upper()}"
 
 
 class GraphSettings(Record):

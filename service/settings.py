@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic.fields import FieldInfo
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from engines import backends
 from engines.backends.host import Host
 from engines.records.files import GraphLimits
-from engines.records.options import Shown
+from engines.records.options import Shown, one_of, value_type
 from engines.resources import usable_memory
 from engines.sandbox.parent import Limits
 from engines.text import quote
 from service.errors import CannotStart
 from service.limits import (
     MIB,
-    PREFIX,
     Count,
     MaxNesting,
     MaxNodes,
@@ -41,14 +41,30 @@ _BACKENDS = ("auto", *backends.NAMES)
 _DEFAULT_PORT = 8000
 
 
+class _Environment(EnvSettingsSource):
+    """Reads only names in capitals, and a list as words with spaces between them."""
+
+    def get_field_value(self, field: FieldInfo, field_name: str) -> tuple[Any, str, bool]:
+        name = field.alias or field_name
+        return os.environ.get(variable_of(name)) or None, name, False
+
+    def prepare_field_value(
+        self, field_name: str, field: FieldInfo, value: Any, value_is_complex: bool
+    ) -> Any:
+        kind, repeats = value_type(field)
+        if value and kind is bool:
+            return value.strip() or False
+        return value.split() if value and repeats else value
+
+
 class _Variables(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix=PREFIX,
-        env_prefix_target="all",
-        env_ignore_empty=True,
-        frozen=True,
-        defer_build=True,
-    )
+    model_config = SettingsConfigDict(case_sensitive=True, frozen=True, defer_build=True)
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], init_settings: Any, *_: Any, **__: Any
+    ) -> tuple[Any, ...]:
+        return init_settings, _Environment(settings_cls)
 
     @classmethod
     def from_flags(cls: type[_Group], flags: Mapping[str, Any]) -> _Group:
@@ -73,9 +89,8 @@ class _Variables(BaseSettings):
 class MachineSettings(_Variables):
     """The server's settings that `build` and `verify` also have."""
 
-    backend: Annotated[str, Shown(choices=_BACKENDS)] = Field(
+    backend: Annotated[str, Shown(choices=_BACKENDS), one_of(_BACKENDS)] = Field(
         "auto",
-        pattern=f"^({'|'.join(_BACKENDS)})$",
         description="auto takes the first that works. tensorrt and cuda insist on a GPU, and "
         "onnxruntime is the CPU. Only tensorrt builds plans.",
     )
@@ -104,7 +119,7 @@ class MachineSettings(_Variables):
         host = Host.find(self.backend, self.gpu)
         if self.backend != "auto" and not (offer := host.offers[self.backend]).title:
             raise CannotStart(f"--backend {self.backend} needs a usable GPU. {offer.advice}")
-        if self.backend == "auto" and self.gpu is not None and not host.has_gpu:
+        if self.gpu is not None and not (host.has_gpu or host.machine.can_run):
             raise CannotStart(f"--gpu {self.gpu} needs a usable GPU. {host.advice}")
         return host.model_copy(update={"contexts": self.contexts, "cuda_graphs": self.cuda_graphs})
 
@@ -162,9 +177,9 @@ class Settings(_Variables):
     max_nodes: MaxNodes
     max_nesting: MaxNesting
     max_builds: Count = Field(1, description="Models to build at once.")
-    limits: Annotated[_RequestSettings, NoDecode]
-    memory: Annotated[_MemorySettings, NoDecode]
-    machine: Annotated[MachineSettings, NoDecode]
+    limits: _RequestSettings
+    memory: _MemorySettings
+    machine: MachineSettings
 
     @property
     def graph_limits(self) -> GraphLimits:
@@ -183,9 +198,9 @@ class Settings(_Variables):
             raise ValueError("It is a file")
         return path
 
-    @field_validator("model_repository")
+    @field_validator("model_repository", mode="before")  # As a Path, "" would be ".".
     @classmethod
-    def _exists(cls, path: Path | None) -> Path | None:
-        if path and not os.access(path, os.R_OK):
+    def _exists(cls, path: str | Path | None) -> str | Path | None:
+        if path is not None and not os.access(path, os.R_OK):
             raise ValueError("It does not exist, or is not readable")
         return path

@@ -1,15 +1,17 @@
 """The options of a check, a build or an upload, and their syntax.
 
-Each field of `Options` is one option. Its flag, its query parameter, its row in docs/settings.md
+Each field of `Options` is one option. Its flag, its query parameter, its rows in the docs
 and its control in the console follow from it.
 """
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, get_args, get_origin
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import (
+    AfterValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -51,8 +53,27 @@ class Shown:
     @classmethod
     def of(cls, field: FieldInfo) -> "Shown":
         shown = next((each for each in field.metadata if isinstance(each, cls)), cls())
-        is_choice = get_origin(field.annotation) is Literal
-        return replace(shown, choices=get_args(field.annotation)) if is_choice else shown
+        kind, _ = value_type(field)
+        return replace(shown, choices=get_args(kind)) if get_origin(kind) is Literal else shown
+
+
+def value_type(field: FieldInfo) -> tuple[Any, bool]:
+    """The X of `X | None` or `list[X]`, and whether the field takes several."""
+    kind, repeats = field.annotation, False
+    while (origin := get_origin(kind)) in (Annotated, Union, UnionType, list):
+        kind, repeats = get_args(kind)[0], repeats or origin is list
+    return kind, repeats and get_origin(kind) is not dict
+
+
+def one_of(choices: tuple[str, ...]) -> AfterValidator:
+    """For choices that are computed, which a Literal cannot hold."""
+
+    def check(name: str) -> str:
+        if name not in choices:
+            raise ValueError(f"expected {', '.join(choices)}, but got {quote(name)}")
+        return name
+
+    return AfterValidator(check)
 
 
 _Shapes = Annotated[str | None, Shown("SHAPES", hint="input:1x3x224x224")]
@@ -111,7 +132,7 @@ class RequestedRange(_Strict):
 class Options(_Strict):
     """How a model is to be judged, built and verified."""
 
-    target: Annotated[str, Shown(choices=_TARGETS)] = Field(
+    target: Annotated[str, Shown(choices=_TARGETS), one_of(_TARGETS)] = Field(
         "auto", description="auto is what this machine builds."
     )
     placement: Policy = Field("gpu", description="Where nodes run on a Jetson.")
@@ -190,13 +211,6 @@ class Options(_Strict):
         """The options that differ from their defaults, as JSON."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
-    @field_validator("target")
-    @classmethod
-    def _known_target(cls, name: str) -> str:
-        if name not in _TARGETS:
-            raise ValueError(f"expected {', '.join(_TARGETS)}, but got {quote(name)}")
-        return name
-
     @field_validator("*", mode="before")
     @classmethod
     def _one_or_many(cls, value: object, info: ValidationInfo) -> object:
@@ -232,7 +246,7 @@ class Options(_Strict):
 
 
 _FIELDS = Options.model_fields.items()
-REPEATABLE = {name for name, field in _FIELDS if field.annotation == list[str]}
+REPEATABLE = {name for name, field in _FIELDS if value_type(field)[1]}
 IN_JSON = {name for name, field in _FIELDS if Shown.of(field).metavar == "JSON"}
 
 

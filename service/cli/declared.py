@@ -1,13 +1,13 @@
 """Makes a flag of each declared setting and option."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, get_args, get_origin
+from typing import Any
 
 import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from engines.records.options import Options, Shown
+from engines.records.options import Options, Shown, value_type
 from service.limits import variable_of
 
 
@@ -42,26 +42,19 @@ def settings(group: type[BaseModel], *, read_here: bool = False) -> Iterator[cli
 
 def _flag(kind: type[click.Option], name: str, field: FieldInfo, **details: Any) -> click.Option:
     flag = name.replace("_", "-")
-    if field.annotation is bool:
-        flag += f"/--no-{flag}" if field.default else ""
+    value, repeats = value_type(field)
+    if value is bool:
+        flag += "" if field.default is False else f"/--no-{flag}"
         details["is_flag"] = True
     else:
-        details |= {"type": _type_of(field), "metavar": Shown.of(field).metavar}
-    is_repeatable = get_origin(field.annotation) is list
-    return kind(
-        [f"--{flag}"],
-        default=field.default,
-        help=field.description,
-        multiple=is_repeatable,
-        **details,
-    )
+        details |= {"type": _type_of(field, value), "metavar": Shown.of(field).metavar}
+    details |= {"default": field.default, "help": field.description, "multiple": repeats}
+    return kind([f"--{flag}"], **details)
 
 
-def _type_of(field: FieldInfo) -> Any:
+def _type_of(field: FieldInfo, kind: Any) -> Any:
     if choices := Shown.of(field).choices:
         return click.Choice(choices)
-    kind = (get_args(field.annotation) or [field.annotation])[0]  # X, of `X | None` or `list[X]`.
-    kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
     ge, gt, le = (
         next((getattr(each, bound) for each in field.metadata if hasattr(each, bound)), None)
         for bound in ("ge", "gt", "le")

@@ -121,7 +121,7 @@ def submission(path: Path, flags: dict[str, Any]) -> "Submission":
     files = ModelFiles(
         path.absolute(), limits=GraphLimits(flags["max_nodes"], flags["max_nesting"])
     )
-    options = {name: flags[name] for name in Options.model_fields if flags.get(name) is not None}
+    options = {key: flags[key] for key in Options.model_fields if flags.get(key) not in (None, ())}
     for name in IN_JSON & options.keys():
         try:
             options[name] = json.loads(options[name])

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from engines.records.options import Options, parse_dim
+from engines.records.options import REPEATABLE, Options, parse_dim
 from engines.records.report import Port
 from engines.sandbox.steps import Described
 from engines.text import format_shape, quote, quote_all
@@ -51,9 +51,9 @@ def fit_options(
             "The parameter tensorgate.promote has no meaning here, as version_policy decides "
             "which versions answer."
         )
-    kept = {"keep_fp32": own.pop("keep_fp32").split()} if "keep_fp32" in own else {}
-    own_dims = Options.parse({"dim": own.pop("dim", "").split()}).dim
-    options = base | _device_options(config) | _precision_options(config) | own | kept
+    lists = {name: own.pop(name).split() for name in REPEATABLE & own.keys()}
+    own_dims = Options.parse({"dim": lists.pop("dim", [])}).dim
+    options = base | _device_options(config) | _precision_options(config) | own | lists
     implied = []
     if not options.keys() & _RANGE_OPTIONS:
         implied = _ranges(config, model, served)

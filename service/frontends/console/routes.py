@@ -4,9 +4,10 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
+from pydantic.fields import FieldInfo
 from starlette.staticfiles import StaticFiles
 
-from engines.records.options import IN_JSON, REPEATABLE, Options, Shown
+from engines.records.options import IN_JSON, REPEATABLE, Options, Shown, value_type
 from service.version import VERSION
 
 router = APIRouter(include_in_schema=False)
@@ -39,6 +40,11 @@ async def docs(request: Request) -> Response:
     return await _send(_OURS, "docs.html", request, _POLICY)
 
 
+def _choices(field: FieldInfo) -> tuple[object, ...]:
+    choices = (True, False) if value_type(field)[0] is bool else Shown.of(field).choices
+    return ("", *choices) if choices and field.default is None else choices
+
+
 @router.get("/console/options.json")
 async def options() -> Response:
     """The controls of the upload form."""
@@ -47,7 +53,7 @@ async def options() -> Response:
             "name": name,
             "label": shown.label or name.replace("_", " ").capitalize(),
             "hint": shown.hint,
-            "choices": (True, False) if field.annotation is bool else shown.choices,
+            "choices": () if name in REPEATABLE else _choices(field),
             "initial": field.default,
             "repeats": name in REPEATABLE,
         }

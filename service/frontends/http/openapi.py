@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from engines.records.options import IN_JSON, Options, Shown
+from engines.records.options import IN_JSON, REPEATABLE, Options, Shown
 from service.protocol.messages import InferenceRequest
 
 _BYTES = {"type": "string", "format": "binary"}
@@ -16,7 +16,7 @@ def _option_parameters() -> list[dict[str, Any]]:
     for name, field in Options.model_fields.items():
         if name in IN_JSON:
             schemas[name] = {"type": "string", "description": f"{field.description} As JSON."}
-        elif choices := Shown.of(field).choices:
+        elif (choices := Shown.of(field).choices) and name not in REPEATABLE:
             schemas[name]["enum"] = list(choices)
     return [{"name": name, "in": "query", "schema": schema} for name, schema in schemas.items()]
 

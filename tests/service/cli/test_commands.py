@@ -4,11 +4,15 @@ import pty
 import socket
 import subprocess
 import sys
+from typing import Literal
 
+import click
 import pytest
 
+from service.cli import declared
 from service.cli.main import serve
-from service.settings import Settings
+from service.errors import CannotStart
+from service.settings import MachineSettings, Settings
 from tests.cases.graphs import proto
 from tests.cases.small import contradiction, dense, determinant, scaler, with_external_data
 from tests.engines.sandbox.laborious import laborious
@@ -217,6 +221,48 @@ def test_a_flag_wins_over_its_variable_and_an_empty_variable_is_none(monkeypatch
     assert (settings.example, settings.machine.cuda_graphs) == (True, True)
     assert settings.infer_key == "secret"
     assert "secret" not in repr(settings)
+
+
+def test_a_variable_is_in_capitals_and_a_switch_may_have_spaces(monkeypatch):
+    monkeypatch.setenv("tensorgate_workers", "x")
+    monkeypatch.setenv("TENSORGATE_port", "x")
+    monkeypatch.setenv("TENSORGATE_CUDA_GRAPHS", " 1 ")
+
+    settings = settings_of()
+
+    assert (settings.workers, settings.port, settings.machine.cuda_graphs) == (1, 8000, True)
+
+
+def test_an_empty_name_is_no_repository():
+    with pytest.raises(CannotStart, match='"" for --model-repository: It does not exist'):
+        settings_of("--model-repository", "")
+
+
+def test_a_gpu_that_is_not_there_is_refused_on_the_cpu_backend_too():
+    with pytest.raises(CannotStart, match="--gpu 99 needs a usable GPU"):
+        settings_of("--backend", "onnxruntime", "--gpu", "99").machine.find_host()
+
+
+def test_a_bad_backend_gets_the_choices():
+    result = invoke("serve", env={"TENSORGATE_BACKEND": "tpu"})
+
+    assert "auto, tensorrt, cuda, onnxruntime" in result.stderr
+
+
+def test_a_new_list_or_optional_choice_needs_only_its_declaration(monkeypatch):
+    class More(MachineSettings):
+        origins: list[str] = []
+        sizes: list[int] = []
+        mode: Literal["a", "b"] | None = None
+
+    command = click.Command("more", params=list(declared.settings(More)))
+    monkeypatch.setenv("TENSORGATE_ORIGINS", "one two")
+
+    flags = command.make_context("more", ["--sizes", "1", "--sizes", "2", "--mode", "b"]).params
+    more = More.from_flags(flags)
+
+    assert (more.origins, more.sizes, more.mode) == (["one", "two"], [1, 2], "b")
+    assert command.params[-1].type.choices == ("a", "b")
 
 
 @pytest.mark.parametrize(
