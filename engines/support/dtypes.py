@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from engines.operators.traits import RANDOM, op_of
 from engines.records.report import Finding, Severity
 from engines.support.limits import either
 from engines.support.survey import Survey, finding, reads_values
@@ -23,9 +24,7 @@ _TYPED_BY = {
     **dict.fromkeys(
         ("Constant", "ConstantOfShape", "BlackmanWindow", "HammingWindow", "HannWindow"), (_OUTPUT,)
     ),
-    **dict.fromkeys(
-        ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), (_OUTPUT,)
-    ),
+    **dict.fromkeys(RANDOM - {"Bernoulli", "Multinomial"}, (_OUTPUT,)),
 }
 # The nodes that may read a constant of a quantized type, and at which inputs.
 _READ_QUANTIZED = {"DequantizeLinear": (0, 2), "QuantizeLinear": (2,), "Clip": (1, 2)}
@@ -106,8 +105,8 @@ class DtypeJudge:
         )
 
     def _operands(self, node: ir.Node) -> Iterator[Finding]:
-        operator = self._table.operators[node.op_type]
-        for index in _TYPED_BY.get(node.op_type, (0,)):
+        operator = self._table.operators[op_of(node)]
+        for index in _TYPED_BY.get(op_of(node), (0,)):
             value = next(iter(node.outputs if index == _OUTPUT else node.inputs[index:]), None)
             given = self._survey.dtype(value)
             dtype = "FP32" if given == "FP64" else given

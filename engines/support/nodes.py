@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from engines.operators.traits import op_of
 from engines.records.report import Finding
 from engines.support.dtypes import DtypeJudge
 from engines.support.shape_tensors import judge_shape_tensors
@@ -64,19 +65,18 @@ def _operator(site: Site, table: Table) -> Finding | None:
         message = f"{target} {table.missing_extensions[op]}."
         fix = "Export the model with standard ONNX operators only."
         return finding("error", "unsupported-op", node, message, fix)
+    if op_of(node) in table.operators:
+        return None
+    message = f"{target} {table.missing.get(op, 'does not have this operator')}."
     if node.domain:
         message = f"It is from the domain {quote(node.domain)}, which {target} does not have."
         if op in table.operators:
             message += f" The parser ignores domains, and would silently build ONNX's own {op}."
-    elif op not in table.operators:
-        message = f"{target} {table.missing.get(op, 'does not have this operator')}."
-    else:
-        return None
     return finding("error", "unsupported-op", node, message, instead_of(node.domain, op))
 
 
 def _limits(site: Site, table: Table) -> list[Finding]:
-    limits = table.limits_of.get(site.node.op_type, ())
+    limits = table.limits_of.get(op_of(site.node), ())
     # A target's own limit may be a stricter form of a shared one, and then say the same.
     return list({f.message: f for limit in limits for f in limit.findings(site)}.values())
 
