@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
-from engines.backends.staged import StagedEngine, Step
+from engines.backends.staged import OpenStage, StagedEngine
 from engines.graph.saving import save
 from tests.cases.graphs import proto
 from tests.engines.staging.staging import check
@@ -40,7 +40,7 @@ def main():
             OnnxRuntimeEngine(save(part.model, folder / str(index)))
             for index, part in enumerate(graphs.staged.parts)
         )
-        staged = StagedEngine([Step(first, ["x"], ["b"]), Step(second, ["b"], ["y"])])
+        staged = StagedEngine([OpenStage(first, ["x"], ["b"]), OpenStage(second, ["b"], ["y"])])
     for rows in 1, 32:
         feed = {"x": rng.standard_normal((rows, 256), np.float32)}
         rounds = [[seconds_a_run(each, feed) for each in (whole, staged)] for _ in range(ROUNDS)]

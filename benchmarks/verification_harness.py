@@ -3,9 +3,9 @@
 import itertools
 from pathlib import Path
 
+from engines.backends.build_request import BuildRequest
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.backends.tensorrt.machine import probe
-from engines.backends.tensorrt.plans import BuildRequest
 from engines.graph import intake, saving
 from engines.profiles import choose_ranges
 from engines.records.files import ModelFiles

@@ -15,7 +15,7 @@ from engines.records.files import SavedGraph
 from engines.records.report import Rewrite, StageSummary
 from engines.records.targets import Target
 from engines.staging import Part
-from engines.staging.planning import workload_of
+from engines.staging.parts import estimate_work
 from engines.text import quote_all
 
 # Below this share of a stage's work, a GPU gains less than the copies to and from it cost.
@@ -92,6 +92,6 @@ class Saver:
 def _work_share(nodes: list[ir.Node], part: Part) -> float:
     if not nodes:
         return 0
-    work = workload_of(part.model, part.facts, part.profiles).work
+    work = estimate_work(part.model, part.facts, part.profiles).work
     total = sum(map(work, part.model.graph))
     return min(1, sum(map(work, nodes)) / total) if total else 1

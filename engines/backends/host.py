@@ -1,21 +1,14 @@
 """What this process may do with the machine that it runs on."""
 
 from engines import backends, fingerprint
-from engines.backends.interface import Offer
-from engines.backends.tensorrt.machine import Machine, probe
+from engines.backends.interface import Resources
+from engines.backends.tensorrt.machine import probe
 from engines.errors import BadOptions
-from engines.records.report import Record
 from engines.records.targets import TARGETS, Target, choose_target
 
 
-class Host(Record):
-    machine: Machine
-    # Of the backend that was asked for and those after it, or of all, in the order of preference.
-    offers: dict[str, Offer]
-    contexts: int = 1
-    cuda_graphs: bool = False
-    threads: int = 0  # For one run of ONNX Runtime. With 0, it takes one for each core.
-    spares_threads: bool = False  # Whether a small model starts them only when it needs them.
+class Host(Resources):
+    """The resources, and what can be built and run with them."""
 
     @classmethod
     def find(cls, choice: str = "auto", gpu: int | None = None) -> "Host":

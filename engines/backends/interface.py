@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engines.backends.base import Engine, Traits
-from engines.backends.tensorrt.machine import Gpu, Machine
+from engines.backends.machine import Gpu, Machine
 from engines.records.report import Record, Rewrite
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from engines.backends.host import Host
+    from engines.backends.build_request import BuildRequest
     from engines.backends.stages import StoredStage
-    from engines.backends.tensorrt.plans import BuildRequest
     from engines.records.targets import Target
     from engines.staging import Part
 
@@ -28,6 +27,18 @@ class Offer(Record):
     title: str | None
     gpu: Gpu | None = None
     advice: str | None = None  # What is missing.
+
+
+class Resources(Record):
+    """What an engine may use of the machine."""
+
+    machine: Machine
+    # Of the backend that was asked for and those after it, or of all, in the order of preference.
+    offers: dict[str, Offer]
+    contexts: int = 1
+    cuda_graphs: bool = False
+    threads: int = 0  # For one run of ONNX Runtime. With 0, it takes one for each core.
+    spares_threads: bool = False  # Whether a small model starts them only when it needs them.
 
 
 @dataclass(frozen=True)
@@ -58,5 +69,5 @@ class Backend(ABC):
         """Called in a child process."""
 
     @abstractmethod
-    def open(self, stage: StoredStage, path: Path, host: Host, cache: Path | None) -> Engine:
+    def open(self, stage: StoredStage, path: Path, host: Resources, cache: Path | None) -> Engine:
         """`path` is that of the stage's graph or plan. `cache` is a file that it may keep."""

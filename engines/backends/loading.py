@@ -7,7 +7,7 @@ from pathlib import Path
 from engines.backends import backend
 from engines.backends.base import Engine, HoldsDeviceMemory
 from engines.backends.host import Host
-from engines.backends.staged import StagedEngine, Step
+from engines.backends.staged import OpenStage, StagedEngine
 from engines.backends.stages import StoredStage
 from engines.memory import bytes_in_use
 from engines.records.needs import Footprint
@@ -37,7 +37,7 @@ def open_engine(
     with ExitStack() as opened:
         for index, stage in enumerate(loadable.stages):
             opened.callback((engine := opener(loadable, index)).close)
-            steps.append(Step(engine, _names(stage.inputs), _names(stage.outputs)))
+            steps.append(OpenStage(engine, _names(stage.inputs), _names(stage.outputs)))
         opened.pop_all()
     signature, (first, *others) = loadable.signature, steps
     ports = set(_names(signature.inputs)), set(_names(signature.outputs))

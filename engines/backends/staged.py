@@ -11,7 +11,7 @@ from engines.datatypes import Array
 _MOST_ROUTES = 64
 
 
-class Step(NamedTuple):
+class OpenStage(NamedTuple):
     engine: Engine
     inputs: list[str]
     outputs: list[str]
@@ -32,7 +32,7 @@ class StagedEngine:
     takes the stages in the same order, so none can wait for another that waits for it.
     """
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[OpenStage]) -> None:
         self._steps = steps
         self.traits = joint_traits([step.engine.traits for step in steps])
         self.concurrency = max(step.engine.concurrency for step in steps)
@@ -76,7 +76,7 @@ def joint_traits(each: Sequence[Traits]) -> Traits:
     )
 
 
-def _route(steps: Sequence[Step], outputs: Sequence[str]) -> list[_Call]:
+def _route(steps: Sequence[OpenStage], outputs: Sequence[str]) -> list[_Call]:
     wanted, on_host, calls = set(outputs), set(outputs), []
     for engine, reads, results in reversed(steps):
         if writes := [name for name in results if name in wanted]:

@@ -1,6 +1,6 @@
 """One stage of a version, as it is stored: everything that opening it takes."""
 
-from engines.backends.tensorrt.plans import BuildRequest
+from engines.backends.build_request import BuildRequest
 from engines.records.files import SavedGraph
 from engines.records.report import Port, Profile, Record, StageSummary
 

@@ -32,7 +32,7 @@ def no_dla(target: Target, policy: Policy) -> Finding:
     )
 
 
-def on_plan(
+def on_placement(
     policy: Policy,
     lowered: Lowered,
     rulings: Mapping[ir.Node, Ruling],

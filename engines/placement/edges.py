@@ -7,7 +7,7 @@ import onnx_ir as ir
 from engines.graph.editing import prune
 from engines.operators.traits import RESHAPES, op_of
 from engines.placement.quantization import FLOATS
-from engines.placement.sites import Scene, Site
+from engines.placement.sites import DlaSite, Scene
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _before_output(port: ir.Value, scene: Scene, taken: set[ir.Value]) -> Fringe
 def _is_host_work(node: ir.Node, scene: Scene) -> bool:
     if op_of(node) not in ("Cast", *RESHAPES) or node.graph is not scene.model.graph:
         return False
-    ends, site = (node.inputs[0], node.outputs[0]), Site(node, scene)
+    ends, site = (node.inputs[0], node.outputs[0]), DlaSite(node, scene)
     return (
         site.data == [ends[0]]
         and all(value and scene.facts[value].static_shape is not None for value in ends)

@@ -11,7 +11,7 @@ from engines.operators.traits import QDQ, op_of
 from engines.placement import limits
 from engines.placement.layers import LAYERS
 from engines.placement.quantization import FLOATS
-from engines.placement.sites import Doubt, Objection, Scene, Site
+from engines.placement.sites import DlaSite, Doubt, Objection, Scene
 from engines.text import format_shape, quote
 
 _DYNAMIC = "The DLA needs static shapes"
@@ -34,7 +34,7 @@ class Ruling:
 def judge(node: ir.Node, scene: Scene) -> Ruling:
     if _casts_a_comparison(node, scene):
         return Ruling(True, "The DLA casts the result of its comparison.", in_int8=True)
-    site, doubts = Site(node, scene), []
+    site, doubts = DlaSite(node, scene), []
     if _changes_precision(site):
         doubt = Doubt("dla-uncertain", limits.UNCERTAIN["Cast"])
         return Ruling(True, "The DLA goes between INT8 and FP16 by itself.", (doubt,), in_int8=True)
@@ -56,16 +56,16 @@ def _casts_a_comparison(node: ir.Node, scene: Scene) -> bool:
     )
 
 
-def _changes_precision(site: Site) -> bool:
+def _changes_precision(site: DlaSite) -> bool:
     """A conversion to FP16 leaves quantized layers in FP32 by name, with casts around them."""
     scene, ends = site.scene, (*site.data, *site.results)
     if op_of(site.node) != "Cast" or not all(fits_the_dla(value, scene) for value in ends):
         return False
     neighbours = (site.node, *site.node.predecessors(), *site.node.successors())
-    return any(Site(node, scene).touches_int8 for node in neighbours)
+    return any(DlaSite(node, scene).touches_int8 for node in neighbours)
 
 
-def _objections(site: Site) -> Iterator[Objection]:
+def _objections(site: DlaSite) -> Iterator[Objection]:
     op = site.node.op_type
     yield from _datatypes(site)
     for value in (*site.data, *site.results):
@@ -77,7 +77,7 @@ def _objections(site: Site) -> Iterator[Objection]:
         yield Doubt("dla-uncertain", limits.UNCERTAIN[op])
 
 
-def _datatypes(site: Site) -> Iterator[Objection]:
+def _datatypes(site: DlaSite) -> Iterator[Objection]:
     op = site.node.op_type
     if op in QDQ:
         return

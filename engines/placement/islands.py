@@ -9,7 +9,7 @@ import onnx_ir as ir
 from engines.graph.topology import reads
 from engines.operators.traits import CONVOLUTIONS, op_of
 from engines.placement.sites import Scene
-from engines.placement.work import Workload
+from engines.placement.work import WorkEstimate
 from engines.records.targets import LOADABLES_PER_CORE
 
 # These four are estimates, not measurements. Reformatting an element for the other device moves
@@ -77,7 +77,7 @@ def _join(nodes: list[ir.Node], ties: Iterable[list[ir.Node]]) -> dict[ir.Node, 
 
 
 def give_back(
-    islands: Sequence[Island], work: Mapping[ir.Node, int], workload: Workload
+    islands: Sequence[Island], work: Mapping[ir.Node, int], estimate: WorkEstimate
 ) -> dict[ir.Node, str]:
     """The nodes that had better run on the GPU after all, each with the reason."""
     total = sum(work.values()) or 1
@@ -85,7 +85,7 @@ def give_back(
     reasons: dict[ir.Node, str] = {}
     kept: list[Island] = []
     for island in ranked:
-        reason = _not_worth_it(island, sum(work[node] for node in island.nodes), total, workload)
+        reason = _not_worth_it(island, sum(work[node] for node in island.nodes), total, estimate)
         if reason is None and len(kept) == LOADABLES_PER_CORE:
             reason = f"a core holds {len(kept)} subgraphs, and the others do more work"
         if reason is None:
@@ -99,8 +99,8 @@ def give_back(
     return {node: f"The DLA could run it, but {reason}." for node, reason in reasons.items()}
 
 
-def _not_worth_it(island: Island, work: int, total: int, workload: Workload) -> str | None:
-    moved = sum(map(workload.elements, island.fed | island.feeds))
+def _not_worth_it(island: Island, work: int, total: int, estimate: WorkEstimate) -> str | None:
+    moved = sum(map(estimate.elements, island.fed | island.feeds))
     if work >= _MAJOR_SHARE * total and work >= _MAJOR_WORK_PER_ELEMENT * moved:
         return None
     if work < _WORK_PER_ELEMENT_MOVED * moved:

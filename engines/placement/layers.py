@@ -13,17 +13,17 @@ import onnx_ir as ir
 from engines.operators.traits import op_of
 from engines.placement import limits, windows
 from engines.placement.quantization import int8_range
-from engines.placement.sites import Doubt, Objection, Shape, Site
+from engines.placement.sites import DlaSite, Doubt, Objection, Shape
 
-Judge = Callable[[Site], Iterator[Objection]]
+Judge = Callable[[DlaSite], Iterator[Objection]]
 
 
-def constant_parameters(site: Site) -> Iterator[Objection]:
+def constant_parameters(site: DlaSite) -> Iterator[Objection]:
     if site.varies():
         yield "The DLA needs constant parameters, but here one is computed at run time."
 
 
-def clip(site: Site) -> Iterator[Objection]:
+def clip(site: DlaSite) -> Iterator[Objection]:
     yield from constant_parameters(site)
     low, high = (
         site.attribute(name, default) if (given := site.constant(index)) is None else given.item()
@@ -34,7 +34,7 @@ def clip(site: Site) -> Iterator[Objection]:
         yield f"The DLA clips at 0 and at {least} to {most}, not at {low:g} and {high:g}."
 
 
-def elementwise(site: Site) -> Iterator[Objection]:
+def elementwise(site: DlaSite) -> Iterator[Objection]:
     rank = len(site.result_shape)
     whole = _as_nchw(site.result_shape, rank)
     batch, channels = whole[:2]
@@ -58,33 +58,33 @@ def _as_nchw(shape: Shape, rank: int) -> Shape:
     return (math.prod(shape[:-3]), *shape[-3:])
 
 
-def comparison(site: Site) -> Iterator[Objection]:
+def comparison(site: DlaSite) -> Iterator[Objection]:
     result = site.node.outputs[0]
     if result.is_graph_output() or not all(_casts_for_dla(n, site) for n in result.consumers()):
         yield "On the DLA, the result of a comparison must be cast straight to FP16 or INT8."
     yield from elementwise(site)
 
 
-def _casts_for_dla(node: ir.Node, site: Site) -> bool:
+def _casts_for_dla(node: ir.Node, site: DlaSite) -> bool:
     to = node.attributes.get_int("to") if op_of(node) == "Cast" else None
     narrowed = to == ir.DataType.FLOAT and site.scene.narrows_fp32
     return narrowed or to in (ir.DataType.FLOAT16, ir.DataType.INT8)
 
 
-def local_response(site: Site) -> Iterator[Objection]:
+def local_response(site: DlaSite) -> Iterator[Objection]:
     yield from _rank_four(site)
     if (size := site.attribute("size")) not in limits.LRN_WINDOWS:
         yield f"The DLA's LRN has a window of 3, 5, 7 or 9, but this one is {size}."
 
 
-def concatenation(site: Site) -> Iterator[Objection]:
+def concatenation(site: DlaSite) -> Iterator[Objection]:
     if (axis := site.axis(1)) != len(site.shape()) - 3:
         yield f"The DLA joins tensors along channels, the third axis from last, not axis {axis}."
     if len(site.node.inputs) < 2:
         yield "The DLA joins 2 or more tensors, but here is only 1."
 
 
-def resize(site: Site) -> Iterator[Objection]:
+def resize(site: DlaSite) -> Iterator[Objection]:
     yield from constant_parameters(site)
     yield from _rank_four(site)
     modern = site.node.op_type == "Resize" and site.scene.opset >= 11
@@ -110,14 +110,14 @@ def resize(site: Site) -> Iterator[Objection]:
         )
 
 
-def slicing(site: Site) -> Iterator[Objection]:
+def slicing(site: DlaSite) -> Iterator[Objection]:
     yield from constant_parameters(site)
     yield from _keeps_batch(site)
     if (steps := site.constant(4)) is not None and (steps != 1).any():
         yield f"The DLA slices in steps of 1, but here they are {steps.tolist()}."
 
 
-def softmax(site: Site) -> Iterator[Objection]:
+def softmax(site: DlaSite) -> Iterator[Objection]:
     shape, flattens = site.shape(), site.scene.opset < 13
     axis = site.axis(1 if flattens else -1)
     first = 1 if len(shape) == 2 else max(len(shape) - 3, 0)
@@ -131,7 +131,7 @@ def softmax(site: Site) -> Iterator[Objection]:
         yield Doubt("dla-approximate", "Beside other axes, the DLA only approximates a Softmax.")
 
 
-def shuffle(site: Site) -> Iterator[Objection]:
+def shuffle(site: DlaSite) -> Iterator[Objection]:
     yield from constant_parameters(site)
     yield from _keeps_batch(site)
     if site.node.op_type == "Transpose":
@@ -144,7 +144,7 @@ def shuffle(site: Site) -> Iterator[Objection]:
         yield "The DLA refuses a reshape that is next to a slice or a concatenation."
 
 
-def reduction(site: Site) -> Iterator[Objection]:
+def reduction(site: DlaSite) -> Iterator[Objection]:
     yield from constant_parameters(site)
     yield from _keeps_batch(site)
     given = site.constant(1)
@@ -153,12 +153,12 @@ def reduction(site: Site) -> Iterator[Objection]:
         yield "The DLA reduces over C, H and W, not over the batch."
 
 
-def quantization(site: Site) -> Iterator[Objection]:
+def quantization(site: DlaSite) -> Iterator[Objection]:
     if int8_range(site.node, site.scene.facts, site.scene.constants) is None:
         yield "The DLA quantizes to INT8 with one constant scale and a zero point of 0."
 
 
-def _rank_four(site: Site) -> Iterator[Objection]:
+def _rank_four(site: DlaSite) -> Iterator[Objection]:
     if len(site.shape()) != 4 or len(site.result_shape) != 4:
         yield (
             f"The DLA needs 4 axes in and out here, but {list(site.shape())} becomes "
@@ -166,13 +166,13 @@ def _rank_four(site: Site) -> Iterator[Objection]:
         )
 
 
-def _keeps_batch(site: Site) -> Iterator[Objection]:
+def _keeps_batch(site: DlaSite) -> Iterator[Objection]:
     yield from _rank_four(site)
     if (before := site.shape()[0]) != (after := site.result_shape[0]):
         yield f"The DLA cannot change the batch, which here goes from {before} to {after}."
 
 
-def _no_limits(site: Site) -> Iterator[Objection]:
+def _no_limits(site: DlaSite) -> Iterator[Objection]:
     yield from ()
 
 

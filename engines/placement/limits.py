@@ -60,7 +60,7 @@ NEVER_IN_INT8 = {"Sigmoid", "Tanh", "LRN", "Div", "Pow", "Softmax"}
 EQUAL_INPUT_RANGES = {"Add", "Sub", "Mul", "Sum", "Max", "Min"}
 EQUAL_RANGES = {"MaxPool", "AveragePool", "Concat", "Abs"}
 
-# Operators on which NVIDIA's sources disagree. They are planned for the DLA, with a warning.
+# Operators on which NVIDIA's sources disagree. They are placed on the DLA, with a warning.
 UNCERTAIN = {
     "Atan": "TensorRT's operator reference lists Atan for the DLA, but the DLA's own does not.",
     "Cast": "NVIDIA lists no cast between floats for the DLA, beside INT8 layers or elsewhere.",

@@ -1,4 +1,4 @@
-"""The graph as the builder gets it when the DLA is used. Plan and build both start from it."""
+"""The graph as the builder gets it when the DLA is used. Placing and building start from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

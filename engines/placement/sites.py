@@ -46,7 +46,7 @@ class Scene:
 
 
 @dataclass(frozen=True)
-class Site:
+class DlaSite:
     node: ir.Node
     scene: Scene
 

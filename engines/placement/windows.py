@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from engines.placement import limits
-from engines.placement.sites import Doubt, Objection, Site
+from engines.placement.sites import DlaSite, Doubt, Objection
 
 
-def convolution(site: Site) -> Iterator[Objection]:
+def convolution(site: DlaSite) -> Iterator[Objection]:
     yield from _constant_weights(site)
     kernel = site.shape(1)[2:]
     yield from _window(site, kernel, limits.CONVOLUTION)
@@ -18,7 +18,7 @@ def convolution(site: Site) -> Iterator[Objection]:
     yield from _buffer(site, channels, width, kernel, dilation)
 
 
-def fully_connected(site: Site) -> Iterator[Objection]:
+def fully_connected(site: DlaSite) -> Iterator[Objection]:
     """It runs as a 1x1 convolution, with a row for each member of the batch."""
     yield from _constant_weights(site)
     if len(site.shape(1)) != 2 or len(site.shape()) < 2 or site.attribute("transA", 0):
@@ -27,7 +27,7 @@ def fully_connected(site: Site) -> Iterator[Objection]:
         yield f"The DLA takes at most {limits.LARGEST_BATCH} rows at once, but there are {rows}."
 
 
-def deconvolution(site: Site) -> Iterator[Objection]:
+def deconvolution(site: DlaSite) -> Iterator[Objection]:
     yield from _constant_weights(site)
     kernel, strides = site.shape(1)[2:], tuple(site.attribute("strides", (1, 1)))
     yield from _window(site, kernel, limits.DECONVOLUTION)
@@ -43,11 +43,11 @@ def deconvolution(site: Site) -> Iterator[Objection]:
         )
 
 
-def pooling(site: Site) -> Iterator[Objection]:
+def pooling(site: DlaSite) -> Iterator[Objection]:
     yield from _window(site, tuple(site.attribute("kernel_shape", ())), limits.POOLING)
 
 
-def padding(site: Site, kernel: Sequence[int]) -> list[int]:
+def padding(site: DlaSite, kernel: Sequence[int]) -> list[int]:
     """The pads at the start of both axes and then at their end, with `auto_pad` worked out."""
     if (
         not site.attribute("auto_pad", "").startswith("SAME")
@@ -68,12 +68,12 @@ def padding(site: Site, kernel: Sequence[int]) -> list[int]:
     return [total // 2 for total in totals] + [total - total // 2 for total in totals]
 
 
-def _constant_weights(site: Site) -> Iterator[Objection]:
+def _constant_weights(site: DlaSite) -> Iterator[Objection]:
     if site.varies():
         yield "The DLA needs constant weights and biases, but here one is computed at run time."
 
 
-def _window(site: Site, kernel: Sequence[int], allowed: limits.Window) -> Iterator[Objection]:
+def _window(site: DlaSite, kernel: Sequence[int], allowed: limits.Window) -> Iterator[Objection]:
     if len(kernel) != 2:
         yield f"The DLA slides windows over 2 spatial axes, but this one has {len(kernel)}."
     strips = limits.DECONVOLUTION_STRIPS if allowed is limits.DECONVOLUTION else ()
@@ -91,7 +91,7 @@ def _window(site: Site, kernel: Sequence[int], allowed: limits.Window) -> Iterat
 
 
 def _buffer(
-    site: Site, channels: int, width: int, kernel: Sequence[int], dilation: int
+    site: DlaSite, channels: int, width: int, kernel: Sequence[int], dilation: int
 ) -> Iterator[Objection]:
     depth = channels * (1 if site.in_int8 else 2)
     weight_banks = math.ceil(depth * math.prod(kernel) / limits.BANK_BYTES)

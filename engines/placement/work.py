@@ -14,7 +14,7 @@ _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "DeformConv": 1, "QLinearConv": 3}
 _USUAL_ITERATIONS = 16
 
 
-class Workload:
+class WorkEstimate:
     """Sizes and work at the first profile's usual shapes.
 
     A dim that stays unknown counts as `unknown_size`. A tensor of unknown rank counts as the first

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from engines.datatypes import Array
 from engines.graph.names import all_values
 from engines.profiles.defaults import BATCH, PRECEDENCE, Role, Shapes
-from engines.profiles.requests import CORNERS, Corner, Request
+from engines.profiles.requests import CORNERS, Corner, ProfileRequest
 from engines.profiles.search import LARGEST_SIZE, Sizes, Wish, search
 from engines.records.report import Finding
 from engines.rules import Dim, Facts, evaluate, infer
@@ -26,16 +26,18 @@ class Problem:
 
     model: ir.Model
     shapes: Shapes
-    request: Request
+    request: ProfileRequest
     facts: Mapping[Corner, Facts]
 
     @classmethod
-    def of(cls, model: ir.Model, facts: Facts, shapes: Shapes, request: Request) -> "Problem":
+    def of(
+        cls, model: ir.Model, facts: Facts, shapes: Shapes, request: ProfileRequest
+    ) -> "Problem":
         problem = cls(model, shapes, request, dict.fromkeys(CORNERS, facts))
         if not request.values:
             return problem
-        pinned = {corner: infer(model, values=problem.values(corner)) for corner in CORNERS}
-        return cls(model, shapes, request, pinned)
+        by_corner = {corner: infer(model, values=problem.values(corner)) for corner in CORNERS}
+        return cls(model, shapes, request, by_corner)
 
     def values(self, corner: Corner) -> dict[str, Array]:
         return {

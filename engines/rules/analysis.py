@@ -17,7 +17,7 @@ from engines.rules.fallback import ask_onnx
 from engines.rules.proxies import Conflict, Proxy
 from engines.rules.registry import find_rule
 from engines.rules.schemas import Schema, find_schema, newest_opset
-from engines.rules.solver import Solver, Step
+from engines.rules.solver import Deduction, Solver
 from engines.rules.sources import container_type, tensor_fact
 from engines.rules.symbols import Symbols
 from engines.rules.values import NotFoldable, is_small
@@ -56,7 +56,7 @@ class Analysis:
     ) -> None:
         self.graph, self.shared, self.outer, self.certain = graph, shared, outer, certain
         self.depth: int = 0 if outer is None else outer.depth + 1
-        self.agenda: deque[tuple[Solver, Step]] = deque()
+        self.agenda: deque[tuple[Solver, Deduction]] = deque()
         self.proxies: dict[ir.Value, Proxy] = {}
         self.findings: list[Finding] = []
         self.without_rule: list[ir.Node] = []
@@ -202,7 +202,7 @@ class Analysis:
         while self.agenda:
             self._attempt(*self.agenda.popleft())
 
-    def _attempt(self, s: Solver, step: Step) -> None:
+    def _attempt(self, s: Solver, step: Deduction) -> None:
         if s.failed:
             return
         try:

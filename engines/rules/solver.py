@@ -24,7 +24,7 @@ from engines.rules.proxies import (
     value_of,
 )
 
-Step = Callable[[], None]
+Deduction = Callable[[], None]
 Callback = Callable[..., object]
 
 _LARGEST_SIZE = 2**63 - 1
@@ -34,7 +34,7 @@ _SUBJECTS: dict[str | int, str] = {"dtype": "types", "rank": "ranks"}
 class Scope(Protocol):
     """The graph that a node is in."""
 
-    agenda: deque[tuple["Solver", Step]]
+    agenda: deque[tuple["Solver", Deduction]]
 
     def constrain(self, constraint: Constraint, *, narrow: bool) -> None: ...
 
@@ -46,7 +46,7 @@ class Solver:
 
     def __init__(self, node: ir.Node, scope: Scope) -> None:
         self.node, self.scope = node, scope
-        self.deferred: list[Step] = []
+        self.deferred: list[Deduction] = []
         self.failed = False
         # Set when sizes are unknown for want of a rule, and not because they depend on data.
         self.vague = False
@@ -55,7 +55,7 @@ class Solver:
         """Call the decorated function with the terms' values, once all are known."""
         return lambda callback: self._when_known(terms, callback)
 
-    def at_last(self, step: Step) -> None:
+    def at_last(self, step: Deduction) -> None:
         """Call the decorated function when nothing more will be learned of the inputs."""
         self.deferred.append(step)
 
@@ -162,7 +162,7 @@ class Solver:
             known.append(value)
         callback(*known)
 
-    def _when_any(self, slots: Sequence[Slot], step: Step) -> None:
+    def _when_any(self, slots: Sequence[Slot], step: Deduction) -> None:
         pending = [step]
 
         def once() -> None:

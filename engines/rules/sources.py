@@ -17,7 +17,7 @@ from engines.text import format_shape, quote
 def input_proxy(
     value: ir.Value, symbols: Symbols, shape: Sequence[int] | None, content: Array | None
 ) -> Proxy:
-    """An input as it is declared, or as the caller has pinned its shape or its content."""
+    """An input as it is declared, or as the caller has fixed its shape or its content."""
     if (container := container_type(value)) is not None:
         proxy = Proxy(value.name)
         proxy.container = container

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
+from engines.backends.build_request import BuildRequest
 from engines.backends.host import Host
 from engines.backends.loading import Loadable
+from engines.backends.machine import Machine
 from engines.backends.stages import Buildable, StoredStage
-from engines.backends.tensorrt.machine import Machine
-from engines.backends.tensorrt.plans import BuildRequest
 from engines.records.accuracy import Accuracy
 from engines.records.files import ModelFiles
 from engines.records.needs import Footprint

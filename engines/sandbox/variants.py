@@ -10,7 +10,7 @@ from engines.graph.saving import save
 from engines.placement import place
 from engines.rules import infer
 from engines.sandbox.steps import Verify
-from engines.staging import Part, plan_stages
+from engines.staging import Part, cut_stages
 
 
 def reopen(step: Verify, like: Loadable, variant: ir.Model) -> Engine:
@@ -32,7 +32,7 @@ def reopen(step: Verify, like: Loadable, variant: ir.Model) -> Engine:
     target = host.target(step.submission.options.target)
     placed = place(variant, facts, target, "gpu", profiles)
     whole = Part(variant, facts, profiles=profiles, placed=placed)
-    parts = [whole] if left_out is None else plan_stages(whole, target, "gpu", left_out).parts
+    parts = [whole] if left_out is None else cut_stages(whole, target, "gpu", left_out).parts
     saver, stages, paths = Saver(folder, target), [], []
     for part in parts:
         stage, buildable = saver.stage(assign(part, host))

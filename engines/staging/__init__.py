@@ -1,6 +1,6 @@
 """Cuts a graph into stages around what the target refuses."""
 
-from engines.staging.planning import Part, Staged, plan_stages
+from engines.staging.parts import Part, Staged, cut_stages
 from engines.staging.verdicts import stage
 
-__all__ = ["Part", "Staged", "plan_stages", "stage"]
+__all__ = ["Part", "Staged", "cut_stages", "stage"]

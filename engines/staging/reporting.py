@@ -8,7 +8,7 @@ from engines.graph.editing import origin
 from engines.graph.topology import nested, reads
 from engines.records.report import LEAST_GPU_SHARE, Finding, NodePlacement, Placement, Stage
 from engines.records.targets import Target
-from engines.staging.planning import Part
+from engines.staging.parts import Part
 from engines.text import quote_all
 
 FP64_REASON = "It computes in FP64, which TensorRT would round to FP32."

@@ -9,7 +9,7 @@ from engines.records.options import Options
 from engines.records.report import Refusal, Report
 from engines.records.targets import TARGETS, Target
 from engines.staging import fp64
-from engines.staging.planning import Part, Staged, all_off_target, plan_stages
+from engines.staging.parts import Part, Staged, all_off_target, cut_stages
 from engines.staging.reporting import (
     FP64_REASON,
     describe_stages,
@@ -52,7 +52,7 @@ def stage(
         # No stage's range can follow from sizes that the graph does not take.
         staged = all_off_target(whole, misfit.located)
     else:
-        staged = plan_stages(whole, target, options.placement, left_out)
+        staged = cut_stages(whole, target, options.placement, left_out)
 
     unloadable = _unloadable(whole)
     off_target = (n for p in staged.parts if not p.on_target for n in p.model.graph.all_nodes())

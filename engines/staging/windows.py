@@ -12,7 +12,7 @@ from engines.records.targets import Target
 from engines.rules import infer
 from engines.staging.extraction import as_model, excerpt
 from engines.staging.outline import Outline
-from engines.staging.planning import Part
+from engines.staging.parts import Part
 from engines.staging.ranges import InnerRanges
 from engines.support import check_support, shape_tensor_inputs
 

@@ -14,18 +14,18 @@ from engines.graph.editing import is_function, schema_of
 from engines.records.report import Finding
 from engines.support import kernels
 from engines.support.limits import by_operator, either
-from engines.support.survey import Site, Survey, finding
+from engines.support.survey import ParserSurvey, TargetSite, finding
 from engines.support.tables.cpu import CPU_LIMITS
 from engines.text import quote
 
 _LIMITS = by_operator(CPU_LIMITS)
 
 
-def judge(survey: Survey) -> Iterator[Finding]:
+def judge(survey: ParserSurvey) -> Iterator[Finding]:
     for node in survey.model.graph.all_nodes():
         schema = schema_of(node, max(survey.opset, kernels.OLDEST_OPSET))
         for limit in _LIMITS.get(node.op_type, ()) if schema else ():
-            yield from limit.findings(Site(node, survey, "ONNX Runtime"))
+            yield from limit.findings(TargetSite(node, survey, "ONNX Runtime"))
         if schema is not None and (node.op_type == "Constant" or is_function(schema)):
             continue
         if not kernels.registered(node.domain, node.op_type):

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from engines.operators.traits import RANDOM, op_of
 from engines.records.report import Finding, Severity
 from engines.support.limits import either
-from engines.support.survey import Survey, finding, reads_values
+from engines.support.survey import ParserSurvey, finding, reads_values
 from engines.support.tables.table import ORDINARY, QUANTIZED, Table
 from engines.text import quote
 
@@ -46,7 +46,7 @@ _NEAREST = {
 
 
 class DtypeJudge:
-    def __init__(self, survey: Survey, table: Table, target: str) -> None:
+    def __init__(self, survey: ParserSurvey, table: Table, target: str) -> None:
         self._survey, self._table, self._target = survey, table, target
         # Tensors whose type is reported already, so that the nodes after them are not blamed too.
         self._settled: set[ir.Value] = set()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
 from engines.records.report import Finding, Severity
-from engines.support.survey import Site, finding
+from engines.support.survey import TargetSite, finding
 from engines.text import format_shape, quote
 
 
@@ -23,10 +23,10 @@ class Limit(ABC):
     doubt: str = ""
 
     @abstractmethod
-    def breach(self, site: Site) -> str | None:
+    def breach(self, site: TargetSite) -> str | None:
         """The sentence that says how the node breaks this limit, if it does."""
 
-    def findings(self, site: Site) -> Iterator[Finding]:
+    def findings(self, site: TargetSite) -> Iterator[Finding]:
         if breach := self.breach(site):
             message = f"{breach} {self.doubt}".rstrip()
             yield finding(self.severity, self.code, site.node, message, self.fix)
@@ -44,7 +44,7 @@ class Attribute(Limit):
     _: KW_ONLY
     code: str = "unsupported-attribute"
 
-    def breach(self, site: Site) -> str | None:
+    def breach(self, site: TargetSite) -> str | None:
         given = site.attribute(self.name)
         elements = given if isinstance(given, list | tuple) else [given]
         if given is None or all(element in self.allowed for element in elements):
@@ -80,7 +80,7 @@ class Rank(Limit):
     since: int = 1
     code: str = "unsupported-rank"
 
-    def breach(self, site: Site) -> str | None:
+    def breach(self, site: TargetSite) -> str | None:
         for index in self.inputs if site.survey.opset >= self.since else ():
             shape = site.shape(index)
             if shape is not None and not self.low <= len(shape) <= self.high:
@@ -102,7 +102,7 @@ class Constant(Limit):
     code: str = "needs-constant"
     fix: str = "Export the model with this value fixed; where it must vary, export one for each."
 
-    def breach(self, site: Site) -> str | None:
+    def breach(self, site: TargetSite) -> str | None:
         if not site.varies(self.index):
             return None
         return (
@@ -119,7 +119,7 @@ class Stored(Constant):
     through: tuple[str, ...] = ()
     fix: str = "Make it an initializer: fix its value in the export, and fold constants."
 
-    def breach(self, site: Site) -> str | None:
+    def breach(self, site: TargetSite) -> str | None:
         value = site.input(self.index)
         if value is None or site.survey.stored(value, self.through):
             return None
@@ -138,7 +138,7 @@ class Absent(Limit):
     _: KW_ONLY
     code: str = "unsupported-input"
 
-    def breach(self, site: Site) -> str | None:
+    def breach(self, site: TargetSite) -> str | None:
         if site.input(self.index) is None:
             return None
         return f"It has a {self.role} input, {site.name(self.index)}, which {site.target} refuses."
@@ -151,7 +151,7 @@ class OneOutput(Limit):
     _: KW_ONLY
     code: str = "unsupported-output"
 
-    def breach(self, site: Site) -> str | None:
+    def breach(self, site: TargetSite) -> str | None:
         extra = [quote(value.name) for value in site.node.outputs[1:] if value.name]
         if not extra:
             return None
@@ -168,7 +168,7 @@ class AtMost(Limit):
     _: KW_ONLY
     code: str = "unsupported-value"
 
-    def breach(self, site: Site) -> str | None:
+    def breach(self, site: TargetSite) -> str | None:
         value = site.input(self.index)
         reached = None if value is None else site.survey.largest_element(value)
         if reached is None or reached <= self.most:
@@ -180,9 +180,9 @@ class AtMost(Limit):
 class Condition(Limit):
     """A limit that relates several things, and so is written as a function."""
 
-    explain: Callable[[Site], str | None]
+    explain: Callable[[TargetSite], str | None]
 
-    def breach(self, site: Site) -> str | None:
+    def breach(self, site: TargetSite) -> str | None:
         return self.explain(site)
 
 

@@ -8,18 +8,18 @@ from engines.operators.traits import op_of
 from engines.records.report import Finding
 from engines.support.dtypes import DtypeJudge
 from engines.support.shape_tensors import judge_shape_tensors
-from engines.support.survey import Site, Survey, finding
+from engines.support.survey import ParserSurvey, TargetSite, finding
 from engines.support.tables.advice import INTEGER_OPERATORS, QUANTIZE_SYMMETRICALLY, instead_of
 from engines.support.tables.table import LARGEST_DIM, LARGEST_RANK, OLDEST_OPSET, Table
 from engines.text import format_shape, quote
 
 
-def judge(survey: Survey, table: Table, target: str) -> list[Finding]:
+def judge(survey: ParserSurvey, table: Table, target: str) -> list[Finding]:
     dtypes = DtypeJudge(survey, table, target)
     findings = [*_opset(survey, table, target), *_ports(survey, target), *dtypes.sources()]
     refused: set[ir.Node | None] = set()
     for node in survey.nodes:
-        site = Site(node, survey, target)
+        site = TargetSite(node, survey, target)
         if found := _operator(site, table):
             findings.append(found)
             refused.add(node)
@@ -37,7 +37,7 @@ def judge(survey: Survey, table: Table, target: str) -> list[Finding]:
     return sorted(findings, key=lambda found: position.get(found.node, -1))
 
 
-def _opset(survey: Survey, table: Table, target: str) -> Iterator[Finding]:
+def _opset(survey: ParserSurvey, table: Table, target: str) -> Iterator[Finding]:
     if OLDEST_OPSET <= survey.opset <= table.newest_opset or "" not in survey.model.opset_imports:
         return
     yield finding(
@@ -50,7 +50,7 @@ def _opset(survey: Survey, table: Table, target: str) -> Iterator[Finding]:
     )
 
 
-def _operator(site: Site, table: Table) -> Finding | None:
+def _operator(site: TargetSite, table: Table) -> Finding | None:
     node, op, target = site.node, site.node.op_type, site.target
     if source := table.extensions.get((node.domain, op)) or table.extensions.get(("*", op)):
         message = f"It is no standard operator. {target} has it ({source}), with unknown limits."
@@ -75,13 +75,13 @@ def _operator(site: Site, table: Table) -> Finding | None:
     return finding("error", "unsupported-op", node, message, instead_of(node.domain, op))
 
 
-def _limits(site: Site, table: Table) -> list[Finding]:
+def _limits(site: TargetSite, table: Table) -> list[Finding]:
     limits = table.limits_of.get(op_of(site.node), ())
     # A target's own limit may be a stricter form of a shared one, and then say the same.
     return list({f.message: f for limit in limits for f in limit.findings(site)}.values())
 
 
-def _ports(survey: Survey, target: str) -> Iterator[Finding]:
+def _ports(survey: ParserSurvey, target: str) -> Iterator[Finding]:
     graph = survey.model.graph
     for value in dict.fromkeys((*graph.inputs, *graph.outputs)):
         if value.type is None:
@@ -107,7 +107,7 @@ def _ports(survey: Survey, target: str) -> Iterator[Finding]:
         yield from _extent(survey, value, next(iter(value.consumers()), None), target)
 
 
-def _outputs(site: Site) -> Iterator[Finding]:
+def _outputs(site: TargetSite) -> Iterator[Finding]:
     """Only the node that first takes a tensor past a limit is blamed."""
     survey, node = site.survey, site.node
     for value in node.outputs:
@@ -118,7 +118,7 @@ def _outputs(site: Site) -> Iterator[Finding]:
 
 
 def _extent(
-    survey: Survey, value: ir.Value, node: ir.Node | None, target: str
+    survey: ParserSurvey, value: ir.Value, node: ir.Node | None, target: str
 ) -> Iterator[Finding]:
     shape = survey.shape(value) or ()
     if len(shape) > LARGEST_RANK:

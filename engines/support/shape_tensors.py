@@ -10,12 +10,12 @@ from engines.operators.traits import op_of
 from engines.records.report import Finding
 from engines.support.conditions.control_flow import has_scan_outputs
 from engines.support.shapes import DEVICE_ONLY, SHAPE_OPERANDS
-from engines.support.survey import Site, Survey, finding, values_read
+from engines.support.survey import ParserSurvey, TargetSite, finding, values_read
 from engines.support.tables.table import Table
 from engines.text import format_shape, quote
 
 
-def deciding_inputs(survey: Survey) -> dict[ir.Value, ir.Node]:
+def deciding_inputs(survey: ParserSurvey) -> dict[ir.Value, ir.Node]:
     """Each input of fixed size that a shape is computed from, and the first node with that shape.
 
     Past an input of dynamic size, or an operator that only the GPU can run, a shape is
@@ -40,11 +40,11 @@ def deciding_inputs(survey: Survey) -> dict[ir.Value, ir.Node]:
     return found
 
 
-def is_boundable(survey: Survey, value: ir.Value) -> bool:
+def is_boundable(survey: ParserSurvey, value: ir.Value) -> bool:
     return survey.dtype(value) in ("INT32", "INT64")
 
 
-def judge_shape_tensors(survey: Survey, table: Table, target: str) -> Iterator[Finding]:
+def judge_shape_tensors(survey: ParserSurvey, table: Table, target: str) -> Iterator[Finding]:
     for value, node in deciding_inputs(survey).items():
         start = f"The values of the input {quote(value.name)} decide a shape here"
         size = math.prod(survey.facts[value].static_shape or ())
@@ -83,11 +83,11 @@ def judge_shape_tensors(survey: Survey, table: Table, target: str) -> Iterator[F
             )
 
 
-def _operands(survey: Survey) -> Iterator[tuple[ir.Node, ir.Value]]:
+def _operands(survey: ParserSurvey) -> Iterator[tuple[ir.Node, ir.Value]]:
     for node in survey.nodes:
         indices = SHAPE_OPERANDS.get(op_of(node), ())
         if not indices:
             continue
-        site = Site(node, survey, "")
+        site = TargetSite(node, survey, "")
         if node.op_type != "Loop" or has_scan_outputs(site):
             yield from ((node, value) for i in indices if (value := site.input(i)) is not None)

@@ -38,7 +38,7 @@ def values_read(node: ir.Node) -> list[ir.Value]:
     return [value for index, value in given if value is not None and reads_values(node, index)]
 
 
-class Survey:
+class ParserSurvey:
     def __init__(self, model: ir.Model, facts: Facts, profiles: Sequence[Profile] = ()) -> None:
         self.model, self.facts, self.profiles = model, facts, profiles
         self.opset = model.opset_imports.get("", 1)
@@ -96,9 +96,9 @@ class Survey:
         reached = (evaluate(dim, sizes) for sizes in self._upper_ends)
         return max((size for size in reached if size is not None), default=None)
 
-    def pinned(self, dim: Dim | None) -> Dim | None:
+    def in_profile(self, dim: Dim | None) -> Dim | None:
         """The dim as an integer, if the profiles leave it only one size."""
-        size = evaluate(dim, self._pinned) if isinstance(dim, Expr) else None
+        size = evaluate(dim, self._only_sizes) if isinstance(dim, Expr) else None
         return dim if size is None else size
 
     def largest_element(self, value: ir.Value) -> int | None:
@@ -129,7 +129,7 @@ class Survey:
         return [{symbol: high for symbol, _, high in self._bounds(p)} for p in self.profiles]
 
     @cached_property
-    def _pinned(self) -> dict[str, int]:
+    def _only_sizes(self) -> dict[str, int]:
         """The symbols that have one size in all the profiles."""
         sizes: dict[str, set[int]] = {}
         for profile in self.profiles:
@@ -170,11 +170,11 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Site:
+class TargetSite:
     """One node under judgement. Inputs go by position, and one that is left out is None."""
 
     node: ir.Node
-    survey: Survey
+    survey: ParserSurvey
     target: str
 
     def input(self, index: int) -> ir.Value | None:
@@ -193,7 +193,7 @@ class Site:
     def shape_in_profile(self, index: int) -> tuple[Dim | None, ...] | None:
         """The shape as the builder sees it. The parser, which comes first, knows no profile."""
         shape = self.shape(index)
-        return None if shape is None else tuple(map(self.survey.pinned, shape))
+        return None if shape is None else tuple(map(self.survey.in_profile, shape))
 
     def rank(self, index: int) -> int | None:
         shape = self.shape(index)

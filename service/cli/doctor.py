@@ -12,7 +12,7 @@ import click
 from engines.backends.cuda.provider import clash
 from engines.backends.gpu.monitoring import driver_version
 from engines.backends.host import Host
-from engines.backends.tensorrt.machine import Gpu, Machine
+from engines.backends.machine import Gpu, Machine
 from engines.records.report import Record
 from engines.records.targets import TARGETS
 from engines.resources import usable_cores, usable_memory

@@ -34,7 +34,7 @@ HARDWARE = {"gpu": (H100, "tensorrt-11"), "jetson": (ORIN, "orin-10")}
 LIBRARIES = [pin.partition("==")[0] for pin in pins() if re.match("nvidia-(?!ml)", pin)]
 PROBE = """
 from engines.backends.cuda.provider import clash, probe
-from engines.backends.tensorrt.machine import Gpu
+from engines.backends.machine import Gpu
 gpu = Gpu(index=0, name="any", capability=(9, 0), memory_bytes=1 << 30, supported=False)
 print(clash(), probe([gpu], None))
 """

@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from engines.backends.tensorrt.releases import RTX, installed_module
+from engines.backends.releases import RTX, installed_module
 from tests.doubles.control import RTX_4090, Double
 
 

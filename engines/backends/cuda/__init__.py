@@ -1,1 +1,3 @@
 """ONNX Runtime on a GPU, through its CUDA provider."""
+
+NAME = "CUDAExecutionProvider"

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 
 from engines.backends.base import Engine
 from engines.backends.cuda.provider import TRAITS, probe
-from engines.backends.interface import Adapted, Backend, Offer
+from engines.backends.interface import Adapted, Backend, Offer, Resources
+from engines.backends.machine import Machine
 from engines.backends.stages import StoredStage
-from engines.backends.tensorrt.machine import Machine
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from engines.backends.host import Host
     from engines.records.targets import Target
     from engines.staging import Part
 
@@ -41,7 +40,7 @@ class CudaBackend(Backend):
     def prepare(self, part: Part, target: Target) -> Adapted:
         return _adapted(part.model)
 
-    def open(self, stage: StoredStage, path: Path, host: Host, cache: Path | None) -> Engine:
+    def open(self, stage: StoredStage, path: Path, host: Resources, cache: Path | None) -> Engine:
         from engines.backends.cuda.engine import CudaEngine
 
         gpu = host.offers[stage.backend].gpu

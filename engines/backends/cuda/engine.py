@@ -17,13 +17,13 @@ from engines.backends.cuda.needs import needs_of
 from engines.backends.cuda.provider import TRAITS
 from engines.backends.cuda.session import open_session
 from engines.backends.gpu.runtime import checked, cudart
+from engines.backends.machine import Gpu
 from engines.backends.onnxruntime.session import (
     CANNOT_RUN,
     ArraySession,
     Switches,
     session_options,
 )
-from engines.backends.tensorrt.machine import Gpu
 from engines.datatypes import Array
 from engines.errors import BadInput, OutOfMemory
 

@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 from engines.backends.base import Traits
-from engines.backends.tensorrt.machine import Gpu
+from engines.backends.cuda import NAME
+from engines.backends.machine import Gpu
 from engines.errors import EngineError
 from engines.records.report import Record
 from engines.text import quote
 
 TRAITS = Traits("onnxruntime", "gpu")
-NAME = "CUDAExecutionProvider"
 # The release whose kernels are listed in kernels.csv.
 OLDEST = (1, 32)
 _LIBRARY = "capi/libonnxruntime_providers_cuda.so"

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import onnxruntime as ort
 
+from engines.backends.cuda import NAME
 from engines.backends.cuda.failures import sort_error, what_is_missing
 from engines.backends.cuda.libraries import load_libraries
 from engines.backends.cuda.needs import Needs
-from engines.backends.cuda.provider import NAME
+from engines.backends.machine import Gpu
 from engines.backends.onnxruntime.session import CANNOT_LOAD, FATAL_ONLY
-from engines.backends.tensorrt.machine import Gpu
 from engines.errors import MachineFault, ModelRefused
 
 # Its kernel reads the table of positions without a look at the sequence's length.

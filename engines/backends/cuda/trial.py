@@ -8,8 +8,8 @@ import onnx.parser
 from engines.backends.cuda.failures import sort_error, what_is_missing
 from engines.backends.cuda.needs import Needs
 from engines.backends.cuda.session import open_session
+from engines.backends.machine import Gpu
 from engines.backends.onnxruntime.session import session_options
-from engines.backends.tensorrt.machine import Gpu
 from engines.errors import MachineFault, ModelRefused
 
 # cuDNN, which loads only now, then cuBLAS, then a kernel of the provider's own.

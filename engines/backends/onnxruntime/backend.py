@@ -5,17 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from engines.backends.base import Engine, Traits
-from engines.backends.interface import Adapted, Backend, Offer
+from engines.backends.base import Engine
+from engines.backends.interface import Adapted, Backend, Offer, Resources
+from engines.backends.machine import Machine
+from engines.backends.onnxruntime import TRAITS
 from engines.backends.stages import StoredStage
-from engines.backends.tensorrt.machine import Machine
 
 if TYPE_CHECKING:
-    from engines.backends.host import Host
     from engines.records.targets import Target
     from engines.staging import Part
 
-TRAITS = Traits("onnxruntime", "cpu", may_run_inline=True)
 _SMALL_BYTES = 1 << 20  # Such a model loads again in a moment.
 
 
@@ -33,7 +32,7 @@ class CpuBackend(Backend):
         guarded, guards = guard_divisions(adapted)
         return Adapted(guarded, rewrites + guards)
 
-    def open(self, stage: StoredStage, path: Path, host: Host, cache: Path | None) -> Engine:
+    def open(self, stage: StoredStage, path: Path, host: Resources, cache: Path | None) -> Engine:
         from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 
         files = [path.parent / digest for digest in stage.blobs] if host.spares_threads else []

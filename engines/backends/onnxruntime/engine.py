@@ -7,8 +7,8 @@ from time import thread_time
 
 import onnxruntime as ort
 
+from engines.backends.onnxruntime import TRAITS
 from engines.backends.onnxruntime.arena import shrink_arena, use_shared_arena
-from engines.backends.onnxruntime.backend import TRAITS
 from engines.backends.onnxruntime.session import (
     CANNOT_LOAD,
     CANNOT_RUN,

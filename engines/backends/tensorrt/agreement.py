@@ -7,9 +7,9 @@ here, on a machine with no GPU too.
 import re
 from collections.abc import Iterable
 
+from engines.backends.build_request import BuildRequest
 from engines.backends.tensorrt.layers import Layer
 from engines.backends.tensorrt.library import datatype_of, trt
-from engines.backends.tensorrt.plans import BuildRequest
 from engines.records.report import Finding, TensorFact
 from engines.text import quote
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engines.backends.base import Engine
-from engines.backends.interface import Adapted, Backend, Offer
+from engines.backends.build_request import BuildRequest
+from engines.backends.interface import Adapted, Backend, Offer, Resources
+from engines.backends.machine import Machine
 from engines.backends.stages import StoredStage
-from engines.backends.tensorrt.machine import Machine
-from engines.backends.tensorrt.plans import TRAITS, BuildRequest
+from engines.backends.tensorrt.plans import TRAITS
 from engines.records.report import Placement
 
 if TYPE_CHECKING:
-    from engines.backends.host import Host
     from engines.records.targets import Target
     from engines.staging import Part
 
@@ -49,7 +49,7 @@ class TensorRTBackend(Backend):
         edges = {name: edge.shape for name, edge in build.edges.items()}
         return Adapted(model, request=request, edges=edges)
 
-    def open(self, stage: StoredStage, path: Path, host: Host, cache: Path | None) -> Engine:
+    def open(self, stage: StoredStage, path: Path, host: Resources, cache: Path | None) -> Engine:
         from engines.backends.tensorrt.engine import TensorRTEngine
 
         return TensorRTEngine(

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from engines.backends.build_request import BuildRequest
+from engines.backends.machine import Machine
 from engines.backends.tensorrt import dla, refusals, variants
 from engines.backends.tensorrt.agreement import misreadings
 from engines.backends.tensorrt.layers import list_layers
 from engines.backends.tensorrt.library import LOGGER, Log, start, tidy, trt
-from engines.backends.tensorrt.machine import Machine
-from engines.backends.tensorrt.plans import BuildRefused, BuildRequest, Built, OnProgress, file_name
+from engines.backends.tensorrt.plans import BuildRefused, Built, OnProgress, file_name
 from engines.backends.tensorrt.progress import Monitor, silenced
 from engines.errors import MachineFault, OutOfMemory
 from engines.records.report import Finding, InputRange, Profile

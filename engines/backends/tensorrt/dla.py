@@ -4,10 +4,11 @@ import json
 import re
 from dataclasses import dataclass
 
+from engines.backends.build_request import BuildRequest
+from engines.backends.machine import Machine
 from engines.backends.tensorrt.layers import Layer
 from engines.backends.tensorrt.library import Log, start, tidy, trt
-from engines.backends.tensorrt.machine import Machine
-from engines.backends.tensorrt.plans import BuildRefused, BuildRequest
+from engines.backends.tensorrt.plans import BuildRefused
 from engines.records.report import Finding, NodePlacement, Placement
 
 _LOGGED = re.compile(r"\[(Dla|Gpu)Layer\] (?:[A-Z_0-9]+: )?(.*)")

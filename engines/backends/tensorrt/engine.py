@@ -9,12 +9,12 @@ from typing import cast
 
 from engines.backends.base import DeviceArray
 from engines.backends.gpu.runtime import checked, cudart
+from engines.backends.machine import Machine
 from engines.backends.tensorrt import cores, variants
 from engines.backends.tensorrt.interface import Interface
 from engines.backends.tensorrt.kernels import KernelCache
 from engines.backends.tensorrt.lane import Lane, setup_of
 from engines.backends.tensorrt.library import LOGGER, Log, start, trt
-from engines.backends.tensorrt.machine import Machine
 from engines.backends.tensorrt.plans import TRAITS
 from engines.datatypes import Array
 from engines.errors import BadInput, EngineError, MachineFault, OutOfMemory, StalePlan

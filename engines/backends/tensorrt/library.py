@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
-from engines.backends.tensorrt.releases import MAINLINE, installed_module
+from engines.backends.releases import MAINLINE, installed_module
 from engines.datatypes import datatype_name
 from engines.errors import MachineFault, OutOfMemory
 from engines.text import printable

@@ -2,17 +2,9 @@
 
 import platform
 
-from pydantic import Field
-
-from engines.backends.tensorrt.releases import (
-    OLDEST,
-    Capability,
-    Release,
-    installed_module,
-    packaged_version,
-)
+from engines.backends.machine import Gpu, Machine, TensorRT
+from engines.backends.releases import OLDEST, Release, dotted, installed_module, packaged_version
 from engines.errors import MachineFault
-from engines.records.report import Record
 from engines.records.targets import TARGETS, Target
 from engines.text import quote
 
@@ -20,72 +12,6 @@ _INSTALL = (
     "Install tensorgate's `tensorrt` extra for a datacenter GPU, its `rtx` extra for a GeForce or "
     "RTX GPU or for building without one, or JetPack's python3-libnvinfer on a Jetson."
 )
-
-
-class Gpu(Record):
-    """`index` is CUDA's. `supported` tells whether the installed TensorRT can use it."""
-
-    index: int
-    name: str
-    capability: Capability
-    memory_bytes: int
-    supported: bool
-
-    @property
-    def kind(self) -> str:
-        return f"{self.name} ({_dotted(self.capability)})"
-
-
-class TensorRT(Record):
-    """The installed library, and the target that it builds for here."""
-
-    module: str
-    version: str
-    target: str
-    platform: str
-
-    @property
-    def release(self) -> Release:
-        return Release(self.module, self.version)
-
-
-class Machine(Record):
-    """`gpu` is the one that builds and runs. `advice` says what is missing if nothing can run."""
-
-    tensorrt: TensorRT | None = None
-    gpus: list[Gpu] = Field([])
-    gpu: Gpu | None = None
-    dla_cores: int = 0
-    advice: str | None = None
-
-    @property
-    def can_run(self) -> bool:
-        return self.tensorrt is not None and self.gpu is not None
-
-    @property
-    def can_build(self) -> bool:
-        return self.tensorrt is not None and (self.can_run or self.release.plans_are_portable)
-
-    @property
-    def release(self) -> Release:
-        if self.tensorrt is None:
-            raise MachineFault(self.advice)
-        return self.tensorrt.release
-
-    @property
-    def device(self) -> str | None:
-        """The kind of GPU, on each of which a plan is verified once."""
-        return self.gpu.kind if self.gpu else None
-
-    @property
-    def plan_binding(self) -> str:
-        """What a plan from this machine is tied to. Machines that agree on it can share plans."""
-        if self.tensorrt is None:
-            raise MachineFault(self.advice)
-        library = f"{self.release.title} on {self.tensorrt.platform}"
-        if self.release.plans_are_portable:
-            return library
-        return f"{library}, {self.device}{' with DLA' if self.dla_cores else ''}"
 
 
 def probe(gpu: int | None = None) -> Machine:
@@ -167,7 +93,7 @@ def _find_release(*, load: bool) -> Release:
         raise MachineFault("No GPU was found, and the installed TensorRT states no version.")
     release = Release(module, version or _loaded_version())
     if release.is_too_old:
-        raise MachineFault(f"{release.title} is too old; install {_dotted(OLDEST)} or later.")
+        raise MachineFault(f"{release.title} is too old; install {dotted(OLDEST)} or later.")
     return release
 
 
@@ -199,9 +125,5 @@ def _why_unusable(release: Release, gpus: list[Gpu], wanted: int | None) -> str:
     )
     return (
         f"{release.title} does not support {quote(gpu.name)}, which has compute capability "
-        f"{_dotted(gpu.capability)}. {remedy}"
+        f"{dotted(gpu.capability)}. {remedy}"
     )
-
-
-def _dotted(number: tuple[int, ...]) -> str:
-    return ".".join(map(str, number))

@@ -1,13 +1,11 @@
-"""What a build is asked for, and what it gives. Importing this does not load TensorRT."""
+"""What a build gives. Importing this does not load TensorRT."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
-from pydantic import Field
-
 from engines.backends.base import Traits
 from engines.errors import ModelRefused
-from engines.records.report import Finding, Placement, Profile, Record, TensorFact
+from engines.records.report import Finding, Placement
 from engines.text import quote
 
 # TensorRT picks kernels for speed, so it gets the margin of TF32 products.
@@ -15,32 +13,6 @@ TRAITS = Traits("tensorrt", "gpu", bound_to_ranges=True, warms_itself=True, leas
 
 # Called with a phase's name, its steps that are done and its steps in all.
 OnProgress = Callable[[str, int, int], None]
-
-
-class BuildRequest(Record):
-    """Everything besides the model that decides a plan."""
-
-    profiles: list[Profile] = Field([])
-    placement: Placement = Placement(policy="gpu")
-    # The largest magnitude of each INT8 tensor, for a TensorRT that refuses Q/DQ nodes on a DLA.
-    dynamic_ranges: dict[str, float] = Field({})
-    # Each node's operator, for findings.
-    operators: dict[str, str] = Field({})
-    # Each node's share of the work, to correct `dla_work_share` if TensorRT moves nodes.
-    work: dict[str, float] = Field({})
-    # For each node that a rewrite made or changed, the uploaded node's name and operator.
-    origins: dict[str, tuple[str, str]] = Field({})
-    # What the rules infer of each tensor, in the graph's order. The parser has to agree.
-    expected: dict[str, TensorFact] = Field({})
-
-    def as_uploaded(self, findings: list[Finding]) -> list[Finding]:
-        """The same findings, on the nodes of the uploaded file."""
-        renamed: list[Finding] = []
-        for finding in findings:
-            node, op = self.origins.get(finding.node or "", (finding.node, finding.op))
-            if (moved := finding.model_copy(update={"node": node, "op": op})) not in renamed:
-                renamed.append(moved)
-        return renamed
 
 
 @dataclass(frozen=True)

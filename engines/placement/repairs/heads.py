@@ -15,7 +15,7 @@ from engines.graph.names import Names
 from engines.operators.traits import MATRIX_PRODUCTS, QDQ, RESHAPES, op_of
 from engines.placement import limits
 from engines.placement.eligibility import fits_the_dla
-from engines.placement.sites import Scene, Shape, Site
+from engines.placement.sites import DlaSite, Scene, Shape
 from engines.records.report import Rewrite
 
 _POINTWISE = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Clip")
@@ -27,12 +27,12 @@ class _Head:
     """`shapes` has the four axes that each flat tensor of the head would have."""
 
     flatten: ir.Node
-    members: list[Site]
+    members: list[DlaSite]
     shapes: dict[ir.Value, Shape]
 
 
 def convolve_heads(scene: Scene, names: Names) -> list[Rewrite]:
-    heads = [_head(node, scene) for node in scene.model.graph if _flattens(Site(node, scene))]
+    heads = [_head(node, scene) for node in scene.model.graph if _flattens(DlaSite(node, scene))]
     rewrites = []
     for head in heads:
         if products := [site.node for site in head.members if op_of(site.node) in MATRIX_PRODUCTS]:
@@ -49,7 +49,7 @@ def convolve_heads(scene: Scene, names: Names) -> list[Rewrite]:
     return rewrites
 
 
-def _flattens(site: Site) -> bool:
+def _flattens(site: DlaSite) -> bool:
     if op_of(site.node) not in RESHAPES or not _has_one_operand(site):
         return False
     before, after = site.shape(), site.result_shape
@@ -58,15 +58,15 @@ def _flattens(site: Site) -> bool:
     return fits_the_dla(site.data[0], site.scene) and max(before[2:]) in limits.CONVOLUTION.kernel
 
 
-def _has_one_operand(site: Site) -> bool:
+def _has_one_operand(site: DlaSite) -> bool:
     return site.data == [site.input(0)]
 
 
 def _head(flatten: ir.Node, scene: Scene) -> _Head:
-    head = _Head(flatten, [], {flatten.outputs[0]: Site(flatten, scene).shape()})
+    head = _Head(flatten, [], {flatten.outputs[0]: DlaSite(flatten, scene).shape()})
     pending = list(flatten.successors())
     for node in pending:
-        site = Site(node, scene)
+        site = DlaSite(node, scene)
         if node.graph is not flatten.graph or node.domain or node.outputs[0] in head.shapes:
             continue
         if len(site.results) != 1 or {value in head.shapes for value in site.data} != {True}:
@@ -81,7 +81,7 @@ def _head(flatten: ir.Node, scene: Scene) -> _Head:
     return head
 
 
-def _unflattened(site: Site, shape: Shape) -> Shape | None:
+def _unflattened(site: DlaSite, shape: Shape) -> Shape | None:
     """The node's result, were its operand of this shape. None if it cannot take that."""
     op, flat = site.node.op_type, site.result_shape
     if len(flat) != 2 or flat[0] != shape[0]:
@@ -123,7 +123,7 @@ def _rewrite(head: _Head, scene: Scene, names: Names) -> None:
         inherit(moved, head.flatten)
 
 
-def _give_four_axes(site: Site, shape: Shape, patch: Patch) -> None:
+def _give_four_axes(site: DlaSite, shape: Shape, patch: Patch) -> None:
     node = site.node
     if op_of(node) in MATRIX_PRODUCTS:
         _convolve(site, shape, patch)
@@ -137,7 +137,7 @@ def _give_four_axes(site: Site, shape: Shape, patch: Patch) -> None:
     node.outputs[0].shape = None
 
 
-def _convolve(site: Site, shape: Shape, patch: Patch) -> None:
+def _convolve(site: DlaSite, shape: Shape, patch: Patch) -> None:
     features, beta = site.result_shape[1], site.attribute("beta", 1.0)
     operands = [_filters(site, (features, *shape[1:]), patch)]
     if (given := site.input(2)) and (bias := site.scene.constants.tensor(given)):
@@ -147,7 +147,7 @@ def _convolve(site: Site, shape: Shape, patch: Patch) -> None:
     patch.become("Conv", site.data[0], *operands, kernel_shape=list(shape[2:]))
 
 
-def _filters(site: Site, shape: Shape, patch: Patch) -> ir.Value:
+def _filters(site: DlaSite, shape: Shape, patch: Patch) -> ir.Value:
     matrix, transposed = site.node.inputs[1], site.attribute("transB", 0)
     alpha, constants = site.attribute("alpha", 1.0), site.scene.constants
     assert matrix is not None
@@ -164,7 +164,7 @@ def _filters(site: Site, shape: Shape, patch: Patch) -> ir.Value:
     source = matrix.producer()
     if source is not None and op_of(source) == "DequantizeLinear" and alpha == 1:
         # The weights stay quantized if they have one scale, or one for each feature.
-        stored, scales = Site(source, site.scene), source.inputs[1:]
+        stored, scales = DlaSite(source, site.scene), source.inputs[1:]
         per_feature = len(stored.shape(1)) == 1 and stored.axis(1) == (0 if transposed else 1)
         if (integers := source.inputs[0]) and (per_feature or not stored.shape(1)):
             axis = {"axis": 0} if per_feature else {}
@@ -173,14 +173,14 @@ def _filters(site: Site, shape: Shape, patch: Patch) -> ir.Value:
 
 
 def _flatten_for_others(
-    site: Site, head: _Head, members: set[ir.Node], names: Names
+    site: DlaSite, head: _Head, members: set[ir.Node], names: Names
 ) -> ir.Node | None:
     """Flatten a member's result for the readers that are no members. Returns the new node."""
     value = site.node.outputs[0]
     outside = [(reader, index) for reader, index in value.uses() if reader not in members]
     for reader, _ in outside:
         restores = op_of(reader) in RESHAPES and not reader.outputs[0].is_graph_output()
-        if restores and Site(reader, site.scene).result_shape == head.shapes[value]:
+        if restores and DlaSite(reader, site.scene).result_shape == head.shapes[value]:
             reader.outputs[0].replace_all_uses_with(value)
             prune(reader.outputs)
     others = [(reader, index) for reader, index in outside if reader.graph is not None]

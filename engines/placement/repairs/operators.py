@@ -10,18 +10,18 @@ from engines.graph.names import Names
 from engines.operators.traits import op_of
 from engines.placement import limits
 from engines.placement.eligibility import fits_the_dla
-from engines.placement.sites import Scene, Site
+from engines.placement.sites import DlaSite, Scene
 from engines.placement.windows import padding
 from engines.records.report import Rewrite
 
 # Returns what it did, or None if it leaves the node alone.
-Repair = Callable[[Site, Patch], str | None]
+Repair = Callable[[DlaSite, Patch], str | None]
 
 
 def respell_operators(scene: Scene, names: Names) -> list[Rewrite]:
     rewrites = []
     for node in list(scene.model.graph):
-        site, (code, repair) = Site(node, scene), _REPAIRS.get(op_of(node), ("", None))
+        site, (code, repair) = DlaSite(node, scene), _REPAIRS.get(op_of(node), ("", None))
         if repair is None or site.data != [node.inputs[0]]:
             continue
         fits = len(site.shape()) in (2, 4) and fits_the_dla(site.data[0], scene)
@@ -30,7 +30,7 @@ def respell_operators(scene: Scene, names: Names) -> list[Rewrite]:
     return rewrites
 
 
-def _global_average(site: Site, patch: Patch) -> str | None:
+def _global_average(site: DlaSite, patch: Patch) -> str | None:
     """The mean of equal tiles' means is the mean of all."""
     op, shape = site.node.op_type, site.shape()
     given = site.constant(1)
@@ -69,7 +69,7 @@ def _tiles(height: int, width: int) -> tuple[list[list[int]], list[int]]:
         rest = [size // side for size, side in zip(rest, window, strict=True)]
 
 
-def _pass_through(site: Site, patch: Patch) -> str | None:
+def _pass_through(site: DlaSite, patch: Patch) -> str | None:
     node, training = site.node, site.constant(2)
     result, *others = node.outputs
     if result.is_graph_output() or any(map(is_read, others)) or (training is not None and training):
@@ -79,12 +79,12 @@ def _pass_through(site: Site, patch: Patch) -> str | None:
     return f"{node.op_type} changes nothing, and was removed since the DLA has no such layer."
 
 
-def _negation(site: Site, patch: Patch) -> str:
+def _negation(site: DlaSite, patch: Patch) -> str:
     patch.become("Mul", site.data[0], _like(site, -1, patch))
     return "Neg became a Mul by -1, which the DLA has."
 
 
-def _hard_sigmoid(site: Site, patch: Patch) -> str:
+def _hard_sigmoid(site: DlaSite, patch: Patch) -> str:
     op, value = site.node.op_type, site.data[0]
     slope = 1 / 6 if op == "HardSwish" else site.attribute("alpha", 0.2)
     scaled = patch.add("Mul", value, _like(site, slope, patch))
@@ -100,7 +100,7 @@ def _hard_sigmoid(site: Site, patch: Patch) -> str:
     return f"{op} became Mul, Add and Clip, which the DLA has."
 
 
-def _resize_by_scales(site: Site, patch: Patch) -> str | None:
+def _resize_by_scales(site: DlaSite, patch: Patch) -> str | None:
     before, after = site.shape(), site.result_shape
     if site.input(3) is None or len(after) != 4 or before[:2] != after[:2]:
         return None
@@ -116,7 +116,7 @@ def _resize_by_scales(site: Site, patch: Patch) -> str | None:
     return f"Its sizes became the scales {scales.tolist()}, since the DLA resizes only by scales."
 
 
-def _pad_in_convolution(site: Site, patch: Patch) -> str | None:
+def _pad_in_convolution(site: DlaSite, patch: Patch) -> str | None:
     given, fill, result = site.constant(1), site.constant(2), site.node.outputs[0]
     pads = list(site.attribute("pads", []) if given is None else given.tolist())
     zeros = site.attribute("mode", "constant") == "constant" and not site.attribute("value", 0)
@@ -126,7 +126,7 @@ def _pad_in_convolution(site: Site, patch: Patch) -> str | None:
         return None
     if [(op_of(reader), index) for reader, index in result.uses()] != [("Conv", 0)]:
         return None
-    conv = Site(result.consumers()[0], site.scene)
+    conv = DlaSite(result.consumers()[0], site.scene)
     kernel = conv.shape(1)[2:]
     if conv.attribute("auto_pad", "").startswith("SAME") or len(kernel) != 2:
         return None
@@ -140,7 +140,7 @@ def _pad_in_convolution(site: Site, patch: Patch) -> str | None:
     return "Pad was merged into the padding of the Conv after it, since the DLA has no Pad."
 
 
-def _like(site: Site, data: object, patch: Patch) -> ir.Value:
+def _like(site: DlaSite, data: object, patch: Patch) -> ir.Value:
     """A constant of the type that the node computes in."""
     dtype = site.scene.facts[site.node.outputs[0]].dtype
     assert dtype is not None

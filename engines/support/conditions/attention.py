@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from engines.rules import Dim
-from engines.support.survey import Site
+from engines.support.survey import TargetSite
 from engines.text import format_shape
 
 _MASK = 3
@@ -14,7 +14,7 @@ _HEADS = range(9, 257)
 _DECODING_HEADS = range(8, 257, 8)
 
 
-def unequal_key_and_value(site: Site) -> str | None:
+def unequal_key_and_value(site: TargetSite) -> str | None:
     key, value = site.shape_in_profile(1), site.shape_in_profile(2)
     if not key or not value or not _differ(key[-1], value[-1]):
         return None
@@ -24,26 +24,26 @@ def unequal_key_and_value(site: Site) -> str | None:
     )
 
 
-def masked_and_causal(site: Site) -> str | None:
+def masked_and_causal(site: TargetSite) -> str | None:
     if site.input(_MASK) is None or not site.attribute("is_causal"):
         return None
     return f"It has both a mask and is_causal=1, but {site.target} takes only one of them."
 
 
-def short_mask(site: Site) -> str | None:
+def short_mask(site: TargetSite) -> str | None:
     mask, key = site.shape(_MASK), site.shape(1)
     if not mask or not key or len(key) < 2 or mask[-1] == 1 or not _differ(mask[-1], key[-2]):
         return None
     return f"Its mask covers {mask[-1]} of {key[-2]} keys, and {site.target} does not pad it."
 
 
-def one_tensor_thrice(site: Site) -> str | None:
+def one_tensor_thrice(site: TargetSite) -> str | None:
     if len(set(site.node.inputs[:3])) > 1:
         return None
     return f"{site.name(0)} is its query, its key and its value, on which {site.target} crashes."
 
 
-def no_fused_kernel(site: Site) -> str | None:
+def no_fused_kernel(site: TargetSite) -> str | None:
     query = site.shape_in_profile(0)
     if query is None or len(query) not in (3, 4) or _is_plain_product(site):
         return None
@@ -66,7 +66,7 @@ def no_fused_kernel(site: Site) -> str | None:
     return f"{start} a single head in a batch of one." if all_heads == 1 else None
 
 
-def cache_is_not_a_port(site: Site) -> str | None:
+def cache_is_not_a_port(site: TargetSite) -> str | None:
     graph = site.survey.model.graph
     if site.input(0) in graph.inputs and site.node.outputs[0] in graph.outputs:
         return None
@@ -76,7 +76,7 @@ def cache_is_not_a_port(site: Site) -> str | None:
     )
 
 
-def _is_plain_product(site: Site) -> bool:
+def _is_plain_product(site: TargetSite) -> bool:
     """The one form that builds without a fused kernel: rank 3, fixed sizes, nothing masked."""
     dims = [dim for index in range(3) for dim in site.shape_in_profile(index) or (None,)]
     return (

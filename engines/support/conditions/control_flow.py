@@ -6,32 +6,34 @@ from engines.graph.topology import subgraphs
 from engines.operators.traits import op_of
 from engines.rules import Expr
 from engines.support.shapes import SHAPE_OPERANDS
-from engines.support.survey import Site, values_read
+from engines.support.survey import TargetSite, values_read
 from engines.text import format_shape, quote
 
 _HALVES = ("FP16", "BF16")
 _Shape = tuple[int | Expr | None, ...]
 
 
-def unequal_branch_ranks(site: Site) -> str | None:
+def unequal_branch_ranks(site: TargetSite) -> str | None:
     for first, second, text in _branch_shapes(site):
         if len(first) != len(second):
             return f"{text}, but {site.target} needs one rank."
     return None
 
 
-def unequal_branches_beside_dynamic_axis(site: Site) -> str | None:
+def unequal_branches_beside_dynamic_axis(site: TargetSite) -> str | None:
     for first, second, text in _branch_shapes(site):
         if len(first) != len(second):
             continue
-        axes = [tuple(map(site.survey.pinned, pair)) for pair in zip(first, second, strict=True)]
+        axes = [
+            tuple(map(site.survey.in_profile, pair)) for pair in zip(first, second, strict=True)
+        ]
         shared = any(isinstance(one, Expr) and one == other for one, other in axes)
         if shared and any(None not in pair and pair[0] != pair[1] for pair in axes):
             return f"{text}, which {site.target} cannot build while they share a dynamic axis."
     return None
 
 
-def _branch_shapes(site: Site) -> Iterator[tuple[_Shape, _Shape, str]]:
+def _branch_shapes(site: TargetSite) -> Iterator[tuple[_Shape, _Shape, str]]:
     """For each output of an If that is decided at run time: both shapes, and a clause on them."""
     branches = subgraphs(site.node)
     if len(branches) != 2 or not site.varies(0):
@@ -46,17 +48,17 @@ def _branch_shapes(site: Site) -> Iterator[tuple[_Shape, _Shape, str]]:
             yield first, second, text
 
 
-def has_scan_outputs(site: Site) -> bool:
+def has_scan_outputs(site: TargetSite) -> bool:
     return len(site.node.outputs) > len(site.node.inputs[2:])
 
 
-def scan_without_count(site: Site) -> str | None:
+def scan_without_count(site: TargetSite) -> str | None:
     if site.input(0) is not None or not has_scan_outputs(site):
         return None
     return f"It has scan outputs but no trip count, so {site.target} cannot size them."
 
 
-def scan_of_dynamic_length(site: Site) -> str | None:
+def scan_of_dynamic_length(site: TargetSite) -> str | None:
     if not site.varies(0) or not has_scan_outputs(site):
         return None
     return (
@@ -65,7 +67,7 @@ def scan_of_dynamic_length(site: Site) -> str | None:
     )
 
 
-def reads_absent_condition(site: Site) -> str | None:
+def reads_absent_condition(site: TargetSite) -> str | None:
     for body in subgraphs(site.node) if site.input(1) is None else ():
         if len(body.inputs) > 1 and body.inputs[1].uses():
             return (
@@ -75,7 +77,7 @@ def reads_absent_condition(site: Site) -> str | None:
     return None
 
 
-def growing_state(site: Site) -> str | None:
+def growing_state(site: TargetSite) -> str | None:
     for body in subgraphs(site.node):
         states = zip(site.node.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False)
         for first, state, following in states:
@@ -91,7 +93,7 @@ def growing_state(site: Site) -> str | None:
     return None
 
 
-def shape_follows_iteration(site: Site) -> str | None:
+def shape_follows_iteration(site: TargetSite) -> str | None:
     for body in subgraphs(site.node):
         counted = set(body.inputs[:1])
         for node in body.all_nodes():
@@ -106,7 +108,7 @@ def shape_follows_iteration(site: Site) -> str | None:
     return None
 
 
-def narrows_scanned_slice(site: Site) -> str | None:
+def narrows_scanned_slice(site: TargetSite) -> str | None:
     for body in subgraphs(site.node):
         for value in body.inputs[-site.attribute("num_scan_inputs", 1) :]:
             for node in value.consumers() if site.survey.dtype(value) == "FP32" else ():

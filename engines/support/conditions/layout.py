@@ -2,44 +2,44 @@
 
 import math
 
-from engines.support.survey import Site
+from engines.support.survey import TargetSite
 from engines.text import format_shape
 
 _INTERPOLATED_AXES = {"linear": 3, "cubic": 2}
 
 
-def dynamic_shape(site: Site) -> str | None:
+def dynamic_shape(site: TargetSite) -> str | None:
     return _dynamic(site, 0, slice(None), "all its sizes")
 
 
-def dynamic_kernel(site: Site) -> str | None:
+def dynamic_kernel(site: TargetSite) -> str | None:
     return _dynamic(site, 1, slice(None), "the sizes of the weights")
 
 
-def dynamic_scale(site: Site) -> str | None:
+def dynamic_scale(site: TargetSite) -> str | None:
     return _dynamic(site, 1, slice(None), "the sizes of the scale")
 
 
-def dynamic_index_depth(site: Site) -> str | None:
+def dynamic_index_depth(site: TargetSite) -> str | None:
     return _dynamic(site, 1, slice(-1, None), "the last axis of the indices")
 
 
-def dynamic_cache_length(site: Site) -> str | None:
+def dynamic_cache_length(site: TargetSite) -> str | None:
     return _dynamic(site, 0, slice(-2, -1), "the length of the cache")
 
 
-def dynamic_rotated_head(site: Site) -> str | None:
+def dynamic_rotated_head(site: TargetSite) -> str | None:
     return _dynamic(site, 0, slice(-1, None), "the size of a head")
 
 
-def dynamic_quantized_axis(site: Site) -> str | None:
+def dynamic_quantized_axis(site: TargetSite) -> str | None:
     scale, axis = site.shape(1), site.attribute("axis", 1)
     if not scale or len(scale) > 1 or scale == (1,):
         return None
     return _dynamic(site, 0, slice(axis, axis + 1 or None), "the axis that has the scales")
 
 
-def dynamic_hardmax_axis(site: Site) -> str | None:
+def dynamic_hardmax_axis(site: TargetSite) -> str | None:
     flattens = site.survey.opset < 13
     axis = site.attribute("axis", 1 if flattens else -1)
     axes = slice(axis, None if flattens else axis + 1 or None)
@@ -48,14 +48,14 @@ def dynamic_hardmax_axis(site: Site) -> str | None:
     return _dynamic(site, 0, axes, "the length of the axis")
 
 
-def _dynamic(site: Site, index: int, axes: slice, what: str) -> str | None:
+def _dynamic(site: TargetSite, index: int, axes: slice, what: str) -> str | None:
     shape = site.shape(index) or ()
     if all(isinstance(dim, int) for dim in shape[axes]):
         return None
     return f"{site.name(index)} is {format_shape(shape)}, but {site.target} needs {what} fixed."
 
 
-def more_indices_than_data(site: Site) -> str | None:
+def more_indices_than_data(site: TargetSite) -> str | None:
     data, indices = site.shape(0) or (), site.shape(1) or ()
     pairs = zip(data, indices, strict=False)
     if not any(isinstance(a, int) and isinstance(b, int) and a < b for a, b in pairs):
@@ -66,20 +66,20 @@ def more_indices_than_data(site: Site) -> str | None:
     )
 
 
-def stated_reduction(site: Site) -> str | None:
+def stated_reduction(site: TargetSite) -> str | None:
     if site.attribute("reduction") != "none":
         return None  # Every release refuses the others.
     return f'It has a reduction attribute, which {site.target} refuses even when it is "none".'
 
 
-def unstated_kernel_shape(site: Site) -> str | None:
+def unstated_kernel_shape(site: TargetSite) -> str | None:
     computed = [v for v in site.node.inputs[1:] if v is not None and not site.survey.stored(v)]
     if not computed or site.attribute("kernel_shape"):
         return None
     return f"It has no kernel_shape, which {site.target} needs unless its weights are initializers."
 
 
-def slice_without_axes(site: Site) -> str | None:
+def slice_without_axes(site: TargetSite) -> str | None:
     starts, rank = site.shape(1), site.rank(0)
     if site.input(3) is not None or not starts or rank is None or starts[0] in (rank, None):
         return None
@@ -89,7 +89,7 @@ def slice_without_axes(site: Site) -> str | None:
     )
 
 
-def split_with_empty_parts(site: Site) -> str | None:
+def split_with_empty_parts(site: TargetSite) -> str | None:
     shape, parts = site.shape(0), site.attribute("num_outputs")
     length = shape[site.attribute("axis", 0) % len(shape)] if shape else None
     if (
@@ -101,7 +101,7 @@ def split_with_empty_parts(site: Site) -> str | None:
     return f"It splits a length of {length} in {parts}, which leaves nothing for the last parts."
 
 
-def interpolated_outer_axis(site: Site) -> str | None:
+def interpolated_outer_axis(site: TargetSite) -> str | None:
     mode = site.attribute("mode", "nearest")
     before, after = site.shape(0), site.survey.shape(site.node.outputs[0])
     inner = _INTERPOLATED_AXES.get(mode)
@@ -116,7 +116,7 @@ def interpolated_outer_axis(site: Site) -> str | None:
     return None
 
 
-def computed_scales_with_axes(site: Site) -> str | None:
+def computed_scales_with_axes(site: TargetSite) -> str | None:
     axes, scales = site.attribute("axes"), site.input(2)
     if not axes or scales is None or site.survey.stored(scales) or site.varies(2):
         return None
@@ -125,7 +125,7 @@ def computed_scales_with_axes(site: Site) -> str | None:
     return f"It has axes and computed scales, {site.name(2)}; {site.target} takes only one of them."
 
 
-def sizes_beside_dynamic_axes(site: Site) -> str | None:
+def sizes_beside_dynamic_axes(site: TargetSite) -> str | None:
     axes, shape = site.attribute("axes"), site.shape(0)
     if not axes or not shape or site.input(3) is None:
         return None
@@ -138,7 +138,7 @@ def sizes_beside_dynamic_axes(site: Site) -> str | None:
     )
 
 
-def shifted_nearest(site: Site) -> str | None:
+def shifted_nearest(site: TargetSite) -> str | None:
     shifted = site.attribute("coordinate_transformation_mode") == "tf_half_pixel_for_nn"
     if not shifted or site.attribute("nearest_mode", "round_prefer_floor") == "round_prefer_floor":
         return None

@@ -1,6 +1,6 @@
 """Nodes that the parser takes without complaint, and reads as something else."""
 
-from engines.support.survey import Site
+from engines.support.survey import TargetSite
 
 OTHER_RESULTS = "so the engine builds but gives other results"
 
@@ -11,7 +11,7 @@ _READERS = {
 }
 
 
-def misdealt_coefficients(site: Site) -> str | None:
+def misdealt_coefficients(site: TargetSite) -> str | None:
     """ONNX deals the values to the activations that have one. The parser deals them to all."""
     activations = [str(name).lower() for name in site.attribute("activations", ())]
     for name, readers in _READERS.items():
@@ -25,7 +25,7 @@ def misdealt_coefficients(site: Site) -> str | None:
     return None
 
 
-def shorter_last_block(site: Site) -> str | None:
+def shorter_last_block(site: TargetSite) -> str | None:
     size, data, scale = site.attribute("block_size"), site.shape(0), site.shape(1)
     if not size or not data:
         return None
@@ -39,13 +39,13 @@ def shorter_last_block(site: Site) -> str | None:
     )
 
 
-def unsaturated(site: Site) -> str | None:
+def unsaturated(site: TargetSite) -> str | None:
     if site.attribute("saturate", 1) or site.survey.dtype(site.node.outputs[0]) != "FLOAT8E4M3FN":
         return None
     return f"Its saturate is 0, which {site.target} ignores, {OTHER_RESULTS}."
 
 
-def window_in_the_padding(site: Site) -> str | None:
+def window_in_the_padding(site: TargetSite) -> str | None:
     """ONNX drops a last window that would start beyond the input. The parser keeps it."""
     if not site.attribute("ceil_mode") or site.attribute("auto_pad", "NOTSET") != "NOTSET":
         return None

@@ -6,12 +6,12 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from engines.operators.traits import QUANTIZERS, op_of
-from engines.support.survey import Site
+from engines.support.survey import TargetSite
 
 _SCALE, _ZERO_POINT = 1, 2
 
 
-def unsigned_or_asymmetric(site: Site) -> str | None:
+def unsigned_or_asymmetric(site: TargetSite) -> str | None:
     source = _quantizer(site)
     if source is not None and (
         source.op_type != "QuantizeLinear" or _shift(replace(site, node=source))
@@ -30,7 +30,7 @@ def unsigned_or_asymmetric(site: Site) -> str | None:
     return None
 
 
-def unsigned_as_signed(site: Site) -> str | None:
+def unsigned_as_signed(site: TargetSite) -> str | None:
     refused = _shift(site) or site.varies(_ZERO_POINT) or _asks_for_unsigned(site)
     if _quantized_dtype(site) != "UINT8" or refused:
         return None
@@ -40,7 +40,7 @@ def unsigned_as_signed(site: Site) -> str | None:
     )
 
 
-def zero_point_varies(site: Site) -> str | None:
+def zero_point_varies(site: TargetSite) -> str | None:
     # The parser does not look at the zero point of FP8, which can only be 0.
     if not site.varies(_ZERO_POINT) or _quantized_dtype(site) == "FLOAT8E4M3FN":
         return None
@@ -50,7 +50,7 @@ def zero_point_varies(site: Site) -> str | None:
     )
 
 
-def scale_not_positive(site: Site) -> str | None:
+def scale_not_positive(site: TargetSite) -> str | None:
     scale = site.constant(_SCALE)
     signed_blocks = site.attribute("block_size") and _quantized_dtype(site) == "INT4"
     if scale is None or signed_blocks or (scale.astype(float) > 0).all():
@@ -61,7 +61,7 @@ def scale_not_positive(site: Site) -> str | None:
     )
 
 
-def odd_count_of_nibbles(site: Site) -> str | None:
+def odd_count_of_nibbles(site: TargetSite) -> str | None:
     sizes = [dim for dim in site.shape(0) or () if isinstance(dim, int)]
     dtype, count = _quantized_dtype(site), math.prod(sizes)
     if dtype not in ("INT4", "FLOAT4E2M1") or len(sizes) != site.rank(0) or count % 2 == 0:
@@ -69,7 +69,7 @@ def odd_count_of_nibbles(site: Site) -> str | None:
     return f"{site.name(0)} has {count} elements, but {site.target} packs {dtype} in pairs."
 
 
-def odd_row_of_nibbles(site: Site) -> str | None:
+def odd_row_of_nibbles(site: TargetSite) -> str | None:
     sizes = [dim for dim in site.shape(0) or () if isinstance(dim, int)]
     is_odd = sizes and len(sizes) == site.rank(0) and sizes[-1] % 2
     if _quantized_dtype(site) != "INT4" or not is_odd or odd_count_of_nibbles(site):
@@ -77,22 +77,22 @@ def odd_row_of_nibbles(site: Site) -> str | None:
     return f"The last axis of {site.name(0)} is {sizes[-1]}, but {site.target} packs INT4 in pairs."
 
 
-def _quantized_dtype(site: Site) -> str | None:
+def _quantized_dtype(site: TargetSite) -> str | None:
     quantizes = site.node.op_type == "QuantizeLinear"
     return site.survey.dtype(site.node.outputs[0]) if quantizes else site.dtype(0)
 
 
-def _asks_for_unsigned(site: Site) -> bool:
+def _asks_for_unsigned(site: TargetSite) -> bool:
     return site.input(_ZERO_POINT) is None and site.attribute("output_dtype") == ir.DataType.UINT8
 
 
-def _shift(site: Site) -> float:
+def _shift(site: TargetSite) -> float:
     """The first zero point that is not 0, or 0."""
     points = site.constant(_ZERO_POINT)
     return 0 if points is None else next(filter(None, points.astype(float).ravel().tolist()), 0)
 
 
-def _quantizer(site: Site) -> ir.Node | None:
+def _quantizer(site: TargetSite) -> ir.Node | None:
     """The node that made the quantized tensor which a DequantizeLinear reads."""
     value = site.input(0) if site.node.op_type == "DequantizeLinear" else None
     while value is not None and site.survey.dtype(value) == site.dtype(0):

@@ -11,7 +11,7 @@ from service.cli.exits import INTERRUPTED, NO, Failure
 from service.cli.output import print_json, size, stacked, styled
 from service.cli.progress import ProgressLine
 from service.cli.remote.client import Client, model_path
-from service.cli.remote.upload import Upload
+from service.cli.remote.upload import UploadBody
 from service.cli.remote.versions import find_report, format_version
 from service.cli.reports import essentials
 from service.errors import BadRequest
@@ -30,7 +30,7 @@ def run(url: str, name: str | None, submission: Submission, wait: bool, as_json:
         path = model_path(submission.files.model.stem if name is None else name)
     except BadRequest as error:
         raise Failure(f"{error} Give another as --name.") from None
-    upload = Upload(submission)
+    upload = UploadBody(submission)
     _check_room(client, upload)
     with ProgressLine() as line:
         response = client.request("PUT", path, upload.chunks(line.sent), upload.headers)
@@ -46,7 +46,7 @@ def run(url: str, name: str | None, submission: Submission, wait: bool, as_json:
         sys.exit(NO)
 
 
-def _check_room(client: Client, upload: Upload) -> None:
+def _check_room(client: Client, upload: UploadBody) -> None:
     """A wrong address or key also shows here, before gigabytes are sent."""
     most = client.get("/api/v1/system", _System).limits.get("upload_bytes", upload.size)
     if upload.size > most:

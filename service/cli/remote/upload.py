@@ -15,7 +15,7 @@ from engines.text import printable, quote
 from service.cli.exits import Failure
 
 
-class Upload:
+class UploadBody:
     def __init__(self, submission: Submission) -> None:
         files = [("model", "model.onnx", submission.files.model)]
         files += [("data", *found) for found in _data_of(submission.files).items()]

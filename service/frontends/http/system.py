@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from engines.backends.tensorrt.machine import Gpu, TensorRT
+from engines.backends.machine import Gpu, TensorRT
 from engines.records.targets import TARGETS
 from service.frontends.http.context import Context
 from service.version import VERSION

@@ -11,5 +11,5 @@ __all__ = ["BuildRun", "OnChange", "host_key", "loadables"]
 
 
 def host_key(host: Host) -> str:
-    """Hosts that agree in it make the same of every model."""
+    """Two hosts with the same key get the same outcome from any model."""
     return key_of(host.identity(), fingerprint.of_source(Path(__file__).parent))

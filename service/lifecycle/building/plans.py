@@ -4,8 +4,8 @@ import asyncio
 from pathlib import Path
 
 from engines import fingerprint
+from engines.backends.machine import Machine
 from engines.backends.stages import Buildable
-from engines.backends.tensorrt.machine import Machine
 from engines.sandbox.parent import Sandbox
 from engines.sandbox.steps import Build, OnProgress, WantedPlan
 from service.store.artifacts import EngineRecord, Obtained, Plan

@@ -78,7 +78,10 @@ class Reducer:
 
 
 class _Search:
-    """Bisects for the first node with which the graph is refused, then for what else that takes."""
+    """Finds a small run of nodes that the builder refuses.
+
+    It bisects for the last node of the run, then for the earlier ones that the refusal needs.
+    """
 
     def __init__(
         self,
@@ -125,7 +128,7 @@ class _Search:
 
 
 def _blame(excerpt: Excerpted, findings: list[Finding]) -> Refusal:
-    """Taking the last node out is enough to part those that are refused together."""
+    """Blame the excerpt's last node: with that one in another stage, the builder takes the rest."""
     node, op = excerpt.nodes[-1]
     message = findings[0].message.replace(" refuses the model: ", " refuses this node: ", 1)
     if others := [name for name in dict(excerpt.nodes) if name != node]:

@@ -18,7 +18,7 @@ from engines.backends.base import DeviceArray
 from engines.backends.cuda import provider, registry
 from engines.backends.cuda.engine import CudaEngine
 from engines.backends.cuda.kernels import adapt, without_kernel
-from engines.backends.tensorrt.machine import Gpu
+from engines.backends.machine import Gpu
 from engines.errors import BadInput, DeviceLost, OutOfMemory
 from engines.graph.saving import save
 from engines.rules import infer

@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from engines.backends.tensorrt.releases import installed_module
+from engines.backends.releases import installed_module
 from tests.doubles.fixtures import plug  # noqa: F401
 from tests.engines.backends.loading import Model
 

@@ -1,7 +1,7 @@
 """Takes a small graph straight to a backend, with no check or repair in between."""
 
+from engines.backends.build_request import BuildRequest
 from engines.backends.tensorrt.machine import probe
-from engines.backends.tensorrt.plans import BuildRequest
 from engines.datatypes import datatype_name
 from engines.describing import describe_tensors
 from engines.graph import intake, saving

@@ -10,7 +10,7 @@ import pytest
 
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.backends.spare import WithSpare
-from engines.backends.staged import StagedEngine, Step
+from engines.backends.staged import OpenStage, StagedEngine
 from engines.errors import BadInput, OutOfMemory
 from tests.doubles.control import RTX_4090
 from tests.engines.backends.loading import sizes
@@ -38,7 +38,7 @@ def negation(gpu, model):
             "cuda": lambda: CudaEngine(made.path, probe().gpu, contexts=2),
             "cpu": lambda: OnnxRuntimeEngine(made.path),
         }
-        return Step(opener[backend](), [x], [y])
+        return OpenStage(opener[backend](), [x], [y])
 
     return step
 

@@ -8,7 +8,7 @@ import onnxruntime
 
 from engines import pipeline
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
-from engines.backends.staged import StagedEngine, Step
+from engines.backends.staged import OpenStage, StagedEngine
 from engines.graph.saving import save
 from engines.records.files import ModelFiles
 from engines.records.options import Options
@@ -53,7 +53,7 @@ class Watched(OnnxRuntimeEngine):
 
 def run_stages(folder, checked, feeds):
     steps = [
-        Step(
+        OpenStage(
             Watched(part, folder / str(index)),
             _names(part.model.graph.inputs),
             _names(part.model.graph.outputs),

@@ -8,7 +8,7 @@ import pytest
 from engines.records.files import ModelFiles
 from engines.records.submission import Submission
 from service.cli.exits import Failure
-from service.cli.remote.upload import Upload
+from service.cli.remote.upload import UploadBody
 from tests.cases.small import contradiction, dense, determinant, scaler, with_external_data
 from tests.doubles.control import H100, Double
 from tests.servers import Server, tensorgate
@@ -59,7 +59,9 @@ def large_upload(folder, size):
     (folder / "weights.bin").touch()
     with (folder / "weights.bin").open("r+b") as file:
         file.truncate(size)
-    return Upload(Submission(files=ModelFiles(save(folder / "m.onnx", with_external_data()[0]))))
+    return UploadBody(
+        Submission(files=ModelFiles(save(folder / "m.onnx", with_external_data()[0])))
+    )
 
 
 def test_a_large_file_is_never_held_in_memory(tmp_path):

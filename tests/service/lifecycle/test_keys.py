@@ -58,6 +58,19 @@ def test_no_file_that_is_left_out_of_the_builders_fingerprint_takes_part_in_a_bu
     assert used.isdisjoint(fingerprint.RUNS_PLANS)
 
 
+@pytest.mark.parametrize("name", ["build_request.py", "machine.py", "releases.py"])
+def test_the_builders_fingerprint_covers_what_it_shares_with_other_backends(
+    tmp_path, monkeypatch, name
+):
+    shutil.copytree(ROOT / "engines/backends", tmp_path / "backends")
+    monkeypatch.setattr(fingerprint, "_ENGINES", tmp_path)
+    before = fingerprint.of_builder.__wrapped__()
+
+    (tmp_path / "backends" / name).write_text("CHANGED = True\n")
+
+    assert fingerprint.of_builder.__wrapped__() != before
+
+
 def test_an_outcome_of_one_plan_or_graph_keeps_its_files_and_its_plan():
     path = next((ROOT / "tests/fixtures/stores/0.2.0").glob("outcomes/01d7*/*.json"))
     engine = {"id": "i", "target": "t", "device": None, "state": "built", "bytes": 1}

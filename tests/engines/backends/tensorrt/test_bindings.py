@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from engines.backends.tensorrt.releases import MAINLINE, RTX, Release, packaged_version
+from engines.backends.releases import MAINLINE, RTX, Release, packaged_version
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[4]

@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 import pytest
 
-from engines.backends.tensorrt.machine import Machine
-from engines.backends.tensorrt.plans import BuildRefused, BuildRequest
+from engines.backends.build_request import BuildRequest
+from engines.backends.machine import Machine
+from engines.backends.tensorrt.plans import BuildRefused
 from engines.errors import MachineFault, OutOfMemory
 from tests.cases.graphs import proto
 from tests.doubles.control import H100

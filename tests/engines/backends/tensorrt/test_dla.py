@@ -126,10 +126,10 @@ def test_a_placement_that_cannot_be_read_back_stays_a_prediction(plug, chain):
     ],
 )
 def test_the_names_of_fused_layers_are_taken_apart(line, moved):
+    from engines.backends.build_request import BuildRequest
     from engines.backends.tensorrt.dla import read_back
     from engines.backends.tensorrt.layers import Layer
     from engines.backends.tensorrt.library import Log
-    from engines.backends.tensorrt.plans import BuildRequest
 
     layers = [Layer(name, name, is_helper=False) for name in planned().nodes]
     log = Log(placements=["[DlaLayer] {ForeignNode[other]}", f"[GpuLayer] {line}"])

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from engines.backends.machine import Machine
+from engines.backends.releases import MAINLINE, RTX, Release
 from engines.backends.tensorrt import machine as machines
-from engines.backends.tensorrt.machine import Machine, probe
-from engines.backends.tensorrt.releases import MAINLINE, RTX, Release
+from engines.backends.tensorrt.machine import probe
 from engines.records.targets import TARGETS
 from tests.doubles.control import H100, ORIN, RTX_4090
 

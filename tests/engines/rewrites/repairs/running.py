@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from engines.backends.build_request import BuildRequest
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.backends.tensorrt.machine import probe
-from engines.backends.tensorrt.plans import BuildRequest
 from engines.graph import saving
 
 

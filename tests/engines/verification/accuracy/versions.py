@@ -9,7 +9,7 @@ import onnx
 from engines.backends.host import Host
 from engines.backends.interface import Offer
 from engines.backends.loading import Loadable
-from engines.backends.tensorrt.machine import Machine
+from engines.backends.machine import Machine
 from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.submission import Submission

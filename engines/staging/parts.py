@@ -10,7 +10,7 @@ from engines.graph.editing import origin, origin_op
 from engines.graph.topology import nested
 from engines.operators.traits import MEASURES, op_of
 from engines.placement import Placed, place
-from engines.placement.work import Workload
+from engines.placement.work import WorkEstimate
 from engines.records.report import Policy, Profile
 from engines.records.targets import Target
 from engines.rules import Facts, infer
@@ -58,13 +58,13 @@ class Staged:
     left_out: dict[str, str]
 
 
-def plan_stages(whole: Part, target: Target, policy: Policy, left_out: Mapping[str, str]) -> Staged:
+def cut_stages(whole: Part, target: Target, policy: Policy, left_out: Mapping[str, str]) -> Staged:
     """Cut around the named nodes, which may be uploaded ones, rewritten ones or inner ones."""
-    planner = _Planner(whole, target, policy)
-    planner.leave_out(left_out)
+    cutter = _Cutter(whole, target, policy)
+    cutter.leave_out(left_out)
     for _ in range(_MOST_ROUNDS):
-        if parts := planner.attempt():
-            return Staged(parts, {str(node.name): why for node, why in planner.left_out.items()})
+        if parts := cutter.attempt():
+            return Staged(parts, {str(node.name): why for node, why in cutter.left_out.items()})
     reason = f"No way was found to cut the graph into stages that {target.title} takes."
     return all_off_target(whole, reason)
 
@@ -73,16 +73,16 @@ def all_off_target(whole: Part, reason: str) -> Staged:
     return Staged([whole.off_target(reason)], {str(n.name): reason for n in whole.model.graph})
 
 
-def workload_of(model: ir.Model, facts: Facts, profiles: Sequence[Profile]) -> Workload:
-    return Workload(model, facts, profiles, unknown_size=_USUAL_DETECTIONS)
+def estimate_work(model: ir.Model, facts: Facts, profiles: Sequence[Profile]) -> WorkEstimate:
+    return WorkEstimate(model, facts, profiles, unknown_size=_USUAL_DETECTIONS)
 
 
-class _Planner:
+class _Cutter:
     def __init__(self, whole: Part, target: Target, policy: Policy) -> None:
         self._whole, model, facts, profiles = whole, whole.model, whole.facts, whole.profiles
         self._model, self._facts, self._target, self._policy = model, facts, target, policy
         self._ranges = InnerRanges(model, facts, profiles)
-        self._workload = workload_of(model, facts, profiles)
+        self._estimate = estimate_work(model, facts, profiles)
         self.left_out: dict[ir.Node, str] = {}
         self._causes: dict[ir.Node, str] = {}  # Of the nodes that do not just follow others.
 
@@ -149,11 +149,11 @@ class _Planner:
             return _AVOID
         assert dtype
         width = 8 if dtype == ir.DataType.STRING else dtype.itemsize
-        return int(self._workload.elements(value) * width)
+        return int(self._estimate.elements(value) * width)
 
     def _shares(self, groups: list[Group]) -> list[float]:
         work = [
-            sum(self._workload.work(node) for node in group.nodes if op_of(node) not in MEASURES)
+            sum(self._estimate.work(node) for node in group.nodes if op_of(node) not in MEASURES)
             for group in groups
         ]
         return [each / sum(work) if any(work) else 1 / len(work) for each in work]

@@ -13,7 +13,7 @@ from engines.placement.edges import fringes
 from engines.placement.eligibility import Ruling, judge
 from engines.placement.islands import Island, find_islands, give_back
 from engines.placement.lowering import Lowered, lower
-from engines.placement.work import Workload
+from engines.placement.work import WorkEstimate
 from engines.records.report import Finding, NodePlacement, Placement, Policy, Profile
 from engines.records.targets import Target
 from engines.rules import Facts
@@ -82,16 +82,16 @@ def _with_dla(
     model: ir.Model, lowered: Lowered, policy: Policy, profiles: Sequence[Profile]
 ) -> Placed:
     scene = lowered.scene
-    edges, workload = fringes(scene), Workload(scene.model, scene.facts, profiles)
+    edges, estimate = fringes(scene), WorkEstimate(scene.model, scene.facts, profiles)
     rulings = {n: judge(n, scene) for n in scene.model.graph if not scene.constants.computes(n)}
     # A fringe is cut off only for the DLA's sake: beside GPU nodes, the GPU does it faster.
     outer = {node for fringe in edges for node in fringe.nodes}
     working = [node for node in rulings if node not in outer]
-    work = {node: workload.work(node) for node in working}
+    work = {node: estimate.work(node) for node in working}
 
     islands = find_islands(working, {n for n in working if rulings[n].eligible}, scene)
     if policy == "dla-prefer":
-        returned = give_back(islands, work, workload)
+        returned = give_back(islands, work, estimate)
         rulings |= {node: Ruling(False, reason) for node, reason in returned.items()}
         islands = [island for island in islands if island.nodes[0] not in returned]
     on_dla = {node for island in islands for node in island.nodes}
@@ -106,7 +106,7 @@ def _with_dla(
         dla_work_share=round(sum(work[node] for node in on_dla) / total, 6),
         nodes=_devices(model, rulings, hosted, islands),
     )
-    findings = advice.on_plan(policy, lowered, rulings, islands, work)
+    findings = advice.on_placement(policy, lowered, rulings, islands, work)
     return Placed(placement, findings, {n.name or "": w / total for n, w in work.items()})
 
 
