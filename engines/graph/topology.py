@@ -1,6 +1,8 @@
 """Which nodes and tensors depend on which. A node reads whatever its subgraphs capture."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 
@@ -23,6 +25,20 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
 def input_at(node: ir.Node, index: int) -> ir.Value | None:
     """None for an optional input that is left out, whether in the middle or at the end."""
     return node.inputs[index] if index < len(node.inputs) else None
+
+
+@dataclass(frozen=True)
+class NodeView:
+    """One node, with its inputs by position and its attributes as plain values."""
+
+    node: ir.Node
+
+    def input(self, index: int) -> ir.Value | None:
+        return input_at(self.node, index)
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        attribute = self.node.attributes.get(name)
+        return default if attribute is None else attribute.value
 
 
 def nested(node: ir.Node) -> Iterator[ir.Node]:

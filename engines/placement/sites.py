@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from engines.datatypes import Array
-from engines.graph.topology import input_at
+from engines.graph.topology import NodeView
 from engines.placement import limits
 from engines.rewrites.repairs.constants import Constants
 from engines.rules import Facts
@@ -46,8 +46,7 @@ class Scene:
 
 
 @dataclass(frozen=True)
-class DlaSite:
-    node: ir.Node
+class DlaSite(NodeView):
     scene: Scene
 
     @property
@@ -73,9 +72,6 @@ class DlaSite:
         ranges = [self.scene.ranges[value] for value in tied]
         return all(math.isclose(other, ranges[0], rel_tol=1e-3) for other in ranges)
 
-    def input(self, index: int) -> ir.Value | None:
-        return input_at(self.node, index)
-
     def shape(self, index: int = 0) -> Shape:
         """An input's shape, or () if that is not static."""
         value = self.input(index)
@@ -91,10 +87,6 @@ class DlaSite:
     def varies(self, start: int = 1) -> bool:
         """Whether any input from this one on is known only at run time."""
         return any(value in self.data for value in self.node.inputs[start:])
-
-    def attribute(self, name: str, default: Any = None) -> Any:
-        attribute = self.node.attributes.get(name)
-        return default if attribute is None else attribute.value
 
     def axis(self, default: int) -> int:
         return int(self.attribute("axis", default)) % max(len(self.shape()), 1)

@@ -6,12 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import onnx_ir as ir
 
 from engines.datatypes import Array, datatype_name
-from engines.graph.topology import input_at, subgraphs
+from engines.graph.topology import NodeView, subgraphs
 from engines.operators.traits import MEASURES, RANDOM, op_of
 from engines.records.report import Finding, Profile, Severity
 from engines.rules import Dim, Expr, Facts, evaluate
@@ -170,15 +169,11 @@ class ParserSurvey:
 
 
 @dataclass(frozen=True)
-class TargetSite:
+class TargetSite(NodeView):
     """One node under judgement. Inputs go by position, and one that is left out is None."""
 
-    node: ir.Node
     survey: ParserSurvey
     target: str
-
-    def input(self, index: int) -> ir.Value | None:
-        return input_at(self.node, index)
 
     def name(self, index: int) -> str:
         value = self.input(index)
@@ -206,7 +201,3 @@ class TargetSite:
         """Whether the input is given, and its value is known only at run time."""
         value = self.input(index)
         return value is not None and not self.survey.is_fixed(value)
-
-    def attribute(self, name: str, default: Any = None) -> Any:
-        attribute = self.node.attributes.get(name)
-        return default if attribute is None else attribute.value

@@ -119,7 +119,7 @@ class CudaEngine:
         try:
             yield lane
         except BaseException:
-            lane.synchronize()  # The next request must find it idle. A sticky error surfaces too.
+            lane.stream.synchronize()  # The next request must find it idle.
             raise
         finally:
             self._idle.put(lane)

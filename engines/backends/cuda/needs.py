@@ -7,9 +7,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 _HALVES = {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
-# Parts of the names of the operators that multiply matrices, and of those that hold other nodes.
+# Parts of the names of the operators that multiply matrices.
 _PRODUCTS = ("Conv", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN")
-_HOLDERS = ("If", "Loop", "Scan", "SequenceMap")
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def _only_half_convolves(model: onnx.ModelProto) -> bool:
     nodes = model.graph.node
     if not any("Conv" in node.op_type for node in nodes):
         return False
-    if any(node.domain or node.op_type in _HOLDERS for node in nodes):
+    if any(node.domain or any(each.HasField("g") for each in node.attribute) for node in nodes):
         return False
     try:
         graph = onnx.shape_inference.infer_shapes(model).graph

@@ -6,7 +6,7 @@ from cuda.bindings import runtime as cudart
 
 from engines.errors import DeviceLost, MachineFault, OutOfMemory
 
-__all__ = ["STICKY", "checked", "cudart"]
+__all__ = ["STICKY", "Stream", "checked", "cudart"]
 
 _NO_MEMORY = 2
 # After one of these, every later call in the process fails too.
@@ -26,3 +26,28 @@ def checked(result: tuple[Any, ...], doing: str) -> Any:
     if status in STICKY:
         raise DeviceLost(f"{message} The process must be restarted.")
     raise MachineFault(message)
+
+
+class Stream:
+    """A queue of work for the GPU, which does not wait for other streams."""
+
+    def __init__(self) -> None:
+        flags = cudart.cudaStreamNonBlocking
+        self.handle = checked(cudart.cudaStreamCreateWithFlags(flags), "creating a stream")
+
+    def upload(self, to: int, source: int, size: int) -> None:
+        self._copy(to, source, size, cudart.cudaMemcpyKind.cudaMemcpyHostToDevice)
+
+    def download(self, to: int, source: int, size: int) -> None:
+        self._copy(to, source, size, cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost)
+
+    def synchronize(self) -> None:
+        """A sticky error surfaces here, whichever stream caused it."""
+        checked(cudart.cudaStreamSynchronize(self.handle), "running the model")
+
+    def close(self) -> None:
+        checked(cudart.cudaStreamDestroy(self.handle), "unloading")
+
+    def _copy(self, to: int, source: int, size: int, kind: Any) -> None:
+        if size:
+            checked(cudart.cudaMemcpyAsync(to, source, size, kind, self.handle), "copying")

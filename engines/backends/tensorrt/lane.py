@@ -8,7 +8,7 @@ import numpy as np
 
 from engines.backends.base import DeviceArray
 from engines.backends.gpu.buffers import DeviceBuffer, PinnedBuffer
-from engines.backends.gpu.runtime import checked, cudart
+from engines.backends.gpu.runtime import Stream
 from engines.backends.tensorrt.graphs import Replay
 from engines.backends.tensorrt.interface import Interface, Shape, Tensor, shape_values
 from engines.backends.tensorrt.library import LOGGER, Log, trt
@@ -66,9 +66,8 @@ class Lane:
         self._allocators: dict[str, _Allocator] = {}
         self._shapes: dict[str, Shape] = {}
         self._profile: int | None = 0
-        flags = cudart.cudaStreamNonBlocking
-        self._stream = checked(cudart.cudaStreamCreateWithFlags(flags), "creating a stream")
-        self._replay = Replay(self._stream) if capture else None
+        self._stream = Stream()
+        self._replay = Replay(self._stream.handle) if capture else None
 
     def assign_profiles(self, activation_bytes: int) -> None:
         """Give each context its profile for good. They take turns, so they share their memory."""
@@ -94,23 +93,22 @@ class Lane:
             except BaseException:
                 self.setup = None
                 # The next request must find the stream idle. A sticky error surfaces here too.
-                self._synchronize()
+                self._stream.synchronize()
                 raise
-            self._synchronize()
+            self._stream.synchronize()
         return [_as_filed(self._interface.outputs[name], staged[name]) for name in outputs]
 
     def fetch(self, array: DeviceArray) -> Array:
         """A copy on the host. The lane stays set up as it was."""
         staged = self._fetched.view(array.shape, array.dtype)
-        kind = cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
-        self._copy(self._fetched.address, array.address, staged.nbytes, kind)
-        self._synchronize()
+        self._stream.download(self._fetched.address, array.address, staged.nbytes)
+        self._stream.synchronize()
         return staged.copy()
 
     def close(self) -> None:
         """Free everything, even if some of it fails."""
         with ExitStack() as stack:
-            stack.callback(lambda: checked(cudart.cudaStreamDestroy(self._stream), "unloading"))
+            stack.callback(self._stream.close)
             for buffer in (*self._host.values(), *self._device.values(), self._fetched):
                 stack.callback(buffer.free)
             stack.callback(self._activations.free)
@@ -123,13 +121,13 @@ class Lane:
         return self._contexts[self._profile or 0] if len(self._contexts) > 1 else self._contexts[0]
 
     def _select(self, context: "trt.IExecutionContext", profile: int, log: Log) -> None:
-        self._synchronize()  # A fault of CUDA's surfaces here, where raising is safe.
+        self._stream.synchronize()  # A fault of CUDA's surfaces here, where raising is safe.
         try:
-            context.set_optimization_profile_async(profile, int(self._stream))
+            context.set_optimization_profile_async(profile, int(self._stream.handle))
         except RuntimeError:
             raise _failure(log, MachineFault, f"TensorRT cannot select profile {profile}") from None
         finally:
-            self._synchronize()
+            self._stream.synchronize()
 
     def _enqueue(self, profile: int, arrays: Sequence[Array | DeviceArray], log: Log) -> None:
         setup = setup_of(self._interface, profile, arrays)
@@ -158,8 +156,7 @@ class Lane:
             np.copyto(staged, array, casting="unsafe")
         if not tensor.on_host:
             address = self._device[tensor.name].reserve(staged.nbytes)
-            kind = cudart.cudaMemcpyKind.cudaMemcpyHostToDevice
-            self._copy(address, host.address, staged.nbytes, kind)
+            self._stream.upload(address, host.address, staged.nbytes)
 
     def _bind_inputs(self, profile: int, arrays: Sequence[Array | DeviceArray], log: Log) -> None:
         if profile != self._profile and len(self._contexts) == 1:
@@ -204,7 +201,7 @@ class Lane:
     def _execute(self) -> bool:
         for allocator in self._allocators.values():
             allocator.shape = allocator.error = None
-        return bool(self._context.execute_async_v3(int(self._stream)))
+        return bool(self._context.execute_async_v3(int(self._stream.handle)))
 
     def _take(self, name: str, keep: bool) -> Array | DeviceArray:
         """An output where it lies, or else its queued copy. Either fills at the synchronize."""
@@ -217,16 +214,8 @@ class Lane:
             return DeviceArray(self._device[name].address, filed, tensor.dtype)
         staged = host.view(shape, tensor.dtype)
         if not tensor.on_host:
-            kind = cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
-            self._copy(host.address, self._device[name].address, staged.nbytes, kind)
+            self._stream.download(host.address, self._device[name].address, staged.nbytes)
         return staged
-
-    def _copy(self, to: int, source: int, size: int, kind: "cudart.cudaMemcpyKind") -> None:
-        if size:
-            checked(cudart.cudaMemcpyAsync(to, source, size, kind, self._stream), "copying")
-
-    def _synchronize(self) -> None:
-        checked(cudart.cudaStreamSynchronize(self._stream), "running the model")
 
 
 def _as_filed(tensor: Tensor, staged: Array | DeviceArray) -> Array | DeviceArray:
