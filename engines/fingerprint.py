@@ -1,15 +1,15 @@
 """Hashes of our own source, so that what a step has stored cannot outlive the code that made it."""
 
 import hashlib
-from collections.abc import Container, Iterable
+from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 _ENGINES = Path(__file__).parent
 _LIBRARIES = "onnx", "onnx_ir", "onnxruntime", "onnxruntime_gpu", "numpy", "ml_dtypes", "networkx"
-# The builder is these files of backends/, and every file of backends/tensorrt/ but `RUNS_PLANS`.
-SHARED_WITH_BUILDER = "build_request.py", "machine.py", "releases.py"
+# The builder, in backends/. Any file of tensorrt/ counts but those that only load and run a plan.
+_BUILDER = "tensorrt/", "build_request.py", "machine.py", "releases.py"
 RUNS_PLANS = {
     "backend.py",
     "cores.py",
@@ -21,16 +21,11 @@ RUNS_PLANS = {
 }
 
 
-def of_source(folder: Path, without: Container[str] = ()) -> str:
-    paths = sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".csv"))
-    names = (path.relative_to(folder).as_posix() for path in paths)
-    return _of_files(folder, (name for name in names if name not in without))
-
-
-def _of_files(folder: Path, names: Iterable[str]) -> str:
+def of_source(folder: Path, counts: Callable[[str], bool] = lambda name: True) -> str:
     digest = hashlib.sha256()
-    for name in names:
-        digest.update(name.encode() + b"\0" + hashlib.sha256((folder / name).read_bytes()).digest())
+    for path in sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".csv")):
+        if counts(name := path.relative_to(folder).as_posix()):
+            digest.update(name.encode() + b"\0" + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:32]
 
 
@@ -43,8 +38,10 @@ def of_steps() -> str:
 @cache
 def of_builder() -> str:
     """Whatever can change the plan that comes of one graph, but for TensorRT itself."""
-    folder = _ENGINES / "backends"
-    return of_source(folder / "tensorrt", RUNS_PLANS) + _of_files(folder, SHARED_WITH_BUILDER)
+    runners = {f"tensorrt/{name}" for name in RUNS_PLANS}
+    return of_source(
+        _ENGINES / "backends", lambda name: name.startswith(_BUILDER) and name not in runners
+    )
 
 
 def _version(package: str) -> str:

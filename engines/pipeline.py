@@ -270,7 +270,7 @@ class _Draft:
         return any(
             self.facts[value].dtype == ir.DataType.FLOAT
             for node in nodes
-            if node.op_type != "Cast" and node.name not in self._widened
+            if op_of(node) != "Cast" and node.name not in self._widened
             for value in node.outputs
         )
 
@@ -316,5 +316,5 @@ def _frozen(defaults: list[ir.Value]) -> Finding:
 
 
 def _is_predictable(model: ir.Model, facts: Facts) -> bool:
-    has_loop = any(node.op_type in ("Loop", "If") for node in model.graph.all_nodes())
+    has_loop = any(op_of(node) in ("Loop", "If") for node in model.graph.all_nodes())
     return not (has_loop or facts.data_dependent or shape_tensor_inputs(model, facts))

@@ -31,3 +31,8 @@ def printable(text: str) -> str:
 def format_shape(dims: Iterable[object]) -> str:
     """Write a shape as `[batch, 3, ?]`."""
     return "[" + ", ".join("?" if dim is None else str(dim) for dim in dims) + "]"
+
+
+def dotted(numbers: Iterable[int]) -> str:
+    """Write a version as `10.3`."""
+    return ".".join(map(str, numbers))

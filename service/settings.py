@@ -45,20 +45,15 @@ class _Environment(EnvSettingsSource):
     """Reads only names in capitals, and a list as words with spaces between them."""
 
     def get_field_value(self, field: FieldInfo, field_name: str) -> tuple[Any, str, bool]:
-        name = field.alias or field_name
-        return os.environ.get(variable_of(name)) or None, name, False
-
-    def prepare_field_value(
-        self, field_name: str, field: FieldInfo, value: Any, value_is_complex: bool
-    ) -> Any:
-        kind, repeats = value_type(field)
+        name, (kind, repeats) = field.alias or field_name, value_type(field)
+        value: Any = os.environ.get(variable_of(name)) or None
         if value and kind is bool:
-            return value.strip() or False
-        return value.split() if value and repeats else value
+            value = value.strip() or False
+        return value.split() if value and repeats else value, name, False
 
 
 class _Variables(BaseSettings):
-    model_config = SettingsConfigDict(case_sensitive=True, frozen=True, defer_build=True)
+    model_config = SettingsConfigDict(enable_decoding=False, frozen=True, defer_build=True)
 
     @classmethod
     def settings_customise_sources(

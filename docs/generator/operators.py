@@ -5,6 +5,7 @@ from itertools import pairwise
 from docs.generator.markdown import page, table
 from engines.support.tables import TABLES, releases
 from engines.support.tables.table import FP4, FP8, OLDEST_OPSET, Table
+from engines.text import dotted
 
 _ORDER = "FP32", "FP16", "BF16", "INT32", "INT64", "INT8", "UINT8", "BOOL", "INT4", FP8, FP4
 _SHORT = {FP8: "FP8", FP4: "FP4"}
@@ -53,7 +54,7 @@ def _changes() -> list[list[str]]:
     columns = came, lifted, list(releases.PLUGINS_WENT_IN.items())
     return [
         [
-            releases.spelled(release),
+            dotted(release),
             str(releases.NEWEST_OPSETS.get(release, "")),
             *(", ".join(sorted({op for op, at in column if at == release})) for column in columns),
         ]

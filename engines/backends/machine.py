@@ -1,8 +1,9 @@
 """A machine's GPUs and its TensorRT, as data. `tensorrt/machine.py` finds them."""
 
-from engines.backends.releases import Capability, Release, dotted
+from engines.backends.releases import Capability, Release
 from engines.errors import MachineFault
 from engines.records.report import Record
+from engines.text import dotted
 
 
 class Gpu(Record):

@@ -113,7 +113,3 @@ def packaged_version(module: str) -> str | None:
         except importlib.metadata.PackageNotFoundError:
             continue
     return None
-
-
-def dotted(number: tuple[int, ...]) -> str:
-    return ".".join(map(str, number))

@@ -6,6 +6,7 @@ It is asked only about a node of which some input is not shared.
 """
 
 from collections.abc import Callable
+from functools import partial
 from inspect import CO_VARARGS
 from typing import TypeAlias, TypeVar
 
@@ -17,23 +18,27 @@ from engines.rules.registry import plain
 Rule: TypeAlias = Callable[..., State | list[State]]
 _Function = TypeVar("_Function", bound=Rule)
 
-RULES: OpsetTable[Rule] = OpsetTable()
+RULES: OpsetTable[Callable[[Site], list[State]]] = OpsetTable()
 
 
-def rule(*op_types: str, since: int = 1, domain: str = "") -> Callable[[_Function], _Function]:
+def rule(
+    *op_types: str, since: int = 1, domain: str = "", **defaults: object
+) -> Callable[[_Function], _Function]:
+    """`defaults` are for attributes whose default differs among the operators of one rule."""
+
     def decorate(function: _Function) -> _Function:
-        RULES.add(function, *op_types, since=since, domain=domain)
+        RULES.add(partial(_apply, function, defaults), *op_types, since=since, domain=domain)
         return function
 
     return decorate
 
 
-def apply(function: Rule, s: Site) -> list[State]:
+def _apply(function: Rule, defaults: dict[str, object], s: Site) -> list[State]:
     code, present = function.__code__, s.node.attributes
     count = code.co_argcount - 1
     inputs = [*s.inputs, *[None] * (count - len(s.inputs))]
     names = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
-    attributes = {name: plain(present[name]) for name in names if name in present}
+    attributes = defaults | {name: plain(present[name]) for name in names if name in present}
     states = function(s, *(inputs if code.co_flags & CO_VARARGS else inputs[:count]), **attributes)
     s.require_shared(s.inputs)
     outputs = len(s.node.outputs)

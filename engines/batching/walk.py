@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 import engines.batching.operators  # noqa: F401  Registers the rules.
-from engines.batching.registry import RULES, apply
+from engines.batching.registry import RULES
 from engines.batching.site import Site, Tensor
 from engines.batching.states import SHARED, SIZES, Fault, Rows, State, Unproved
 from engines.graph.topology import subgraphs
@@ -98,7 +98,7 @@ class Walk:
         function = RULES.find(s.node.op_type, opset, s.node.domain)
         if function is None:
             raise Unproved("is not known to keep rows apart")
-        states = apply(function, s)
+        states = function(s)
         for output, state in zip(s.node.outputs, states, strict=True):
             if isinstance(state, Rows) and output.name:
                 _check_layout(s, Tensor(output, self.facts[output], state), state)

@@ -20,11 +20,11 @@ class _Extent(NamedTuple):
 
 def check_extent(model: onnx.ModelProto, limits: GraphLimits) -> None:
     """Raises UnreadableModel. A call counts as a node too, since inlining it is work."""
-    survey = _Survey(model, limits)
+    measurer = _Measurer(model, limits)
     try:
-        extent = survey.of_nodes(model.graph.node, level=0)
-        for identifier in survey.functions:  # Even those that nothing calls are read.
-            survey.of_function(identifier, level=0)
+        extent = measurer.of_nodes(model.graph.node, level=0)
+        for identifier in measurer.functions:  # Even those that nothing calls are read.
+            measurer.of_function(identifier, level=0)
     except RecursionError:
         raise limits.too_deep() from None
     if extent.depth > limits.nesting:
@@ -33,7 +33,7 @@ def check_extent(model: onnx.ModelProto, limits: GraphLimits) -> None:
         raise limits.too_large(inlined=extent.nodes)
 
 
-class _Survey:
+class _Measurer:
     """Visits each node of the file once."""
 
     def __init__(self, model: onnx.ModelProto, limits: GraphLimits) -> None:

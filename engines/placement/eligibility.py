@@ -38,7 +38,7 @@ def judge(node: ir.Node, scene: Scene) -> Ruling:
     if _changes_precision(site):
         doubt = Doubt("dla-uncertain", limits.UNCERTAIN["Cast"])
         return Ruling(True, "The DLA goes between INT8 and FP16 by itself.", (doubt,), in_int8=True)
-    if op_of(node) not in LAYERS:
+    if node.domain or node.op_type not in LAYERS:
         return Ruling(False, f"The DLA has no layer for {node.op_type}.")
     for objection in _objections(site):
         if isinstance(objection, str):

@@ -5,12 +5,12 @@ checked before, and on static shapes.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import onnx_ir as ir
 
-from engines.operators.traits import op_of
+from engines.operators.traits import MATRIX_PRODUCTS, QDQ, RESIZES, op_of
 from engines.placement import limits, windows
 from engines.placement.quantization import int8_range
 from engines.placement.sites import DlaSite, Doubt, Objection, Shape
@@ -176,25 +176,25 @@ def _no_limits(site: DlaSite) -> Iterator[Objection]:
     yield from ()
 
 
-_LAYERS: tuple[tuple[str, Judge, tuple[str, ...]], ...] = (
+_LAYERS: tuple[tuple[str, Judge, Iterable[str]], ...] = (
     ("convolution", windows.convolution, ("Conv",)),
-    ("1x1 convolution", windows.fully_connected, ("Gemm", "MatMul")),
+    ("1x1 convolution", windows.fully_connected, MATRIX_PRODUCTS),
     ("deconvolution", windows.deconvolution, ("ConvTranspose",)),
     ("pooling", windows.pooling, ("MaxPool", "AveragePool")),
     ("activation", _no_limits, ("Relu", "LeakyRelu", "Sigmoid", "Tanh")),
     ("activation", clip, ("Clip",)),
     ("parametric ReLU", constant_parameters, ("PRelu",)),
     ("elementwise", elementwise, ("Add", "Sub", "Mul", "Div", "Pow", "Sum", "Max", "Min")),
-    ("comparison", comparison, tuple(limits.COMPARISONS)),
+    ("comparison", comparison, limits.COMPARISONS),
     ("unary", _no_limits, ("Abs", "Sin", "Cos", "Atan")),
     ("scale", constant_parameters, ("BatchNormalization",)),
     ("LRN", local_response, ("LRN",)),
     ("concatenation", concatenation, ("Concat",)),
-    ("resize", resize, ("Resize", "Upsample")),
+    ("resize", resize, RESIZES),
     ("slice", slicing, ("Slice", "Split")),
     ("softmax", softmax, ("Softmax",)),
     ("shuffle", shuffle, ("Reshape", "Transpose")),
     ("reduce", reduction, ("GlobalMaxPool", "ReduceMax")),
-    ("quantization", quantization, ("QuantizeLinear", "DequantizeLinear")),
+    ("quantization", quantization, QDQ),
 )
 LAYERS = {op: (layer, judge) for layer, judge, operators in _LAYERS for op in operators}

@@ -6,14 +6,7 @@ import onnx_ir as ir
 
 from engines.profiles.defaults import BATCH, Role, Shapes, guess_roles
 from engines.profiles.findings import defaults_taken, misfits, missing_values
-from engines.profiles.requests import (
-    CORNERS,
-    Asked,
-    Corner,
-    ProfileRequest,
-    asked_ranges,
-    read_request,
-)
+from engines.profiles.requests import CORNERS, Asked, Corner, Demand, asked_ranges, read_request
 from engines.profiles.search import Sizes
 from engines.profiles.solving import Problem, solve
 from engines.records.options import Options
@@ -78,7 +71,7 @@ def _with_asked_ranks(model: ir.Model, facts: Facts, asked: list[Asked]) -> tupl
     return model, infer(model)
 
 
-def _one_row(roles: dict[str, Role], request: ProfileRequest) -> dict[str, Role]:
+def _one_row(roles: dict[str, Role], request: Demand) -> dict[str, Role]:
     """The DLA takes only static shapes. Where only the batch is in the way, it defaults to 1."""
 
     def is_static(symbol: str) -> bool:
@@ -104,7 +97,7 @@ def _profile(problem: Problem, corners: dict[Corner, Sizes]) -> Profile:
     }
 
 
-def _given_axes(shapes: Shapes, requests: list[ProfileRequest]) -> dict[str, list[int]]:
+def _given_axes(shapes: Shapes, requests: list[Demand]) -> dict[str, list[int]]:
     """An axis that some profile leaves to the defaults has no bound of the user's."""
     symbols = {dim for shape in shapes.values() for dim in shape if isinstance(dim, str)}
     bounded = {symbol for symbol in symbols if all(each.bounds(symbol) for each in requests)}

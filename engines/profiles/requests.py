@@ -29,7 +29,7 @@ Asked = Mapping[str, RequestedRange]
 
 
 @dataclass
-class ProfileRequest:
+class Demand:
     """What a user has asked of one profile. `sizes` goes by symbol."""
 
     sizes: dict[str, dict[Corner, int]] = field(default_factory=dict)
@@ -61,7 +61,7 @@ def asked_ranges(options: Options, model: ir.Model) -> list[Asked]:
 
 def read_request(
     asked: Asked, options: Options, model: ir.Model, facts: Facts, shapes: Shapes
-) -> ProfileRequest:
+) -> Demand:
     """Raises BadOptions where the options contradict the inputs or each other."""
     reader = _Reader(facts, shapes)
     for text in options.dim:
@@ -75,7 +75,7 @@ def read_request(
 
 class _Reader:
     def __init__(self, facts: Facts, shapes: Shapes) -> None:
-        self.request = ProfileRequest()
+        self.request = Demand()
         self._facts, self._shapes = facts, shapes
         self._sources: dict[tuple[str, Corner], str] = {}
 

@@ -1,6 +1,7 @@
 """Finds sizes for symbols that meet a graph's constraints and lie near the sizes we wish for."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from engines.rules import Constraint, Relation, evaluate
@@ -13,16 +14,6 @@ LARGEST_SIZE = 2**31 - 1
 # Far enough around a bound to meet a multiple of the largest stride that networks have.
 _NEARBY = 64
 _MOST_TRIES = 20_000
-
-
-class _Condition(NamedTuple):
-    """A constraint without its node, since many nodes ask for the same."""
-
-    symbols: frozenset[str]
-    alternatives: tuple[Relation, ...]
-
-    def holds(self, sizes: Sizes) -> bool:
-        return any(relation.holds(sizes) for relation in self.alternatives)
 
 
 class Wish(NamedTuple):
@@ -41,18 +32,18 @@ def search(
     """
     fixed = {symbol: wish.size for symbol, wish in wishes.items() if wish.low == wish.high}
     free = [symbol for symbol in wishes if symbol not in fixed]
-    distinct = dict.fromkeys(_Condition(c.symbols, c.alternatives) for c in constraints)
+    distinct = {c.alternatives: c for c in constraints}.values()
     conditions = [c for c in distinct if c.symbols <= wishes.keys() and c.symbols - fixed.keys()]
     found = dict(fixed)
     for group in _groups(free, conditions):
         own = [c for c in conditions if not c.symbols.isdisjoint(group)]
-        strict = [c._replace(alternatives=c.alternatives[:1]) for c in own]
+        strict = [replace(c, alternatives=c.alternatives[:1]) for c in own]
         meant = _Search(wishes, strict).together(group, fixed) if usual else {}
         found |= meant or _Search(wishes, own).run(group, fixed)
     return found
 
 
-def _groups(symbols: Sequence[str], conditions: Sequence[_Condition]) -> list[list[str]]:
+def _groups(symbols: Sequence[str], conditions: Sequence[Constraint]) -> list[list[str]]:
     """The symbols, split so that no condition ties one group to another."""
     groups = [{symbol} for symbol in symbols]
     for tied in {condition.symbols for condition in conditions}:
@@ -64,7 +55,7 @@ def _groups(symbols: Sequence[str], conditions: Sequence[_Condition]) -> list[li
 class _Search:
     """Backtracking that settles forced symbols first, and jumps back to a cause of a dead end."""
 
-    def __init__(self, wishes: Mapping[str, Wish], conditions: Sequence[_Condition]) -> None:
+    def __init__(self, wishes: Mapping[str, Wish], conditions: Sequence[Constraint]) -> None:
         self._wishes, self._conditions, self._tries = wishes, conditions, 0
 
     def run(self, symbols: Sequence[str], fixed: Sizes) -> Sizes:
@@ -104,7 +95,7 @@ class _Search:
             del sizes[symbol]
         return blamed.difference(unit)
 
-    def _due(self, unit: _Unit, sizes: Sizes) -> list[_Condition]:
+    def _due(self, unit: _Unit, sizes: Sizes) -> list[Constraint]:
         """The conditions in which only these symbols are still without a size."""
         return [c for c in self._conditions if set() < c.symbols - sizes.keys() <= {*unit}]
 
@@ -112,7 +103,7 @@ class _Search:
         wished = sizes | dict.fromkeys(unit, self._wishes[unit[0]].size)
         return not all(condition.holds(wished) for condition in self._due(unit, sizes))
 
-    def _candidates(self, unit: _Unit, due: Sequence[_Condition], sizes: Sizes) -> Iterator[int]:
+    def _candidates(self, unit: _Unit, due: Sequence[Constraint], sizes: Sizes) -> Iterator[int]:
         wish = self._wishes[unit[0]]
         yield wish.size
         relations = (relation for condition in due for relation in condition.alternatives)

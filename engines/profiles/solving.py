@@ -10,7 +10,7 @@ import onnx_ir as ir
 from engines.datatypes import Array
 from engines.graph.names import all_values
 from engines.profiles.defaults import BATCH, PRECEDENCE, Role, Shapes
-from engines.profiles.requests import CORNERS, Corner, ProfileRequest
+from engines.profiles.requests import CORNERS, Corner, Demand
 from engines.profiles.search import LARGEST_SIZE, Sizes, Wish, search
 from engines.records.report import Finding
 from engines.rules import Dim, Facts, evaluate, infer
@@ -26,13 +26,11 @@ class Problem:
 
     model: ir.Model
     shapes: Shapes
-    request: ProfileRequest
+    request: Demand
     facts: Mapping[Corner, Facts]
 
     @classmethod
-    def of(
-        cls, model: ir.Model, facts: Facts, shapes: Shapes, request: ProfileRequest
-    ) -> "Problem":
+    def of(cls, model: ir.Model, facts: Facts, shapes: Shapes, request: Demand) -> "Problem":
         problem = cls(model, shapes, request, dict.fromkeys(CORNERS, facts))
         if not request.values:
             return problem

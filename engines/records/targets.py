@@ -44,7 +44,7 @@ TARGETS = {
 # What `auto` means on a machine with no TensorRT.
 DEFAULT_TARGET = TARGETS["tensorrt-11"]
 
-# What one DLA core holds. The planner keeps a model within it, and a load all models together.
+# What one DLA core holds. Placement keeps a model within it, and a load all models together.
 LOADABLES_PER_CORE = 16
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from engines.rules.dims import Dim, Symbol, evaluate, exact_quotient, symbols_of, terms_of
+from engines.rules.dims import Dim, Symbol, evaluate, exact_quotient, terms_of
 from engines.rules.ordering import at_least
 
 
@@ -77,14 +77,10 @@ class Constraint:
     node: ir.Node
     reason: str
     alternatives: tuple[Relation, ...]
+    symbols: frozenset[str]  # Those that the alternatives name.
 
     def __str__(self) -> str:
         return " or ".join(map(str, self.alternatives))
-
-    @property
-    def symbols(self) -> frozenset[str]:
-        sides = [side for relation in self.alternatives for side in (relation.left, relation.right)]
-        return frozenset().union(*map(symbols_of, sides))
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         """False only if these sizes break it: a symbol that is left out breaks nothing."""

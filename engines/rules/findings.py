@@ -25,7 +25,7 @@ _FIXES = {
 }
 
 
-def at(node: ir.Node | None, severity: Severity, code: str, message: str, fix: str) -> Finding:
+def finding(severity: Severity, code: str, node: ir.Node | None, message: str, fix: str) -> Finding:
     name, op = (None, None) if node is None else (node.name, node.op_type)
     return Finding(severity=severity, code=code, node=name, op=op, message=message, fix=fix)
 
@@ -47,7 +47,7 @@ def explain(
         if constraint := (narrowed_by or {}).get(name):
             lines.append(f"{_place(constraint.node)} needs {constraint}")
     message = "\n".join(dict.fromkeys(lines))
-    return at(node, "error", conflict.code, message, _FIXES[conflict.code])
+    return finding("error", conflict.code, node, message, _FIXES[conflict.code])
 
 
 def stale_declaration(value: ir.Value, fact: Fact, opaque: Mapping[str, object]) -> Finding | None:
@@ -63,7 +63,7 @@ def stale_declaration(value: ir.Value, fact: Fact, opaque: Mapping[str, object])
         return None
     message = f"The file declares {quote(value.name)} as {declared}, but it is {inferred}."
     fix = "Correct the declaration or remove it. The inferred type and shape are used."
-    return at(value.producer(), "warning", "stale-declaration", message, fix)
+    return finding("warning", "stale-declaration", value.producer(), message, fix)
 
 
 def no_rule(nodes: Sequence[ir.Node]) -> Finding:
@@ -74,19 +74,19 @@ def no_rule(nodes: Sequence[ir.Node]) -> Finding:
         "one and are otherwise unknown, so the nodes after them are checked less."
     )
     fix = "For a full check, export the model with ONNX's standard tensor operators."
-    return at(nodes[0], "note", "no-rule", message, fix)
+    return finding("note", "no-rule", nodes[0], message, fix)
 
 
 def too_new(node: ir.Node, opset: int, since: int) -> Finding:
     message = f"The model imports opset {opset}, but ONNX has this operator only from {since} on."
     fix = f"Export the model at opset {since} or later. Only some runtimes accept it as it is."
-    return at(node, "warning", "operator-after-opset", message, fix)
+    return finding("warning", "operator-after-opset", node, message, fix)
 
 
 def rule_failed(node: ir.Node, error: Exception) -> Finding:
     message = f"Its outputs could not be inferred: {quote(f'{type(error).__name__}: {error}')}."
     fix = "Check the node's inputs and attributes. If they are right, report this as a bug."
-    return at(node, "warning", "rule-failed", message, fix)
+    return finding("warning", "rule-failed", node, message, fix)
 
 
 def _shapes_differ(

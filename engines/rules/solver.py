@@ -11,7 +11,7 @@ import onnx_ir as ir
 from engines.datatypes import datatype_name
 from engines.rules import values
 from engines.rules.constraints import Constraint, Relation
-from engines.rules.dims import Dim, Expr, TooComplex
+from engines.rules.dims import Dim, Expr, TooComplex, symbols_of
 from engines.rules.proxies import (
     MOST_AXES,
     Conflict,
@@ -145,7 +145,8 @@ class Solver:
                 open_ones.append(relation)
         if not open_ones:
             raise Conflict(f"{why}, but {_denial(alternatives[0])}", *about)
-        self.scope.constrain(Constraint(self.node, why, tuple(open_ones)), narrow=narrow)
+        symbols = frozenset(n for r in open_ones for n in symbols_of(r.left) | symbols_of(r.right))
+        self.scope.constrain(Constraint(self.node, why, tuple(open_ones), symbols), narrow=narrow)
 
     def require_of_symbols(self, why: str, relation: Relation) -> None:
         """What runtimes demand beyond ONNX. It guides the profiles, and is never a conflict."""

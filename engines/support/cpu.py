@@ -12,9 +12,10 @@ import onnx_ir as ir
 from engines.datatypes import datatype_name
 from engines.graph.editing import is_function, schema_of
 from engines.records.report import Finding
+from engines.rules.findings import finding
 from engines.support import kernels
 from engines.support.limits import by_operator, either
-from engines.support.survey import ParserSurvey, TargetSite, finding
+from engines.support.survey import ParserSurvey, TargetSite
 from engines.support.tables.cpu import CPU_LIMITS
 from engines.text import quote
 

@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from engines.operators.traits import RANDOM, op_of
 from engines.records.report import Finding, Severity
+from engines.rules.findings import finding
 from engines.support.limits import either
-from engines.support.survey import ParserSurvey, finding, reads_values
+from engines.support.survey import ParserSurvey, reads_values
 from engines.support.tables.table import ORDINARY, QUANTIZED, Table
 from engines.text import quote
 

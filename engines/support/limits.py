@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
 from engines.records.report import Finding, Severity
-from engines.support.survey import TargetSite, finding
+from engines.rules.findings import finding
+from engines.support.survey import TargetSite
 from engines.text import format_shape, quote
 
 
@@ -58,11 +59,10 @@ class Attribute(Limit):
         return f"but {target} takes only {either([_show(value) for value in self.allowed])}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Ignored(Attribute):
     """The parser does not read this attribute, which is harmless only for the `allowed` values."""
 
-    _: KW_ONLY
     code: str = "ignored-attribute"
 
     def _but(self, target: str) -> str:
@@ -111,11 +111,10 @@ class Constant(Limit):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stored(Constant):
     """The parser reads this input, so it must be in the file: an initializer or a Constant."""
 
-    _: KW_ONLY
     through: tuple[str, ...] = ()
     fix: str = "Make it an initializer: fix its value in the export, and fold constants."
 
@@ -144,11 +143,10 @@ class Absent(Limit):
         return f"It has a {self.role} input, {site.name(self.index)}, which {site.target} refuses."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OneOutput(Limit):
     """Only the first output is asked for."""
 
-    _: KW_ONLY
     code: str = "unsupported-output"
 
     def breach(self, site: TargetSite) -> str | None:

@@ -6,9 +6,10 @@ import onnx_ir as ir
 
 from engines.operators.traits import op_of
 from engines.records.report import Finding
+from engines.rules.findings import finding
 from engines.support.dtypes import DtypeJudge
 from engines.support.shape_tensors import judge_shape_tensors
-from engines.support.survey import ParserSurvey, TargetSite, finding
+from engines.support.survey import ParserSurvey, TargetSite
 from engines.support.tables.advice import INTEGER_OPERATORS, QUANTIZE_SYMMETRICALLY, instead_of
 from engines.support.tables.table import LARGEST_DIM, LARGEST_RANK, OLDEST_OPSET, Table
 from engines.text import format_shape, quote

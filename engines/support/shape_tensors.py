@@ -8,9 +8,10 @@ import onnx_ir as ir
 from engines.graph.topology import subgraphs
 from engines.operators.traits import op_of
 from engines.records.report import Finding
+from engines.rules.findings import finding
 from engines.support.conditions.control_flow import has_scan_outputs
 from engines.support.shapes import DEVICE_ONLY, SHAPE_OPERANDS
-from engines.support.survey import ParserSurvey, TargetSite, finding, values_read
+from engines.support.survey import ParserSurvey, TargetSite, values_read
 from engines.support.tables.table import Table
 from engines.text import format_shape, quote
 

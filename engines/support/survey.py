@@ -12,19 +12,12 @@ import onnx_ir as ir
 from engines.datatypes import Array, datatype_name
 from engines.graph.topology import NodeView, subgraphs
 from engines.operators.traits import MEASURES, RANDOM, op_of
-from engines.records.report import Finding, Profile, Severity
+from engines.records.report import Profile
 from engines.rules import Dim, Expr, Facts, evaluate
 from engines.text import quote
 
 # Scales and zero points have one element a channel. Anything larger counts as weights.
 _MOST_ELEMENTS_READ = 1 << 16
-
-
-def finding(
-    severity: Severity, code: str, node: ir.Node | None, message: str, fix: str | None
-) -> Finding:
-    name, op = (node.name, node.op_type) if node is not None else (None, None)
-    return Finding(severity=severity, code=code, node=name, op=op, message=message, fix=fix)
 
 
 def reads_values(node: ir.Node, index: int) -> bool:

@@ -35,7 +35,7 @@ def details(report: Report) -> list[str]:
     return [
         *_problems(report),
         section("Notes", _findings(report, "note")),
-        section("Rewrites", [_rewrite(group) for group in _grouped(report.rewrites)]),
+        section("Rewrites", [_entry(group) for group in _grouped(report.rewrites)]),
         section("Stages", list(_stages(report))),
         section("Placement", list(_placement(report.placement))),
         section("Batching", _batching(report)),
@@ -94,22 +94,15 @@ def _grouped(entries: Sequence[_Entry]) -> list[list[_Entry]]:
 def _finding(group: list[Finding], fix_above: str | None) -> str:
     advice = "As above." if group[0].fix == fix_above else group[0].fix
     fix = [paragraph(f"Fix: {advice}", 4)] if group[0].fix else []
-    return "\n".join([_heading(group, group[0].op), _message(group), *fix])
+    return "\n".join([_entry(group, group[0].op), *fix])
 
 
-def _rewrite(group: list[Rewrite]) -> str:
-    return f"{_heading(group, None)}\n{_message(group)}"
-
-
-def _heading(group: Sequence[Finding | Rewrite], op: str | None) -> str:
+def _entry(group: Sequence[Finding | Rewrite], op: str | None = None) -> str:
     nodes = list(dict.fromkeys(entry.node for entry in group if entry.node))
     where = " ".join(filter(None, [op, quote_all(nodes, most=3) if nodes else None]))
     code = click.style(f"[{group[0].code}]", dim=True)
-    return f"  {one_line(where)} {code}" if where else f"  {code}"
-
-
-def _message(group: Sequence[Finding | Rewrite]) -> str:
-    return _first_of([entry.message for entry in group])
+    heading = f"  {one_line(where)} {code}" if where else f"  {code}"
+    return f"{heading}\n{_first_of([entry.message for entry in group])}"
 
 
 def _first_of(texts: list[str]) -> str:

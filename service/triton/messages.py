@@ -72,13 +72,14 @@ def _checked_path(name: str) -> str:
     return name
 
 
-def _json_of(body: bytes | bytearray) -> memoryview:
-    """Not decoded as "utf-8-sig" like other JSON, which would copy a body of gigabytes."""
-    text = memoryview(body)[len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0 :]
-    return text if text and not body.isspace() else memoryview(b"{}")
+def _json_of(body: bytes | bytearray) -> memoryview | str:
+    """Only a body with a byte-order mark is decoded, as that copies what may be gigabytes."""
+    if body.startswith(codecs.BOM_UTF8):
+        return body.decode("utf-8-sig", "surrogateescape") or "{}"  # msgspec refuses a bad byte.
+    return memoryview(body) if body and not body.isspace() else "{}"
 
 
-def _decode(text: memoryview | msgspec.Raw, kind: type[_Message], what: str) -> _Message:
+def _decode(text: memoryview | str | msgspec.Raw, kind: type[_Message], what: str) -> _Message:
     try:
         return msgspec.json.decode(text, type=kind)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

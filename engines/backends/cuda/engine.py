@@ -16,14 +16,9 @@ from engines.backends.cuda.lane import Lane
 from engines.backends.cuda.needs import needs_of
 from engines.backends.cuda.provider import TRAITS
 from engines.backends.cuda.session import open_session
-from engines.backends.gpu.runtime import checked, cudart
+from engines.backends.gpu.runtime import choose_gpu
 from engines.backends.machine import Gpu
-from engines.backends.onnxruntime.session import (
-    CANNOT_RUN,
-    ArraySession,
-    Switches,
-    session_options,
-)
+from engines.backends.onnxruntime.session import CANNOT_RUN, ArraySession, Switches, session_options
 from engines.datatypes import Array
 from engines.errors import BadInput, OutOfMemory
 
@@ -54,7 +49,7 @@ class CudaEngine:
         self._idle: LifoQueue[Lane] = LifoQueue()
         self._cleanup = ExitStack()
         try:
-            self._choose_gpu()
+            choose_gpu(self._gpu.index)
             self._session = self._load()
             self._cleanup.callback(self._session.close)
             self.device_bytes = needs_of(path).weight_bytes
@@ -76,7 +71,7 @@ class CudaEngine:
     ) -> Sequence[Array | DeviceArray]:
         """What is kept lies in the provider's arena, so no context waits for `borrowed`."""
         options, names = self._switches.mine(), list(dict.fromkeys(outputs))
-        self._choose_gpu()
+        choose_gpu(self._gpu.index)
         with self._borrow() as lane, ExitStack() as held:
             results = self._compute(self._place(inputs, lane), names, options, held)
             on_device = {n: t for n, t in results.items() if isinstance(t, DeviceArray)}
@@ -96,11 +91,7 @@ class CudaEngine:
 
     def close(self) -> None:
         with self._cleanup:
-            self._choose_gpu()
-
-    def _choose_gpu(self) -> None:
-        """CUDA keeps the choice for each thread, and any thread may call us."""
-        checked(cudart.cudaSetDevice(self._gpu.index), f"choosing GPU {self._gpu.index}")
+            choose_gpu(self._gpu.index)
 
     def _load(self) -> BoundSession | ArraySession:
         session = self._open(self._path)

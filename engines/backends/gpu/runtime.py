@@ -6,7 +6,7 @@ from cuda.bindings import runtime as cudart
 
 from engines.errors import DeviceLost, MachineFault, OutOfMemory
 
-__all__ = ["STICKY", "Stream", "checked", "cudart"]
+__all__ = ["STICKY", "Stream", "checked", "choose_gpu", "cudart"]
 
 _NO_MEMORY = 2
 # After one of these, every later call in the process fails too.
@@ -26,6 +26,11 @@ def checked(result: tuple[Any, ...], doing: str) -> Any:
     if status in STICKY:
         raise DeviceLost(f"{message} The process must be restarted.")
     raise MachineFault(message)
+
+
+def choose_gpu(index: int) -> None:
+    """CUDA keeps the choice for each thread, so call it on every thread that uses the GPU."""
+    checked(cudart.cudaSetDevice(index), f"choosing GPU {index}")
 
 
 class Stream:

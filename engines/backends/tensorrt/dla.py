@@ -32,7 +32,7 @@ def without_dla(request: BuildRequest, machine: Machine) -> tuple[Placement, lis
     if request.placement.policy == "dla-only":
         fix = "Build on a Jetson Orin that has a DLA, or use placement=dla-prefer."
         raise BuildRefused([Finding(severity="error", code="no-dla", message=f"{lack}.", fix=fix)])
-    moved = dict.fromkeys(_planned_for_dla(request.placement), f"{lack}.")
+    moved = dict.fromkeys(_asked_of_dla(request.placement), f"{lack}.")
     warning = Finding(severity="warning", code="no-dla", message=f"{lack}, so none is used.")
     return _confirm(request, moved, loadables=0), [warning]
 
@@ -43,7 +43,7 @@ def assign_devices(
     layers: list[Layer],
     placement: Placement,
 ) -> set[int]:
-    """Ask for the planned devices, and return the indices of the layers that stay on the GPU."""
+    """Ask for the predicted devices, and return the indices of the layers that stay on the GPU."""
     config.default_device_type = trt.DeviceType.DLA
     config.DLA_core = 0  # The plan runs on any core: which one is settled at load.
     # Even dla-only needs this, for constants and reformats. The read-back enforces that policy.
@@ -63,19 +63,23 @@ def read_back(
     strict = request.placement.policy == "dla-only"
     compiled = _from_log(log) or _from_inspector(plan)
     if compiled is None:
-        placement, findings = request.placement, [_unconfirmed(strict)]
+        message = "Neither TensorRT's log nor its inspector tells where the nodes run."
+        placement, findings = request.placement, [_unmet(strict, "dla-unconfirmed", message)]
     else:
         nodes = _nodes_on_gpu(compiled, layers)
-        planned = _planned_for_dla(request.placement)
-        moved = {n: _why_moved(n, log) for n in planned if n in nodes or not compiled.dla}
+        asked = _asked_of_dla(request.placement)
+        moved = {n: _why_moved(n, log) for n in asked if n in nodes or not compiled.dla}
         placement = _confirm(request, moved, len(compiled.dla))
-        findings = [_fell_back(n, request.operators.get(n), moved[n], strict) for n in moved]
+        findings = [
+            _unmet(strict, "dla-fallback", why, node=node, op=request.operators.get(node))
+            for node, why in moved.items()
+        ]
     if strict and findings:
         raise BuildRefused(findings)
     return placement, findings
 
 
-def _planned_for_dla(placement: Placement) -> list[str]:
+def _asked_of_dla(placement: Placement) -> list[str]:
     return [name for name, node in placement.nodes.items() if node.device == "dla"]
 
 
@@ -134,37 +138,23 @@ def _why_moved(node: str, log: Log) -> str:
 
 
 def _confirm(request: BuildRequest, moved: dict[str, str], loadables: int) -> Placement:
-    planned = request.placement
+    asked = request.placement
     lost = sum(request.work.get(node, 0.0) for node in moved)
     corrections = {node: NodePlacement(device="gpu", reason=why) for node, why in moved.items()}
     # A node that gave way to several is on the DLA only if all of them are.
     for node in filter(request.origins.__contains__, moved):
-        if (whole := request.origins[node][0]) in planned.nodes and whole not in request.operators:
+        if (whole := request.origins[node][0]) in asked.nodes and whole not in request.operators:
             corrections[whole] = corrections[node]
     return Placement(
-        policy=planned.policy,
+        policy=asked.policy,
         confirmed=True,
         dla_subgraphs=loadables,
-        dla_work_share=max(planned.dla_work_share - lost, 0.0) if loadables else 0.0,
-        nodes=planned.nodes | corrections,
+        dla_work_share=max(asked.dla_work_share - lost, 0.0) if loadables else 0.0,
+        nodes=asked.nodes | corrections,
     )
 
 
-def _fell_back(node: str, op: str | None, why: str, strict: bool) -> Finding:
-    return Finding(
-        severity="error" if strict else "warning",
-        code="dla-fallback",
-        node=node,
-        op=op,
-        message=why,
-        fix=_USE_PREFER if strict else None,
-    )
-
-
-def _unconfirmed(strict: bool) -> Finding:
-    return Finding(
-        severity="error" if strict else "warning",
-        code="dla-unconfirmed",
-        message="Neither TensorRT's log nor its inspector tells where the nodes run.",
-        fix=_USE_PREFER if strict else None,
-    )
+def _unmet(strict: bool, code: str, message: str, **place: str | None) -> Finding:
+    if strict:
+        return Finding(severity="error", code=code, message=message, fix=_USE_PREFER, **place)
+    return Finding(severity="warning", code=code, message=message, **place)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from engines.backends.base import DeviceArray
-from engines.backends.gpu.runtime import checked, cudart
+from engines.backends.gpu.runtime import checked, choose_gpu, cudart
 from engines.backends.machine import Machine
 from engines.backends.tensorrt import cores, variants
 from engines.backends.tensorrt.interface import Interface
@@ -75,7 +75,7 @@ class TensorRTEngine:
         self._kernels: KernelCache | None = None
         self._cleanup = ExitStack()
         try:
-            self._choose_gpu()
+            choose_gpu(self._gpu)
             if dla_loadables:
                 self.dla_core = cores.claim(dla_loadables, machine.dla_cores, dla_core)
                 self._cleanup.callback(cores.release, dla_loadables, self.dla_core)
@@ -98,7 +98,7 @@ class TensorRTEngine:
 
     def run(self, inputs: Mapping[str, Array], outputs: Sequence[str]) -> Sequence[Array]:
         profile, arrays = self._interface.feed(inputs)
-        self._choose_gpu()
+        choose_gpu(self._gpu)
         with self._borrow(setup_of(self._interface, profile, arrays)) as lane:
             return cast("list[Array]", lane.run(profile, arrays, outputs))  # Nothing is kept.
 
@@ -110,7 +110,7 @@ class TensorRTEngine:
         borrowed: ExitStack,
     ) -> Sequence[Array | DeviceArray]:
         """An output comes to the host all the same if it is empty, or is cast or computed there."""
-        self._choose_gpu()
+        choose_gpu(self._gpu)
         if needed := self._interface.needed_on_host(inputs):
             with self._borrow(None) as lane:
                 inputs = {**inputs, **{name: lane.fetch(array) for name, array in needed.items()}}
@@ -124,16 +124,12 @@ class TensorRTEngine:
 
     def close(self) -> None:
         with self._cleanup:
-            self._choose_gpu()
+            choose_gpu(self._gpu)
             self._save_kernels()  # New shapes have brought new ones.
 
     def _save_kernels(self) -> None:
         if self._kernels:
             self._kernels.save()
-
-    def _choose_gpu(self) -> None:
-        """CUDA keeps the choice for each thread, and any thread may call us."""
-        checked(cudart.cudaSetDevice(self._gpu), f"choosing GPU {self._gpu}")
 
     def _load(self, plan: bytes) -> None:
         with LOGGER.listening() as log:

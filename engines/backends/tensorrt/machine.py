@@ -3,10 +3,10 @@
 import platform
 
 from engines.backends.machine import Gpu, Machine, TensorRT
-from engines.backends.releases import OLDEST, Release, dotted, installed_module, packaged_version
+from engines.backends.releases import OLDEST, Release, installed_module, packaged_version
 from engines.errors import MachineFault
 from engines.records.targets import TARGETS, Target
-from engines.text import quote
+from engines.text import dotted, quote
 
 _INSTALL = (
     "Install tensorgate's `tensorrt` extra for a datacenter GPU, its `rtx` extra for a GeForce or "

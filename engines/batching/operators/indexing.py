@@ -34,11 +34,6 @@ def gather_elements(s: Site, data: Tensor, indices: Tensor, *, axis: int = 0) ->
     return s.carry((data, data.across(axis)), (indices, indices.across()))
 
 
-@rule("Scatter", "ScatterElements")
-def scatter_elements(s: Site, *inputs: Tensor, axis: int = 0) -> Rows:
-    return s.carry(*((x, x.across(axis)) for x in inputs))
-
-
 @rule("OneHot")
 def one_hot(s: Site, indices: Tensor, *, axis: int = -1) -> Rows:
     added = s.out.index(axis)

@@ -5,7 +5,8 @@ from engines.batching.site import Axes, Site, Tensor
 from engines.batching.states import Rows
 
 
-def _product(s: Site, a: Tensor, b: Tensor) -> Rows:
+@rule("MatMul")
+def matmul(s: Site, a: Tensor, b: Tensor) -> Rows:
     stacked = max(a.rank, b.rank, 2) - 2
 
     def axes(x: Tensor, matrix: Axes) -> Axes:
@@ -22,11 +23,6 @@ def _per_tensor(s: Site, x: Tensor, *factors: Tensor | None) -> None:
         s.carry((x, x.across()), *((f, [x.state.axis]) for f in varied))
 
 
-@rule("MatMul")
-def matmul(s: Site, a: Tensor, b: Tensor) -> Rows:
-    return _product(s, a, b)
-
-
 @rule("MatMulInteger")
 def matmul_integer(
     s: Site, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None
@@ -34,7 +30,7 @@ def matmul_integer(
     s.require_shared([a_zero, b_zero])
     _per_tensor(s, a, a_zero)
     _per_tensor(s, b, b_zero)
-    return _product(s, a, b)
+    return matmul(s, a, b)
 
 
 @rule("QLinearMatMul")
@@ -43,7 +39,7 @@ def matmul_quantized(s: Site, *inputs: Tensor) -> Rows:
     s.require_shared([a_scale, a_zero, b_scale, b_zero, *of_result])
     _per_tensor(s, a, a_scale, a_zero, *of_result)
     _per_tensor(s, b, b_scale, b_zero, *of_result)
-    return _product(s, a, b)
+    return matmul(s, a, b)
 
 
 @rule("Gemm")

@@ -41,6 +41,7 @@ def flattening_softmax(s: Site, x: Tensor, *, axis: int = 1) -> Rows:
 
 @rule("Softmax", "LogSoftmax", "Hardmax", since=13)
 @rule("LpNormalization", "TopK")
+@rule("Split", axis=0)
 def across_one_axis(s: Site, x: Tensor, *, axis: int = -1) -> Rows:
     return s.carry((x, x.across(axis)))
 
@@ -50,8 +51,9 @@ def cumulative(s: Site, x: Tensor, axis: Tensor) -> Rows:
     return s.carry((x, x.across(*axis.integers)))
 
 
-@rule("MeanVarianceNormalization")
-def standardize(s: Site, x: Tensor, *, axes: Sequence[int] = (0, 2, 3)) -> Rows:
+@rule("CenterCropPad")
+@rule("MeanVarianceNormalization", axes=(0, 2, 3))
+def across_axes(s: Site, x: Tensor, *, axes: Sequence[int] = ()) -> Rows:
     return s.carry((x, x.across(*(axes or range(x.rank)))))
 
 

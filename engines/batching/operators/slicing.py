@@ -14,18 +14,9 @@ def _place(x: Tensor, rows: Rows, axes: Sequence[int]) -> int | None:
 
 
 @rule("Concat")
+@rule("Scatter", "ScatterElements", axis=0)
 def concat(s: Site, *inputs: Tensor, axis: int = 1) -> Rows:
     return s.carry(*((x, x.across(axis)) for x in inputs))
-
-
-@rule("Split")
-def split(s: Site, x: Tensor, *, axis: int = 0) -> Rows:
-    return s.carry((x, x.across(axis)))
-
-
-@rule("CenterCropPad")
-def center_crop_pad(s: Site, x: Tensor, *, axes: Sequence[int] = ()) -> Rows:
-    return s.carry((x, x.across(*(axes or range(x.rank)))))
 
 
 @rule("Slice")

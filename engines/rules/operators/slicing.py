@@ -101,12 +101,7 @@ def _take(value: Array, axes: Sequence[int], cuts: Sequence[tuple[Dim, Dim, int]
 
 @rule("Pad")
 def pad_by_attribute(
-    s: Solver,
-    x: Proxy,
-    out: Proxy,
-    *,
-    paddings: Sequence[int] = (),
-    pads: Sequence[int] = (),
+    s: Solver, x: Proxy, out: Proxy, *, paddings: Sequence[int] = (), pads: Sequence[int] = ()
 ) -> None:
     _pad_shape(s, x, Proxy.holding("pads", pads or paddings), None, out)
 

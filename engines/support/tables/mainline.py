@@ -12,7 +12,7 @@ from engines.support.limits import Attribute, Condition, Limit, Rank, Stored
 from engines.support.tables import releases
 from engines.support.tables.advice import QUANTIZE_SYMMETRICALLY
 from engines.support.tables.parser import PARSER_LIMITS, QDQ, REDUCTIONS
-from engines.support.tables.releases import Release, spelled
+from engines.support.tables.releases import Release
 from engines.support.tables.rtx import RTX, UNDOCUMENTED_LIMITS
 from engines.support.tables.sources import (
     PARSER_CHANGELOG,
@@ -34,6 +34,7 @@ from engines.support.tables.table import (
     Takes,
 )
 from engines.support.tables.table import operators as by_name
+from engines.text import dotted
 
 # fmt: off
 _UNARY = [
@@ -151,7 +152,7 @@ def mainline(release: Release, *, on_orin: bool) -> Table:
     release = max(release, releases.OLDEST)
     missing = _yet_to_come(releases.OPERATORS_CAME_IN, release)
     absent = _yet_to_come(releases.EXTENSIONS_CAME_IN, release) | {
-        op: f"no longer ships this plugin; it went in {spelled(went)}"
+        op: f"no longer ships this plugin; it went in {dotted(went)}"
         for op, went in releases.PLUGINS_WENT_IN.items()
         if release >= went
     }
@@ -176,9 +177,7 @@ def mainline(release: Release, *, on_orin: bool) -> Table:
 
 def _yet_to_come(came_in: dict[str, Release], release: Release) -> dict[str, str]:
     return {
-        op: f"lacks it; it came in {spelled(came)}"
-        for op, came in came_in.items()
-        if release < came
+        op: f"lacks it; it came in {dotted(came)}" for op, came in came_in.items() if release < came
     }
 
 

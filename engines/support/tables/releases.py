@@ -7,6 +7,7 @@ from engines.support.limits import Absent, Attribute, Condition, Limit, Rank, St
 from engines.support.tables.advice import EXPAND
 from engines.support.tables.parser import FIXED_SIZES, QDQ
 from engines.support.tables.sources import PARSER_CHANGELOG, PARSER_IMPORTERS, PARSER_TABLE
+from engines.text import dotted
 
 Release = tuple[int, ...]
 
@@ -14,10 +15,6 @@ OLDEST: Release = (10, 3)
 FP4_CAME_IN: Release = (10, 8)
 # From the parser's table. That of a release between two of these may name a newer opset.
 NEWEST_OPSETS: dict[Release, int] = {OLDEST: 20, (10, 6): 22, (10, 14): 24, (11, 2): 25}
-
-
-def spelled(release: Release) -> str:
-    return ".".join(map(str, release))
 
 
 def _by_name(rows: dict[Release, str]) -> dict[str, Release]:
@@ -61,7 +58,7 @@ class Lifted:
     limit: Limit
 
     def with_release(self) -> Limit:
-        lifted = f"TensorRT {spelled(self.release)} and later have no such limit."
+        lifted = f"TensorRT {dotted(self.release)} and later have no such limit."
         return replace(self.limit, fix=f"{self.limit.fix} {lifted}")
 
 

@@ -3,11 +3,14 @@ import sys
 
 import pytest
 
+from engines.graph import intake
 from engines.records.targets import TARGETS
 from engines.rules import infer
 from engines.support import check_support, shape_tensor_inputs
 from engines.support.tables import TABLES
-from tests.cases.graphs import graph
+from engines.support.tables.rtx import RTX
+from engines.support.tables.table import Operator
+from tests.cases.graphs import graph, proto
 from tests.engines.support.judging import blockers, findings
 
 IMAGES = "float[1,1,4,4] x"
@@ -228,3 +231,19 @@ def test_importing_it_spares_the_heavy_libraries(statement, spared):
     script = f"{statement}; import sys; print(sorted({set(spared.split())} & set(sys.modules)))"
 
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_a_table_row_takes_an_operator_of_another_domain_by_its_full_name(monkeypatch):
+    text = "(float[2] x, int32[2] i) => (y, z) { y = acme.Squash(x)  z = acme.Squash(i) }"
+    given = proto(text, 24)
+    given.opset_import.add(domain="acme", version=1)
+    model = intake.from_proto(given).model
+    for value, source in zip(model.graph.outputs, model.graph.inputs, strict=True):
+        value.type = source.type
+
+    def codes():
+        return [f.code for f in check_support(model, infer(model), TARGETS["tensorrt-rtx"], [])]
+
+    assert codes() == ["unsupported-op"] * 2
+    monkeypatch.setitem(RTX.operators, "acme.Squash", Operator(("FP32",), "a test"))
+    assert codes() == ["unsupported-dtype"]

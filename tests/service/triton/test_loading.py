@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
+from service.errors import BadRequest
+from service.triton.messages import parse_load
 from tests.cases.small import contradiction, dense, scaler, with_external_data
 from tests.servers import eventually
 from tests.service.triton.repositories import (
@@ -176,6 +178,14 @@ def test_a_bad_load_names_its_cause_and_leaves_nothing(server, parameters, cause
 def test_loading_an_unknown_model_is_a_404(server):
     assert load(server, "unknown").status_code == 404
     assert load(server, "unknown", config="{}").status_code == 404
+
+
+def test_a_byte_order_mark_is_passed_over_but_a_bad_byte_after_it_is_not():
+    body = '{"parameters": {"config": {"name": "é"}}}'
+
+    assert parse_load(bytearray(body, "utf-8-sig")).config == '{"name": "é"}'
+    with pytest.raises(BadRequest, match="is malformed"):
+        parse_load(body.encode("utf-8-sig").replace(b"\xa9", b"\xff"))
 
 
 @pytest.mark.parametrize("body", [b"", b" \n", b"\xef\xbb\xbf{}", b'{"ready": false, "more": 1}'])
