@@ -66,8 +66,8 @@ class _Variables(BaseSettings):
         """Where a flag is missing or None, its variable counts, and then its default."""
         given: dict[str, Any] = {}
         for name, field in cls.model_fields.items():
-            if isinstance(field.annotation, type) and issubclass(field.annotation, _Variables):
-                given[name] = field.annotation.from_flags(flags)
+            if isinstance(kind := value_type(field)[0], type) and issubclass(kind, _Variables):
+                given[name] = kind.from_flags(flags)
             elif (value := flags.get(field.alias or name)) is not None:
                 given[field.alias or name] = value
         try:

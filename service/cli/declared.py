@@ -32,8 +32,8 @@ def options(step: str) -> Iterator[click.Option]:
 def settings(group: type[BaseModel], *, read_here: bool = False) -> Iterator[click.Option]:
     """With `read_here`, click reads the variables, for a command that makes no `group`."""
     for name, field in group.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from settings(field.annotation)
+        if isinstance(inner := value_type(field)[0], type) and issubclass(inner, BaseModel):
+            yield from settings(inner)
         elif field.repr:
             name = field.alias or name
             kind = click.Option if read_here else _LeftToSettings
