@@ -11,7 +11,7 @@ import onnx_ir as ir
 from engines.datatypes import datatype_name
 from engines.rules import values
 from engines.rules.constraints import Constraint, Relation
-from engines.rules.dims import Dim, Expr, TooComplex
+from engines.rules.dims import Dim, Expr, TooComplex, symbols_of
 from engines.rules.proxies import (
     MOST_AXES,
     Conflict,
@@ -24,7 +24,7 @@ from engines.rules.proxies import (
     value_of,
 )
 
-Step = Callable[[], None]
+Deduction = Callable[[], None]
 Callback = Callable[..., object]
 
 _LARGEST_SIZE = 2**63 - 1
@@ -34,7 +34,7 @@ _SUBJECTS: dict[str | int, str] = {"dtype": "types", "rank": "ranks"}
 class Scope(Protocol):
     """The graph that a node is in."""
 
-    agenda: deque[tuple["Solver", Step]]
+    agenda: deque[tuple["Solver", Deduction]]
 
     def constrain(self, constraint: Constraint, *, narrow: bool) -> None: ...
 
@@ -46,7 +46,7 @@ class Solver:
 
     def __init__(self, node: ir.Node, scope: Scope) -> None:
         self.node, self.scope = node, scope
-        self.deferred: list[Step] = []
+        self.deferred: list[Deduction] = []
         self.failed = False
         # Set when sizes are unknown for want of a rule, and not because they depend on data.
         self.vague = False
@@ -55,7 +55,7 @@ class Solver:
         """Call the decorated function with the terms' values, once all are known."""
         return lambda callback: self._when_known(terms, callback)
 
-    def at_last(self, step: Step) -> None:
+    def at_last(self, step: Deduction) -> None:
         """Call the decorated function when nothing more will be learned of the inputs."""
         self.deferred.append(step)
 
@@ -145,7 +145,8 @@ class Solver:
                 open_ones.append(relation)
         if not open_ones:
             raise Conflict(f"{why}, but {_denial(alternatives[0])}", *about)
-        self.scope.constrain(Constraint(self.node, why, tuple(open_ones)), narrow=narrow)
+        symbols = frozenset(n for r in open_ones for n in symbols_of(r.left) | symbols_of(r.right))
+        self.scope.constrain(Constraint(self.node, why, tuple(open_ones), symbols), narrow=narrow)
 
     def require_of_symbols(self, why: str, relation: Relation) -> None:
         """What runtimes demand beyond ONNX. It guides the profiles, and is never a conflict."""
@@ -162,7 +163,7 @@ class Solver:
             known.append(value)
         callback(*known)
 
-    def _when_any(self, slots: Sequence[Slot], step: Step) -> None:
+    def _when_any(self, slots: Sequence[Slot], step: Deduction) -> None:
         pending = [step]
 
         def once() -> None:

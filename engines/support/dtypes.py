@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from engines.operators.traits import RANDOM, op_of
 from engines.records.report import Finding, Severity
+from engines.rules.findings import finding
 from engines.support.limits import either
-from engines.support.survey import Survey, finding, reads_values
+from engines.support.survey import ParserSurvey, reads_values
 from engines.support.tables.table import ORDINARY, QUANTIZED, Table
 from engines.text import quote
 
@@ -23,9 +25,7 @@ _TYPED_BY = {
     **dict.fromkeys(
         ("Constant", "ConstantOfShape", "BlackmanWindow", "HammingWindow", "HannWindow"), (_OUTPUT,)
     ),
-    **dict.fromkeys(
-        ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), (_OUTPUT,)
-    ),
+    **dict.fromkeys(RANDOM - {"Bernoulli", "Multinomial"}, (_OUTPUT,)),
 }
 # The nodes that may read a constant of a quantized type, and at which inputs.
 _READ_QUANTIZED = {"DequantizeLinear": (0, 2), "QuantizeLinear": (2,), "Clip": (1, 2)}
@@ -47,7 +47,7 @@ _NEAREST = {
 
 
 class DtypeJudge:
-    def __init__(self, survey: Survey, table: Table, target: str) -> None:
+    def __init__(self, survey: ParserSurvey, table: Table, target: str) -> None:
         self._survey, self._table, self._target = survey, table, target
         # Tensors whose type is reported already, so that the nodes after them are not blamed too.
         self._settled: set[ir.Value] = set()
@@ -106,8 +106,8 @@ class DtypeJudge:
         )
 
     def _operands(self, node: ir.Node) -> Iterator[Finding]:
-        operator = self._table.operators[node.op_type]
-        for index in _TYPED_BY.get(node.op_type, (0,)):
+        operator = self._table.operators[op_of(node)]
+        for index in _TYPED_BY.get(op_of(node), (0,)):
             value = next(iter(node.outputs if index == _OUTPUT else node.inputs[index:]), None)
             given = self._survey.dtype(value)
             dtype = "FP32" if given == "FP64" else given

@@ -6,26 +6,18 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import onnx_ir as ir
 
 from engines.datatypes import Array, datatype_name
-from engines.graph.topology import input_at, subgraphs
+from engines.graph.topology import NodeView, subgraphs
 from engines.operators.traits import MEASURES, RANDOM, op_of
-from engines.records.report import Finding, Profile, Severity
+from engines.records.report import Profile
 from engines.rules import Dim, Expr, Facts, evaluate
 from engines.text import quote
 
 # Scales and zero points have one element a channel. Anything larger counts as weights.
 _MOST_ELEMENTS_READ = 1 << 16
-
-
-def finding(
-    severity: Severity, code: str, node: ir.Node | None, message: str, fix: str | None
-) -> Finding:
-    name, op = (node.name, node.op_type) if node is not None else (None, None)
-    return Finding(severity=severity, code=code, node=name, op=op, message=message, fix=fix)
 
 
 def reads_values(node: ir.Node, index: int) -> bool:
@@ -38,7 +30,7 @@ def values_read(node: ir.Node) -> list[ir.Value]:
     return [value for index, value in given if value is not None and reads_values(node, index)]
 
 
-class Survey:
+class ParserSurvey:
     def __init__(self, model: ir.Model, facts: Facts, profiles: Sequence[Profile] = ()) -> None:
         self.model, self.facts, self.profiles = model, facts, profiles
         self.opset = model.opset_imports.get("", 1)
@@ -96,9 +88,9 @@ class Survey:
         reached = (evaluate(dim, sizes) for sizes in self._upper_ends)
         return max((size for size in reached if size is not None), default=None)
 
-    def pinned(self, dim: Dim | None) -> Dim | None:
+    def in_profile(self, dim: Dim | None) -> Dim | None:
         """The dim as an integer, if the profiles leave it only one size."""
-        size = evaluate(dim, self._pinned) if isinstance(dim, Expr) else None
+        size = evaluate(dim, self._only_sizes) if isinstance(dim, Expr) else None
         return dim if size is None else size
 
     def largest_element(self, value: ir.Value) -> int | None:
@@ -129,7 +121,7 @@ class Survey:
         return [{symbol: high for symbol, _, high in self._bounds(p)} for p in self.profiles]
 
     @cached_property
-    def _pinned(self) -> dict[str, int]:
+    def _only_sizes(self) -> dict[str, int]:
         """The symbols that have one size in all the profiles."""
         sizes: dict[str, set[int]] = {}
         for profile in self.profiles:
@@ -170,15 +162,11 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Site:
+class TargetSite(NodeView):
     """One node under judgement. Inputs go by position, and one that is left out is None."""
 
-    node: ir.Node
-    survey: Survey
+    survey: ParserSurvey
     target: str
-
-    def input(self, index: int) -> ir.Value | None:
-        return input_at(self.node, index)
 
     def name(self, index: int) -> str:
         value = self.input(index)
@@ -193,7 +181,7 @@ class Site:
     def shape_in_profile(self, index: int) -> tuple[Dim | None, ...] | None:
         """The shape as the builder sees it. The parser, which comes first, knows no profile."""
         shape = self.shape(index)
-        return None if shape is None else tuple(map(self.survey.pinned, shape))
+        return None if shape is None else tuple(map(self.survey.in_profile, shape))
 
     def rank(self, index: int) -> int | None:
         shape = self.shape(index)
@@ -206,7 +194,3 @@ class Site:
         """Whether the input is given, and its value is known only at run time."""
         value = self.input(index)
         return value is not None and not self.survey.is_fixed(value)
-
-    def attribute(self, name: str, default: Any = None) -> Any:
-        attribute = self.node.attributes.get(name)
-        return default if attribute is None else attribute.value
