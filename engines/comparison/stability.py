@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from engines.comparison.differences import MASKED, scale_of
 from engines.comparison.referee import Doubter, Referee
+from engines.comparison.tails import delicate_sigmoids
 from engines.datatypes import Array
 from engines.graph.topology import name_of
 from engines.operators.traits import MOVES, op_of
@@ -21,8 +22,8 @@ from engines.reference.kernels.quantized import rounds
 FEW_ELEMENTS = 64
 _MOST_RUNS = 12
 _SAFETY = 3
-# Backends approximate these to an absolute error, so their small results have few right digits.
-_APPROXIMATED = {"Celu", "Cos", "Elu", "Erf", "Gelu", "Selu", "Sigmoid", "Sin", "Softplus", "Tanh"}
+# Backends compute these as a difference from 1, so their small results have few right digits.
+_APPROXIMATED = {"Celu", "Elu", "Gelu", "Selu", "Sigmoid"}
 _WHOLE_ANYWAY = 2**23  # FP32 has no fractions from here on.
 _MASK_SIZE = 1e38
 _HUGE = 100
@@ -46,6 +47,7 @@ class Noise:
         self._evaluator, self._tolerances = evaluator, tolerances
         self._size, self._settled, self._overruled = size, referee.settled, set(referee.overruled)
         self._table = np.random.default_rng(0).standard_normal(_TABLE, np.float32)
+        self._delicate = delicate_sigmoids(evaluator.model)
         self.varied: dict[ir.Node, str] = {}
 
     @property
@@ -75,7 +77,7 @@ class Noise:
                 results = doubt.other(lambda shape: way * np.sign(self._draw(key, shape)))
             if op_of(node) in MOVES or node.op_type == "Constant":
                 return results
-            floor = 0.25 * (op_of(node) in _APPROXIMATED)
+            floor = 0.25 * (op_of(node) in _APPROXIMATED and node not in self._delicate)
             return [self._shake(x, f"{node.name}/{number}", floor) for x in results]
 
         with np.errstate(all="ignore"):
