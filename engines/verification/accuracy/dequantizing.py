@@ -9,6 +9,7 @@ from engines.datatypes import Array
 from engines.graph.editing import Patch, prune
 from engines.graph.names import Names
 from engines.operators.traits import MOVES, op_of
+from engines.verification.accuracy.kinds import class_scores
 
 _FLOAT = ir.DataType.FLOAT
 _DOMAINS = "", "com.microsoft"
@@ -47,6 +48,7 @@ class _Dequantizer:
         self._model, self._names = model, Names.of(model)
         self._real: dict[_Optional, _Real] = {}
         self._changed = 0
+        self._scores = class_scores(model.graph)
 
     def run(self) -> int:
         for node in list(self._model.graph.all_nodes()):
@@ -60,7 +62,8 @@ class _Dequantizer:
         first, second, third, *_ = *node.inputs, None, None
         real = self._real.get(first)
         if op == "QuantizeLinear" and first:
-            self._real[result] = _Real(_activation(patch, first, second, third), second, third)
+            value = first if result in self._scores else _activation(patch, first, second, third)
+            self._real[result] = _Real(value, second, third)
         elif op == "DynamicQuantizeLinear" and first:
             self._real[result] = _Real(first, *node.outputs[1:])
         elif op in ("MatMulInteger", "ConvInteger"):
@@ -117,7 +120,9 @@ class _Dequantizer:
             self._replace(patch, plain)
             return
         rounded = patch.add("QuantizeLinear", plain, scale, zero)
-        self._real[rounded] = _Real(_activation(patch, plain, scale, zero), scale, zero)
+        if node.outputs[0] not in self._scores:
+            plain = _activation(patch, plain, scale, zero)
+        self._real[rounded] = _Real(plain, scale, zero)
         self._changed += 1
         patch.replace(rounded)
 
@@ -154,7 +159,10 @@ class _Dequantizer:
 
 
 def _activation(patch: Patch, value: ir.Value, scale: _Optional, zero: _Optional) -> ir.Value:
-    """Quantizers drop a Relu or a Relu6 where the range of the steps does its work."""
+    """Quantizers drop a Relu or a Relu6 where the range of the steps does its work.
+
+    Class scores are not passed here: a Relu would hide that all of a row's were cut off.
+    """
     node, step = value.producer(), _constant(scale)
     offset = np.zeros(1, np.uint8) if zero is None else _constant(zero)
     if node is None or op_of(node) in MOVES or node.op_type in ("Constant", "Cast"):

@@ -21,12 +21,16 @@ class Tally:
     """A version's outputs beside those that it is measured against."""
 
     def __init__(self, kinds: Mapping[str, Kind]) -> None:
-        self._outputs = {name: _OutputTally(kind) for name, kind in kinds.items()}
+        self._outputs = [
+            (name, _OutputTally(each))
+            for name, kind in kinds.items()
+            for each in (kind, *kind.rivals)
+        ]
         self.rows = 0
 
     def add(self, piece: Piece, base: Mapping[str, Array], new: Mapping[str, Array]) -> None:
         self.rows += piece.rows
-        for name, tally in self._outputs.items():
+        for name, tally in self._outputs:
             expected, actual = piece.trim(base[name]), piece.trim(new[name])
             if (mask := piece.inputs.get(tally.kind.mask or "")) is not None:
                 tokens = piece.trim(mask) != 0
@@ -42,7 +46,9 @@ class Tally:
         backend: str,
     ) -> Accuracy | None:
         """None if no output had an element."""
-        outputs = {name: each.record() for name, each in self._outputs.items() if each.items}
+        outputs: dict[str, OutputAccuracy] = {}
+        for name, found in ((name, each.record()) for name, each in self._outputs if each.items):
+            outputs[name] = min(outputs.get(name, found), found, key=lambda each: each.agreement)
         if not outputs:
             return None
         worst = min(outputs.values(), key=lambda each: each.agreement)
@@ -89,8 +95,6 @@ class _OutputTally:
         measure, share, distance = self._measure, self._score / self.items, self._distance
         if measure == "closeness":
             share *= distance.closeness
-        elif self.kind.is_guess and distance.is_scale_or_offset:
-            measure, share = "closeness", min(share, distance.closeness)
         return OutputAccuracy(
             measure=measure,
             agreement=min(max(share, 0.0), 1.0),
@@ -140,7 +144,7 @@ class _Distance:
 
     def __init__(self) -> None:
         self.count, self.largest = 0, 0.0
-        self._sums = np.zeros(6)
+        self._sums = np.zeros(2)
 
     def add(self, expected: Array, actual: Array) -> None:
         expected, actual = expected.reshape(-1), actual.reshape(-1)
@@ -151,25 +155,15 @@ class _Distance:
             error = b - a
             self.count += len(a)
             self.largest = max(self.largest, float(np.abs(error).max(initial=0)))
-            self._sums += np.array([a @ a, error @ error, a @ error, a.sum(), error.sum(), len(a)])
+            self._sums += np.array([a @ a, error @ error])
 
     @property
     def closeness(self) -> float:
         """1 less the error's length as a share of the expected values' length."""
-        size, error = map(float, self._sums[:2])
+        size, error = map(float, self._sums)
         if not error:
             return 1.0
         return 1 - math.sqrt(error / size) if error < size else 0.0
-
-    @property
-    def is_scale_or_offset(self) -> bool:
-        """Whether those two explain nine tenths of an error that is more than rounding."""
-        if self.closeness > 0.99:
-            return False
-        size, error, product, total, shift, count = map(float, self._sums)
-        spread, together = size - total * total / count, product - total * shift / count
-        explained = shift * shift / count + (together * together / spread if spread > 0 else 0)
-        return explained > 0.9 * error
 
 
 def _spoilt(expected: Array, actual: Array) -> Array:

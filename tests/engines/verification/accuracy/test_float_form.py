@@ -191,6 +191,18 @@ def test_an_input_that_is_cut_off_at_zero_is_not_taken_for_a_relu(tmp_path):
     np.testing.assert_array_equal(run(form.model, tmp_path, x=X), X)
 
 
+@pytest.mark.parametrize("name", ["logits", "features"])
+def test_scores_that_are_cut_off_at_zero_are_not_taken_for_a_relu(name, tmp_path):
+    nodes = f"h = Neg(x) q = QuantizeLinear(h, s) {name} = DequantizeLinear(q, s)"
+
+    form = float_form(graph(f"(float[n, 8] x) => (float[n, 8] {name}) {{ {nodes} }}", 19, s=STEP))
+
+    expected = -X if name == "logits" else np.maximum(-X, 0)
+    np.testing.assert_array_equal(
+        OnnxRuntimeEngine(save(form.model, tmp_path), 1).run({"x": X}, [name])[0], expected
+    )
+
+
 def test_halves_in_a_branch_are_widened_and_the_model_is_left_alone(tmp_path):
     model = graph(
         """(float16[n, 8] x, bool c) => (float16[n, 8] y) { y = If(c) <

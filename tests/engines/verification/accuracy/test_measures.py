@@ -13,6 +13,8 @@ from tests.cases.graphs import graph
 
 RNG = np.random.default_rng(0)
 WEIGHTS = {"w": np.ones((4, 4), "f"), "b": np.ones(4, "f"), "k": np.ones((4, 4, 1, 1), "f")}
+WEIGHTS["line"] = np.ones((4, 4, 1), "f")
+GUESS = Kind("top-1", rivals=(Kind("closeness"),))
 
 
 def kind(text):
@@ -39,7 +41,10 @@ def measured(kind, expected, actual, **inputs):
         ("pred_boxes", "Sigmoid(x)", Kind("iou")),
         ("scores", "Sigmoid(x)", Kind("closeness")),
         ("y", "Softmax<axis=1>(x)", Kind("top-1", 1)),
-        ("y", "Add(b, product)", Kind("top-1", is_guess=True)),
+        ("y", "Add(b, product)", GUESS),
+        ("direction_probs", "Softmax(x)", Kind("top-1")),
+        ("direction_logits", "Neg(x)", Kind("top-1")),
+        ("box_logits", "Neg(x)", Kind("iou", rivals=(Kind("top-1"),))),
         ("y", "Add(x, product)", Kind("closeness")),
         ("y", "LayerNormalization(x, b)", Kind("cosine")),
         ("y", "Div(x, length)", Kind("cosine")),
@@ -56,6 +61,20 @@ def test_the_classes_of_a_map_are_its_channels():
     text = "(float[n, 4, h, h] x) => (float[n, 4, h, h] logits) { logits = Conv(x, k) }"
 
     assert kind(text) == Kind("top-1", 1)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("logits = MatMul(x, w)", Kind("top-1")),
+        ("h = MatMul(x, w) g = Add(h, b) logits = Transpose<perm=[0,2,1]>(g)", Kind("top-1", 1)),
+        ("h = Conv(x, line) logits = Relu(h)", Kind("top-1", 1)),
+        ("h = Conv(x, line) logits = Transpose<perm=[0,2,1]>(h)", Kind("top-1")),
+        ("logits = Add(x, x)", Kind("top-1", rivals=(Kind("top-1", 1),))),
+    ],
+)
+def test_the_classes_are_where_their_layer_puts_them(nodes, expected):
+    assert kind(f"(float[n, 4, 4] x) => (float[n, 4, 4] logits) {{ {nodes} }}") == expected
 
 
 def test_labels_must_be_equal():
@@ -114,18 +133,11 @@ def test_what_only_one_side_has_counts_as_wrong():
 def test_a_regression_that_looks_like_scores_is_not_flattered(scale, offset):
     values = RNG.normal(size=(500, 3))
 
-    found = measured(Kind("top-1", is_guess=True), values, values * scale + offset)
+    found = measured(GUESS, values, values * scale + offset)
 
     assert (found.measure, found.agreement) == ("closeness", pytest.approx(0.8, abs=0.02))
 
 
-def test_noisy_scores_stay_scores():
-    values = RNG.normal(size=(500, 3))
-    noisy = values + RNG.normal(0, 0.3, values.shape)
-
-    found = measured(Kind("top-1", is_guess=True), values, noisy)
-
-    assert (found.measure, found.agreement) == (
-        "top-1",
-        np.mean(values.argmax(1) == noisy.argmax(1)),
-    )
+def test_what_may_be_scores_or_a_regression_gets_the_lower_figure():
+    assert measured(GUESS, [[4.0, 3, 0]], [[4.0, 0, 0]]).agreement == pytest.approx(0.4)
+    assert measured(GUESS, [[4.0, 3.9]], [[3.9, 4.0]]).agreement == 0
