@@ -67,6 +67,12 @@ def may_jump(node: ir.Node, to_float: bool) -> bool:
     return jumps or selects(node) or (op in CASTS and not to_float)
 
 
+def hides_nan(node: ir.Node, to_float: bool) -> bool:
+    """Whether a NaN in the first input may leave no trace in the result."""
+    op = op_of(node)
+    return op in _MONOTONE or op == "IsNaN" or rounds(node) or may_jump(node, to_float)
+
+
 def doubt_about(
     node: ir.Node, inputs: Sequence[Any], results: Sequence[Any], margin: _Margin, apply: _Apply
 ) -> Doubt | None:

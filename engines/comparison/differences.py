@@ -54,7 +54,7 @@ def compare(
 ) -> Comparison:
     """Floats must be within tolerance, and other types equal. NaN equals NaN.
 
-    `slack` widens the tolerance element by element.
+    `slack` takes the place of the tolerance for each element where it is larger.
     """
     if expected.shape != actual.shape:
         shapes = format_shape(actual.shape), format_shape(expected.shape)
@@ -124,12 +124,14 @@ class _Tally:
         self.max_rel = max(self.max_rel, float((gap / np.maximum(size, self._scale)).max()))
         allowed = self._atol + self._rtol * size
         if beyond := int(np.count_nonzero(gap > allowed)):
-            (places,) = np.nonzero(gap > allowed + slack)
+            (places,) = np.nonzero(gap > np.maximum(allowed, slack))
             if places.size and not self.wrong:
                 place = places[gap[places].argmax()]
                 self.example = float(actual[place]), float(expected[place])
             self.wrong += places.size
-            self.far += int(np.count_nonzero(gap > _OUTLIER_FACTOR * allowed + 2 * slack))
+            self.far += int(
+                np.count_nonzero(gap > np.maximum(_OUTLIER_FACTOR * allowed, 2 * slack))
+            )
             self.excused += beyond - places.size
 
     @property

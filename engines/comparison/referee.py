@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from engines.comparison.decisions import Doubt, doubt_about, tied_labels
 from engines.comparison.differences import allowance, compare
+from engines.comparison.tolerances import default_tolerances
 from engines.datatypes import NUMPY_TYPES, Array
 from engines.graph.topology import name_of, reads
-from engines.operators.traits import MEASURES, MOVES, op_of
+from engines.operators.traits import MEASURES, MOVES, RECURRENT, op_of
 from engines.records.verification import Tolerances
 from engines.reference.evaluator import Evaluator
 from engines.reference.floats import FP32, FP64, is_float, round_to, widen
@@ -20,6 +21,7 @@ from engines.reference.kernels.registry import bind
 from engines.reference.kernels.vision import is_suppression
 
 _EXACT = MOVES | MEASURES | {"Abs", "Cast", "Constant", "ConstantOfShape", "Neg", "Relu"}
+_ONE_STEP = 0.1  # The share of the tolerance that one step of a recurrent layer may take.
 
 
 class Doubter:
@@ -86,7 +88,8 @@ class Referee:
         if node.op_type == "DynamicQuantizeLinear":
             results = self._with_their_zero(node, inputs[0], results)
         if not (doubt := self._doubter(node, inputs, results)):
-            return results
+            is_layer = op_of(node) in RECURRENT and node.graph is self._evaluator.model.graph
+            return self._step_by_step(node, inputs, results) if is_layer else results
         self.doubts[node] = doubt.reason
         shown = name_of(node.outputs[doubt.index]) in self._theirs
         if not shown or node.graph is not self._evaluator.model.graph:
@@ -139,6 +142,24 @@ class Referee:
         picks = self._theirs[name_of(node.outputs[0])]
         right = bind(is_suppression, node)(picks, self._tolerances.rtol, *own)
         return [picks] if right else None
+
+    def _step_by_step(
+        self, node: ir.Node, inputs: Sequence[Any], results: Sequence[Any]
+    ) -> Sequence[Any]:
+        """A recurrent layer can magnify rounding without end, so each step is judged alone."""
+        self.doubts[node] = "each step follows from the backend's own state before it"
+        theirs = self._theirs.get(name_of(node.outputs[0]))
+        if theirs is None or theirs.shape != results[0].shape:
+            return results
+        close = default_tolerances(self._tolerances.precision, _ONE_STEP)
+        if not compare(results[0], theirs, close).problem:
+            return results
+        guided = self._evaluator.apply(node, inputs, guide=widen(theirs))
+        if compare(guided[0], theirs, close).problem:
+            return results
+        self.followed.append(node)
+        self.settled[node] = guided
+        return guided
 
     def _with_their_zero(self, node: ir.Node, x: Array, results: Sequence[Any]) -> Sequence[Any]:
         """A range that puts zero halfway between two steps leaves two right zero points."""

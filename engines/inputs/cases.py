@@ -1,20 +1,21 @@
 """Chooses the inputs to run, within a budget, and gets the reference's answers for them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from engines.comparison.decisions import hides_nan
 from engines.datatypes import NUMPY_TYPES, Array, datatype_name
 from engines.graph.topology import name_of
 from engines.inputs.generation import STYLES, Style, generate
 from engines.records.report import InputRange, Profile
 from engines.records.verification import Omission
 from engines.reference.cost import Meter, OverBudget, Workload
-from engines.reference.evaluator import EvaluationError, Evaluator
+from engines.reference.evaluator import EvaluationError, Evaluator, chain
 from engines.reference.floats import is_float
 from engines.rules import Facts
 from engines.text import format_shape, quote
@@ -46,6 +47,8 @@ class Case:
     name: str
     inputs: dict[str, Array]
     expected: dict[str, Any]
+    # Where there was NaN in the input of each node that may hide it, if there was any.
+    hidden_nan: dict[ir.Node, Array] = field(default_factory=dict)
     # Other values of the same shapes, for a backend that is stricter than the reference.
     redraw: Callable[[], "Case | None"] = lambda: None
 
@@ -178,8 +181,16 @@ class Cases:
         return inputs
 
     def run(self, name: str, inputs: dict[str, Array], limit: float) -> Case:
-        meter = Meter(_OVERRUN * limit)
-        return Case(name, inputs, self._evaluator.run(inputs, self._wanted, meter))
+        hidden: dict[ir.Node, Array] = {}
+
+        def watch(node: ir.Node, given: Sequence[Any], results: Sequence[Any]) -> None:
+            if given and is_float(given[0]) and hides_nan(node, is_float(results[0])):
+                hidden.pop(node, None)  # In a loop, the last trip counts.
+                if (places := np.isnan(given[0])).any():
+                    hidden[node] = places
+
+        observe = chain(Meter(_OVERRUN * limit), watch)
+        return Case(name, inputs, self._evaluator.run(inputs, self._wanted, observe), hidden)
 
 
 def _halve(shape: list[int], smallest: list[int], axes: slice, least: int) -> list[int]:

@@ -1,7 +1,10 @@
 """What makes a model useless even on a backend that computes it rightly."""
 
+import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +14,26 @@ from engines.backends.base import Engine
 from engines.comparison.differences import MASKED
 from engines.datatypes import Array
 from engines.errors import BadInput, OutOfMemory
-from engines.graph.topology import name_of
-from engines.inputs.cases import Case
+from engines.graph.topology import name_of, reads, upstream
+from engines.inputs.cases import Case, Cases
+from engines.operators.traits import CASTS, MOVES, op_of
 from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.floats import FP64, is_float
 from engines.reference.kernels.quantized import Unrounded, rounds, unrounded
+from engines.reference.kernels.registry import to_array
 from engines.text import quote
 
 # Floats are drawn from each of these in turn: for Log, Acosh, pixels, and any sign.
 _SPANS = ((0.0, 1.0), (1.0, 2.0), (0.0, 255.0), (-3.0, 3.0), (-1.0, 0.0))
 _DRAWS = 30
 _LOST = 0.5  # A signal is lost in an error of this share of its standard deviation.
+_ALIKE = 1e-5  # Rows that differ by this share of their size differ by rounding alone.
+_NO_LAYERS = MOVES | CASTS | {"Constant"}
+_Pair = tuple[dict[str, Any], dict[str, Any]]
+_NAN_ADVICE = (
+    "for every input that was tried. Look for a NaN among the weights, or upload a sample if the "
+    "inputs need particular values."
+)
 
 
 class NanWatch:
@@ -45,30 +57,77 @@ class NanWatch:
     def verdict(self, engine: Engine) -> str | None:
         """Chance can put a NaN into each case, so the smallest runs again with other numbers."""
         suspects = {name: nan for name, nan in self._suspects.items() if name not in self._cleared}
-        for inputs in self._redrawn() if suspects else ():
+        for inputs in _redrawn(self._inputs) if suspects else ():
             try:
                 results = engine.run(inputs, list(suspects))
             except (BadInput, OutOfMemory):
                 continue
             for (name, nan), result in zip(list(suspects.items()), results, strict=True):
-                now = np.isnan(result)
-                suspects[name] = nan & (now if now.shape == nan.shape else now.any())
+                suspects[name] = _still(nan, np.isnan(result))
             if not (suspects := {name: nan for name, nan in suspects.items() if nan.any()}):
                 break
         for name, nan in suspects.items():
             part = "" if nan.all() else f" in {int(nan.sum()):,} of its {nan.size:,} elements"
-            return (
-                f"Output {quote(name)} is NaN{part} for every input that was tried. Look for a "
-                f"NaN among the weights, or upload a sample if the inputs need particular values."
-            )
+            return f"Output {quote(name)} is NaN{part} {_NAN_ADVICE}"
         return None
 
-    def _redrawn(self) -> Iterator[dict[str, Array]]:
-        rng = np.random.default_rng(0)
-        floats = {name: x for name, x in self._inputs.items() if is_float(x)}
-        for span in itertools.islice(itertools.cycle(_SPANS), _DRAWS if floats else 0):
-            drawn = {n: rng.uniform(*span, x.shape).astype(x.dtype) for n, x in floats.items()}
-            yield {**self._inputs, **drawn}
+
+class HiddenNanWatch:
+    """Finds such a NaN where a label, a threshold or a Relu keeps it from the outputs.
+
+    Some models make NaN in a few places and then drop it. So it must fill the tensor, unasked,
+    or else come after a weight that has one.
+    """
+
+    def __init__(self, cases: Cases) -> None:
+        self._cases = cases
+        self._suspects: dict[ir.Node, Array] | None = None
+        self._inputs: dict[str, Array] = {}
+
+    def see(self, case: Case) -> None:
+        before = case.hidden_nan if self._suspects is None else self._suspects
+        now = {node: nan for node, nan in case.hidden_nan.items() if node in before}
+        now = {
+            node: nan
+            for node, nan in now.items()
+            if (nan.all() and node.op_type != "IsNaN") or _follows_nan_weight(node)
+        }
+        if self._suspects is None or _size(case.inputs) < _size(self._inputs):
+            self._suspects, self._inputs = now, case.inputs
+        elif _size(case.inputs) == _size(self._inputs):
+            self._suspects = {n: nan for n in now if (nan := _still(before[n], now[n])).any()}
+        else:
+            self._suspects = {node: before[node] for node in now}
+
+    def verdict(self) -> str | None:
+        for inputs in _redrawn(self._inputs) if self._suspects else ():
+            with contextlib.suppress(EvaluationError):
+                self.see(self._cases.run("", inputs, math.inf))
+            if not self._suspects:
+                break
+        for node in self._suspects or ():
+            return f"{node.op_type} {quote(node.name)} is given NaN {_NAN_ADVICE}"
+        return None
+
+
+def _follows_nan_weight(node: ir.Node) -> bool:
+    """A lone NaN is no weight, but a mark for what is missing."""
+    values = {*reads(node), *(v for each in upstream(reads(node)) for v in reads(each))}
+    tensors = filter(None, map(ir.convenience.get_const_tensor, values))
+    arrays = (to_array(each) for each in tensors if each.size > 1)
+    return any(is_float(x) and np.isnan(x).any() for x in arrays)
+
+
+def _still(before: Array, now: Array) -> Array:
+    return np.asarray(before & (now if now.shape == before.shape else now.any()))
+
+
+def _redrawn(inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    rng = np.random.default_rng(0)
+    floats = {name: x for name, x in inputs.items() if is_float(x)}
+    for span in itertools.islice(itertools.cycle(_SPANS), _DRAWS if floats else 0):
+        drawn = {n: rng.uniform(*span, x.shape).astype(x.dtype) for n, x in floats.items()}
+        yield {**inputs, **drawn}
 
 
 def _size(inputs: Mapping[str, Array]) -> int:
@@ -81,44 +140,120 @@ def ruined_signal(
     """Why the model's quantization destroys the signal of most of these cases, if it does."""
     if not any(map(rounds, evaluator.model.graph.all_nodes())):
         return None
-    reasons: list[str] = []
+    # Some quantizers lose their input by design, so the outputs decide. Each case runs with no
+    # rounding, and then with that of those quantizers alone.
+    pairs: list[_Pair] = []
+    bypass = _Bypass(evaluator, wanted, trusts_relu=not _is_stuck(cases))
     for seen, case in enumerate(cases, 1):
-        reasons += filter(None, [_ruin(evaluator, wanted, case)])
-        if 2 * len(reasons) >= len(cases):
-            return reasons[0]
-        if 2 * (seen - len(reasons)) > len(cases):
-            break
-    return None
-
-
-def _ruin(evaluator: Evaluator, wanted: Sequence[ir.Value], case: Case) -> str | None:
-    """Run without the quantizers that lose their input. Some do by design, so outputs decide."""
-    lossy: dict[ir.Node, str] = {}
-
-    def bypass(node: ir.Node, inputs: Sequence[Any], results: Sequence[Any]) -> Any:
-        if not rounds(node):
+        pairs += filter(None, [bypass.runs(case)])
+        if 2 * (seen - len(pairs)) > len(cases):
             return None
-        found = unrounded(node, inputs)
-        # Exporters leave a Relu to a quantizer whose lowest step is zero.
-        steps = np.where(found.bounds[0] == 0, np.maximum(found.steps, 0), found.steps)
-        if loss := _loss(steps, found):
-            lossy.setdefault(node, loss)
-            return [np.asarray(steps + found.zero.astype(steps.dtype)), *results[1:]]
-        return None
-
-    try:
-        intact = evaluator.run(case.inputs, wanted, bypass)
-    except EvaluationError:
-        return None
-    for name in map(name_of, wanted if lossy else ()):
-        if _is_lost(intact[name], case.expected[name]):
-            node, loss = next(iter(lossy.items()))
+    for name in map(name_of, wanted if pairs else ()):
+        signals, kept = ([pair[side][name] for pair in pairs] for side in (0, 1))
+        is_lost = 2 * sum(map(_is_lost, signals, kept)) >= len(cases)
+        if is_lost or _is_variation_lost(name, pairs + bypass.silence(cases)):
+            node, loss = next(iter(bypass.lossy.items()))
             return (
-                f"Its quantization destroys the signal of {case.name}: {node.op_type} "
+                f"Its quantization destroys the signal of {bypass.first}: {node.op_type} "
                 f"{quote(node.name)} {loss}, and little of {quote(name)} is left. Calibrate it "
                 f"on inputs like the sample."
             )
     return None
+
+
+class _Bypass:
+    """Runs in which quantizers do not round. `lossy` collects those that lose their input.
+
+    Exporters leave a Relu to a quantizer whose lowest step is zero. Without `trusts_relu`, one that
+    lets nothing through is not taken for that.
+    """
+
+    def __init__(
+        self, evaluator: Evaluator, wanted: Sequence[ir.Value], *, trusts_relu: bool
+    ) -> None:
+        self._evaluator, self._wanted, self._trusts_relu = evaluator, wanted, trusts_relu
+        self.lossy: dict[ir.Node, str] = {}
+        self.first = ""
+        self._silence: list[_Pair] | None = None
+
+    def runs(self, case: Case) -> _Pair | None:
+        """The outputs without and with the loss. None if there is none."""
+        lossy: dict[ir.Node, str] = {}
+        with contextlib.suppress(EvaluationError):
+            intact = self._run(case.inputs, (), lossy)
+            if lossy:
+                self.lossy, self.first = self.lossy | lossy, self.first or case.name
+                return intact, self._run(case.inputs, lossy, {})
+        return None
+
+    def silence(self, cases: Sequence[Case]) -> list[_Pair]:
+        """A lone row has no other to differ from, so it gets one of zeros."""
+        if self._silence is None:
+            self._silence, inputs = [], cases[0].inputs
+            if len(cases) == 1 and any(x.shape[:1] == (1,) for x in inputs.values()):
+                zeros = {n: np.zeros_like(x) if is_float(x) else x for n, x in inputs.items()}
+                with contextlib.suppress(EvaluationError):
+                    self._silence = [(self._run(zeros, (), {}), self._run(zeros, self.lossy, {}))]
+        return self._silence
+
+    def _run(
+        self, inputs: Mapping[str, Array], kept: Container[ir.Node], lossy: dict[ir.Node, str]
+    ) -> dict[str, Any]:
+        def bypass(node: ir.Node, given: Sequence[Any], results: Sequence[Any]) -> Any:
+            if not rounds(node) or node in kept:
+                return None
+            found = unrounded(node, given)
+            steps = found.steps
+            if _may_be_relu(node) and (self._trusts_relu or not _is_cut_off(steps)):
+                steps = np.where(found.bounds[0] == 0, np.maximum(steps, 0), steps)
+            if loss := _loss(steps, found):
+                lossy.setdefault(node, loss)
+            else:
+                steps = np.clip(steps, *found.bounds)
+            return [np.asarray(steps + found.zero.astype(steps.dtype)), *results[1:]]
+
+        return self._evaluator.run(inputs, self._wanted, bypass)
+
+
+def _may_be_relu(node: ir.Node) -> bool:
+    """Not on an input or a weight."""
+    before = upstream(reads(node)[:1], depth=8)
+    return node.op_type != "QuantizeLinear" or any(op_of(n) not in _NO_LAYERS for n in before)
+
+
+def _is_cut_off(steps: Array) -> bool:
+    """Whether most rows have nothing above zero."""
+    return bool(steps.size) and bool((_rows(steps).max(1) <= 0).mean() > 0.5)
+
+
+def _is_stuck(cases: Sequence[Case]) -> bool:
+    """Whether most rows get one answer in some output, or a lone row one number throughout."""
+    for name in cases[0].expected if cases else ():
+        arrays = [
+            x for case in cases if isinstance(x := case.expected[name], np.ndarray) and x.size
+        ]
+        rows = [row for x in arrays for row in _rows(x)]
+        answers = [row.tobytes() for row in rows] if len(rows) != 1 else rows[0].tolist()
+        if len(answers) > 1 and 2 * max(Counter(answers).values()) > len(answers):
+            return True
+    return False
+
+
+def _rows(x: Array) -> Array:
+    return x.reshape(len(x) if x.ndim else 1, -1)
+
+
+def _is_variation_lost(name: str, pairs: Sequence[_Pair]) -> bool:
+    """A bias survives any quantizer before it. The signal is what differs from row to row."""
+    arrays = [side[name] for pair in pairs for side in pair]
+    if not all(is_float(x) and x.size and x.shape[1:] == arrays[0].shape[1:] for x in arrays):
+        return False
+    signal, kept = (np.concatenate([*map(_rows, arrays[side::2])], dtype=FP64) for side in (0, 1))
+    if signal.shape != kept.shape:
+        return False
+    with np.errstate(all="ignore"):
+        spread, error = (np.sqrt(x.var(0).mean()) for x in (signal, signal - kept))
+        return bool(error > _LOST * spread > _ALIKE * np.abs(signal).mean())
 
 
 def _loss(steps: Array, found: Unrounded) -> str | None:

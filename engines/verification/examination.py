@@ -53,7 +53,8 @@ class _Replay:
 class Examiner:
     """`own_precision` is that of the original graph, which a conversion does not excuse.
 
-    Without `in_steps`, quantized tensors are not asked of the backend.
+    Without `in_steps`, quantized tensors are not asked of the backend. With `repeatable`, its
+    arithmetic is the same when it shows them, so they hold for the engine that serves.
     """
 
     def __init__(
@@ -65,9 +66,11 @@ class Examiner:
         own_precision: str,
         *,
         in_steps: bool,
+        repeatable: bool,
     ) -> None:
         self._evaluator, self._facts, self._exposure = evaluator, facts, exposure
         self._tolerances, self._own_precision, self._in_steps = tolerances, own_precision, in_steps
+        self._repeatable = repeatable
         self._graph = graph = evaluator.model.graph
         self._defaults = default_tolerances(tolerances.precision)
         self._quantized = downstream(graph, filter(rounds, graph.all_nodes()))
@@ -90,7 +93,7 @@ class Examiner:
         wants_choices = self._in_steps if quantized else bool(replay.referee.doubts)
         if shown := wants_choices and self._choices(case, values, replay.referee):
             # With its inner tensors exposed a backend fuses less, and may choose otherwise.
-            if not any(
+            if (quantized and self._repeatable) or not any(
                 compare(actual[name], shown[name], self._defaults).problem
                 for name in judgement.failures.keys() & shown.keys()
             ):
@@ -223,6 +226,8 @@ class Examiner:
                 if not found.problem:
                     del pending[name]
                     judgement.omissions += _excused(name, found, slack.size, noise)
+                    if found.excused == slack.size:  # That is no evidence for the backend.
+                        del judgement.comparisons[name]
                 elif spread.runs > 1 and slack.size >= FEW_ELEMENTS and noise.only_quantizers:
                     wider = self.compare(value, expected[name], actual[name], _HOPELESS * slack)
                     if is_float(expected[name]) and wider.problem:

@@ -24,7 +24,7 @@ from engines.records.verification import ComparedCase, Omission, OutputError, Ve
 from engines.reference.evaluator import EvaluationError, Evaluator, NodeFailed
 from engines.rules import Facts, infer
 from engines.text import quote
-from engines.verification.defects import NanWatch, ruined_signal
+from engines.verification.defects import HiddenNanWatch, NanWatch, ruined_signal
 from engines.verification.examination import Examiner, Judgement
 from engines.verification.exposure import Exposure, Reopen
 from engines.verification.rounding import RoundingEngine
@@ -104,8 +104,10 @@ class _Verifier:
             self._tolerances,
             own_precision,
             in_steps=in_steps,
+            # A GPU's libraries time their kernels, and may pick others for each variant.
+            repeatable=engine.traits.device == "cpu",
         )
-        self._nan = NanWatch()
+        self._nan, self._hidden_nan = NanWatch(), HiddenNanWatch(self._cases)
         self._from_samples: list[Case] = []
         self._errors: dict[str, list[OutputError]] = defaultdict(list)
         self._compared: list[ComparedCase] = []
@@ -124,7 +126,7 @@ class _Verifier:
             self._check_generated(case)
             if self._failure:
                 return
-        self._failure = self._nan.verdict(self._engine)
+        self._failure = self._nan.verdict(self._engine) or self._hidden_nan.verdict()
 
     def _check_samples(
         self, profiles: Sequence[Profile], samples: Sequence[Mapping[str, Array]]
@@ -205,6 +207,7 @@ class _Verifier:
 
     def _judge(self, case: Case, outputs: Mapping[str, Array]) -> bool:
         """Whether there was anything to compare."""
+        self._hidden_nan.see(case)
         if not (actual := {**outputs, **self._frontier(case)}):
             return False
         judgement = self._examiner.judge(case, self._wanted, actual)

@@ -103,8 +103,11 @@ def _recur(
     hidden_size: int = 0,
     layout: int = 0,
     output_sequence: int = 0,
+    guide: Array | None = None,
     **settings: Any,
 ) -> tuple[Array, ...]:
+    """With `guide`, another run's first result, each step starts from that run's hidden state."""
+    guide = guide.transpose(1, 2, 0, 3) if layout and guide is not None else guide
     x = x.swapaxes(0, 1) if layout else x
     shape = (len(w), x.shape[1], r.shape[2])
     states = [
@@ -130,6 +133,8 @@ def _recur(
             after = step(cell, given[time], *(state[way] for state in states))
             for place, result in [(y[time], after[0]), *zip(states, after, strict=True)]:
                 np.copyto(place[way], result, where=live)
+            if guide is not None:
+                np.copyto(states[0][way], guide[time, way], where=live)
     if layout:
         return y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in states)
     return y, *states

@@ -104,6 +104,38 @@ class TestNan:
         assert record.passed is False
         assert f'Output "y" is {part} every input' in record.reason
 
+    @pytest.mark.parametrize("w", [BROKEN, W * np.nan], ids=["one", "all"])
+    @pytest.mark.parametrize(
+        "nodes",
+        [
+            "p = Softmax(h)  [hides] y = ArgMax<axis=1>(p)",
+            "[hides] g = Greater(h, zero)  y = Where(g, h, zero)",
+            "[hides] g = IsNaN(h)  y = Where(g, zero, h)",
+            "[hides] q = QuantizeLinear(h, step)  y = DequantizeLinear(q, step)",
+        ],
+    )
+    def test_so_does_one_that_never_reaches_an_output(self, nodes, w, tmp_path):
+        text = f"(float[n,16] x) => (y) {{ h = MatMul(x, w)  {nodes} }}"
+        model = graph(text, w=w, zero=np.float32(0), step=np.float32(0.02))
+
+        record = verify_on_onnxruntime(model, tmp_path)
+
+        assert record.passed is False
+        assert '"hides" is given NaN for every input' in record.reason
+
+    @pytest.mark.parametrize(
+        "nodes",
+        [
+            "h = Sqrt(x)  y = Greater(h, w)",
+            "m = Mul(x, w)  h = Div(m, m)  y = Greater(h, w)",
+            "o = Sub(x, x)  h = Div(o, o)  g = IsNaN(h)  y = Where(g, x, h)",
+        ],
+    )
+    def test_a_model_may_make_nan_and_drop_it(self, nodes, tmp_path):
+        model = graph(f"(float[n,4] x) => (y) {{ {nodes} }}", w=np.float32([0, 2, 2, 2]))
+
+        assert verify_on_onnxruntime(model, tmp_path).passed
+
     def test_nan_that_comes_and_goes_with_the_inputs_does_not(self, tmp_path):
         text = "(float[1,999] a, float[1,999] b) => (y) { d = Sub(a, b)  y = Sqrt(d) }"
 
@@ -123,6 +155,7 @@ class TestRuinedQuantization:
     def verdict(self, nodes, scale, zero=0, x=None):
         weights = {"w": W, "s": np.float32(scale), "z": np.int8(zero), "one": np.float32(0.02)}
         weights |= {"o": np.int8(0), "v": (W * 100).astype(np.int8)}
+        weights |= {"bias": floats(16) * 500, "low": np.float32(-20)}
         model = graph(f"(float[n,16] x) => (y) {{ {nodes} }}", **weights)
         return verify_with(model, {}, {"x": floats(4, 16) if x is None else x})
 
@@ -148,6 +181,31 @@ class TestRuinedQuantization:
         assert record.passed is False
         assert 'Linear "pair"' in record.reason.replace("MatMul", "")
         assert words in record.reason
+
+    @pytest.mark.parametrize("rows", [1, 4, 100])
+    @pytest.mark.parametrize("scale", [0.04, 4, 1000])
+    def test_a_bias_is_no_signal(self, scale, rows):
+        nodes = f"h = Identity(x)  {self.PAIR}  y = Gemm(d, w, bias)"
+
+        assert self.verdict(nodes, scale, x=floats(rows, 16)).passed is (scale < 1)
+
+    @pytest.mark.parametrize("rows", [1, 4])
+    @pytest.mark.parametrize(
+        "nodes",
+        [
+            f"h = Add(x, low)  {PAIR}  y = Identity(d)",
+            f"h = Add(x, low)  {PAIR}  y = MatMul(d, w)",
+            f"h = Identity(x)  {PAIR}  y = Gemm(d, w, bias)",
+        ],
+    )
+    def test_a_quantizer_that_lets_nothing_through_is_no_relu(self, nodes, rows):
+        record = self.verdict(nodes, 0.02, zero=-128, x=-abs(floats(rows, 16)))
+
+        assert record.passed is False
+        assert "saturates" in record.reason
+
+    def test_a_dead_relu_beside_a_live_path_is_no_loss(self):
+        assert self.verdict(f"h = Add(x, low)  {self.PAIR}  y = Add(d, x)", 0.02, -128).passed
 
     def test_a_relu_that_is_left_to_the_quantizer_is_no_loss(self):
         nodes = f"h = MatMul(x, w)  {self.PAIR}  y = MatMul(d, w)"

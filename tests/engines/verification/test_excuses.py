@@ -5,7 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.verification_harness import default_profiles, onnxruntime_opener
+from benchmarks.verification_harness import (
+    default_profiles,
+    onnxruntime_opener,
+    verify_on_onnxruntime,
+)
 from benchmarks.verification_node_tests import Spoilt
 from engines.graph import intake
 from engines.records.options import Options
@@ -104,6 +108,12 @@ class TestQuantizers:
         record = verify(model, model, engine, RoundingEngine if shows else refuse, [], Options())
 
         assert record.passed is False
+
+    def test_on_a_cpu_the_noise_of_the_steps_excuses_nothing(self):
+        model = self.deep()
+        engine = Spoilt(RoundingEngine(model), lambda y: y * np.float32(1.002))
+
+        assert verify(model, model, engine, RoundingEngine, [], Options()).passed is False
 
     def test_a_plan_is_held_to_the_noise_of_its_steps_without_a_second_build(self):
         model = self.deep()
@@ -222,7 +232,57 @@ class TestWhatOnnxLeavesUndefined:
         assert [answering(right), answering(wrong)] == [True, False]
 
 
+class TestRecurrentLayers:
+    @staticmethod
+    def chaotic(op, gates, attributes="", ways=1):
+        nodes = f"[bad] y, h = {op}<hidden_size=64{attributes}>(x, w, r)"
+        w, r = floats(ways, 64 * gates, 16) / 10, floats(ways, 64 * gates, 64) * 0.3 * gates
+        return graph(f"(float[120,2,16] x) => (y, h) {{ {nodes} }}", w=w, r=r)
+
+    @pytest.mark.parametrize(
+        "layer",
+        [("RNN", 1), ("GRU", 3, ", layout=1"), ("LSTM", 4, ', direction="bidirectional"', 2)],
+    )
+    def test_a_layer_that_magnifies_rounding_is_judged_step_by_step(self, layer, tmp_path):
+        record = verify_on_onnxruntime(self.chaotic(*layer), tmp_path)
+
+        assert record.passed, record.reason
+        assert record.outputs["y"].max_rel_error < 1e-4
+
+    def test_a_late_wrong_step_is_not_taken_for_chaos(self):
+        model = self.chaotic("RNN", 1)
+
+        def spoil(y):
+            y[20:21] *= 1.05
+            return y
+
+        record = verify(model, model, Spoilt(RoundingEngine(model), spoil), refuse, [], Options())
+
+        assert record.passed is False
+
+
 class TestRounding:
+    @pytest.mark.parametrize("end", ["Identity", "Log", "ArgMax"])
+    def test_small_scores_must_have_their_digits(self, end):
+        model = graph(f"(float[4] x) => (y) {{ s = Sigmoid(x)  y = {end}(s) }}")
+        kernel = {"Sigmoid": lambda x: (1 / (1 + np.exp(-x))).round(7)}
+
+        assert judge(model, kernel, {"x": np.float32([-30, -25, -19, -40])}).passed is False
+
+    def test_an_output_that_is_all_excused_is_not_verified(self):
+        model = graph("(float[2] x) => (y) { y = Elu(x) }")
+
+        record = judge(model, {"Elu": lambda x: x * 2}, {"x": np.float32([-1e-9, -2e-9])})
+
+        assert record.passed is None
+        assert "2 of the 2 elements" in omitted(record)
+
+    def test_noise_does_not_add_to_the_tolerance(self):
+        model = graph("(float16[99] x) => (y) { y = Neg(x) }")
+        kernel = {"Neg": lambda x: x * np.float16(-1.0605)}
+
+        assert judge(model, kernel, {"x": np.full(99, 0.7, np.float16)}).passed is False
+
     def test_a_pole_excuses_its_own_element_only(self):
         model = graph("(float[4] x) => (y) { h = Mul(x, half)  y = Tan(h) }", half=np.float32(0.5))
         sample = {"x": np.float32([np.pi, 0.3, 0.5, 0.7])}
@@ -257,7 +317,7 @@ class TestRounding:
 
         assert (record.passed, record.first_divergence) == (False, "bad")
 
-    @pytest.mark.parametrize(("error", "passed"), [(0.02, True), (1, False)])
+    @pytest.mark.parametrize(("error", "passed"), [(0.02, None), (1, False)])
     def test_a_lone_logit_gets_its_usual_size_and_not_that_of_another_column(self, error, passed):
         text = "(float[1,3] x) => (y) {{ {} y = MatMul({}, w) }}"
         w = np.float32([[1e-4], [1], [-1]])

@@ -117,7 +117,6 @@ class TestGoodModels:
             "(float[n,99] x) => (y) { t = Sin(x)  d = Sub(t, x)  q = Sqrt(d)  y = Max(x, q) }",
             "(float[n] x) => (y) { e = Exp(x)  b = Exp(e)  c = Exp(b)  y = Cast<to=2>(c) }",
             "(int32[n] a, int32[n] b) => (int32[n] y) { y = Div(a, b) }",
-            "(float[n,999] x) => (y) { m = ReduceMean(x)  d = Sub(x, m)  y = ReduceSum(d) }",
             "(float[n,999] x) => (y) { a = Sinh(x)  b = Sinh(a)  y = Tan(b) }",
             "(float16[n,64] x) => (y) { a = Exp(x)  b = Exp(a)  c = Mul(b, b)  y = Sqrt(c) }",
         ],
@@ -126,6 +125,11 @@ class TestGoodModels:
         record = verify_on_onnxruntime(graph(text), tmp_path)
 
         assert record.passed, record.reason
+
+    def test_an_output_of_nothing_but_rounding_is_neither_right_nor_wrong(self, tmp_path):
+        text = "(float[n,999] x) => (y) { m = ReduceMean(x)  d = Sub(x, m)  y = ReduceSum(d) }"
+
+        assert verify_on_onnxruntime(graph(text), tmp_path).passed is None
 
     def test_a_kernel_that_onnx_reference_has_wrong_rejects_nothing(self, tmp_path):
         # The kernel of onnx.reference leaves out `clip`.
