@@ -4,7 +4,8 @@ Usage: python -m benchmarks.verification_faults FOLDER NAME ... [--forms fp32 fp
 
 ONNX Runtime's own tools make the forms. Each fault is planted after a random inner node, after
 another where only the serving engine has it, as a fault of fusion would be, and at the output.
-A fault counts if, on inputs of its own, it moves the engine's answer beyond the tolerance.
+A fault counts if it moves the engine's answer beyond the tolerance on either of two inputs. The
+first can be verification's own usual case, and verification never sees the second.
 An INT8 form is also judged as a plan is: without its quantized tensors, and at TF32's tolerance.
 """
 
@@ -126,14 +127,19 @@ def trials(model, folder: Path, as_plan: bool, seed: int):
     rng, profiles = np.random.default_rng([seed, 1]), default_profiles(model)
     candidate, reopen = adapt_for_onnxruntime(model)[0], onnxruntime_opener(folder, 1)
     inputs, outputs = draw(model, rng), [value.name for value in model.graph.outputs]
-    right, facts = reopen(candidate).run(inputs, outputs), infer(model)
+    unseen = draw(model, np.random.default_rng([seed, 1, 1]))
+
+    def answers_of(engine):
+        return [answer for each in (inputs, unseen) for answer in engine.run(each, outputs)]
+
+    right, facts = answers_of(reopen(candidate)), infer(model)
     inner, seen = sites(model, candidate, inputs, reopen, rng)
     for place in PLACES:
         for fault in FAULTS:
             name = outputs[0] if place == "output" else inner.pop()
             faulty = plant(candidate, name, fault, seen[name], rng)
             engine = reopen(faulty)
-            answers = engine.run(inputs, outputs)
+            answers = answers_of(engine)
             ways = {"shown": engine.traits}
             if as_plan and place != "fused":
                 ways["plan"] = replace(engine.traits, bound_to_ranges=True, least_precision="TF32")
