@@ -42,6 +42,7 @@ class Kind:
     measure: str
     axis: int = -1  # That of the classes, or of a vector's elements.
     is_unordered: bool = False  # Its entries were selected, and near ties can swap them.
+    has_units: bool = False  # Each column may have its own, and a large one would hide the rest.
     mask: str | None = None  # The input that tells its tokens from padding.
     rivals: tuple["Kind", ...] = ()  # What else it may be. The lowest figure counts.
 
@@ -99,7 +100,7 @@ def _kinds(value: ir.Value, port: Port, varying: set[ir.Value], has_tokens: bool
     if _EMBEDDINGS.search(name) or op in _NORMS or (last and _divides_by_length(last)):
         return [Kind("cosine", 1 if op in _IMAGES else -1)]
     if op in _PRODUCTS and len(shape or ()) <= 3:  # Scores, or a regression.
-        return [Kind(TOP_1), Kind("closeness")]
+        return [Kind(TOP_1), Kind("closeness", has_units=True)]
     return [Kind("closeness")]
 
 

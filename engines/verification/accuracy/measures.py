@@ -14,6 +14,7 @@ from engines.verification.accuracy.kinds import Kind
 
 _CHUNK = 1 << 20  # Elements that are widened to FP64 at once.
 _MOST_PAIRS = 1 << 22  # Longer lists are compared in their order.
+_FEWEST_ROWS = 8  # With fewer, a column can be near zero by chance.
 _Likeness = Callable[[Array, Array], Array]
 
 
@@ -70,6 +71,7 @@ class _OutputTally:
         self.kind, self.items, self._score = kind, 0, 0.0
         self._measure = kind.measure
         self._distance = _Distance()
+        self._columns: dict[int, Array] = {}  # By width, the squares of the values and the errors.
 
     def add(self, expected: Array, actual: Array) -> None:
         expected, actual = np.atleast_1d(expected), np.atleast_1d(actual)
@@ -87,6 +89,10 @@ class _OutputTally:
             return
         if is_float(expected):
             self._distance.add(expected, actual)
+        if kind.has_units and expected.ndim == 2:
+            wide, width = expected.astype(np.float64), expected.shape[1]
+            squares = np.square(np.nan_to_num([wide, actual - wide], posinf=0, neginf=0)).sum(1)
+            self._columns[width] = self._columns.get(width, 0) + squares
         scores = self._scores(expected, actual)
         self._score += float(scores.sum())
         self.items += math.ceil(scores.size * whole / expected.size)
@@ -94,13 +100,20 @@ class _OutputTally:
     def record(self) -> OutputAccuracy:
         measure, share, distance = self._measure, self._score / self.items, self._distance
         if measure == "closeness":
-            share *= distance.closeness
+            share *= min(distance.closeness, self._by_column())
         return OutputAccuracy(
             measure=measure,
             agreement=min(max(share, 0.0), 1.0),
             closeness=distance.closeness if distance.count else None,
             max_abs_error=distance.largest if distance.count else None,
         )
+
+    def _by_column(self) -> float:
+        if not self._columns or self.items < _FEWEST_ROWS:
+            return 1.0
+        size, error = np.concatenate([*self._columns.values()], axis=1)
+        with np.errstate(all="ignore"):
+            return 1 - float(np.nan_to_num(np.sqrt(error / size)).clip(0, 1).mean())
 
     def _scores(self, expected: Array, actual: Array) -> Array:
         measure, axis = self.kind.measure, self.kind.axis

@@ -14,7 +14,7 @@ from tests.cases.graphs import graph
 RNG = np.random.default_rng(0)
 WEIGHTS = {"w": np.ones((4, 4), "f"), "b": np.ones(4, "f"), "k": np.ones((4, 4, 1, 1), "f")}
 WEIGHTS["line"] = np.ones((4, 4, 1), "f")
-GUESS = Kind("top-1", rivals=(Kind("closeness"),))
+GUESS = Kind("top-1", rivals=(Kind("closeness", has_units=True),))
 
 
 def kind(text):
@@ -136,6 +136,12 @@ def test_a_regression_that_looks_like_scores_is_not_flattered(scale, offset):
     found = measured(GUESS, values, values * scale + offset)
 
     assert (found.measure, found.agreement) == ("closeness", pytest.approx(0.8, abs=0.02))
+
+
+def test_a_regressions_large_column_does_not_hide_the_others():
+    expected = RNG.normal(size=(50, 4)) + np.array([1000, 0, 0, 0])
+
+    assert measured(GUESS, expected, expected * [1, -1, -1, -1]).agreement == 0.25
 
 
 def test_what_may_be_scores_or_a_regression_gets_the_lower_figure():
