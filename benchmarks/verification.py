@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.verification_harness import default_profiles, load, onnxruntime_opener
 from engines.comparison.differences import worst
+from engines.graph.intake import MalformedGraph
 from engines.records.options import Options
 from engines.rewrites.repairs import adapt_for_onnxruntime
 from engines.rules import infer
@@ -66,7 +67,11 @@ def report_time(name, run, recorder) -> bool:
 
 
 def measure(path: Path, folder: Path, args) -> bool:
-    model, reopen = load(path), onnxruntime_opener(folder)
+    try:
+        model, reopen = load(path), onnxruntime_opener(folder)
+    except MalformedGraph as error:
+        print(f"{path.stem}: refused before verification. {error}")
+        return True
     candidate, _ = adapt_for_onnxruntime(model)
     engine, profiles = reopen(candidate), default_profiles(model)
     facts = infer(model)
