@@ -68,7 +68,7 @@ def may_jump(node: ir.Node, to_float: bool) -> bool:
 
 
 def hides_nan(node: ir.Node, to_float: bool) -> bool:
-    """Whether a NaN in the first input may leave no trace in the result."""
+    """Whether a NaN in an input may leave no trace in the result."""
     op = op_of(node)
     return op in _MONOTONE or op == "IsNaN" or rounds(node) or may_jump(node, to_float)
 

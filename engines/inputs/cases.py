@@ -184,10 +184,14 @@ class Cases:
         hidden: dict[ir.Node, Array] = {}
 
         def watch(node: ir.Node, given: Sequence[Any], results: Sequence[Any]) -> None:
-            if given and is_float(given[0]) and hides_nan(node, is_float(results[0])):
-                hidden.pop(node, None)  # In a loop, the last trip counts.
-                if (places := np.isnan(given[0])).any():
-                    hidden[node] = places
+            if not (given and is_float(given[0]) and hides_nan(node, is_float(results[0]))):
+                return
+            hidden.pop(node, None)  # In a loop, the last trip counts.
+            for value, x in zip(node.inputs, given, strict=True):
+                if value and is_float(x) and (places := np.isnan(x)).any():
+                    # A lone NaN in the file is a mark for what is missing.
+                    is_mark = x.size == 1 and ir.convenience.get_const_tensor(value) is not None
+                    hidden.update({} if is_mark else {node: places})
 
         observe = chain(Meter(_OVERRUN * limit), watch)
         return Case(name, inputs, self._evaluator.run(inputs, self._wanted, observe), hidden)

@@ -1,6 +1,7 @@
 """What makes a model useless even on a backend that computes it rightly."""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections import Counter
@@ -80,7 +81,7 @@ class HiddenNanWatch:
     """
 
     def __init__(self, cases: Cases) -> None:
-        self._cases = cases
+        self._cases, self._follows_nan_weight = cases, functools.cache(_follows_nan_weight)
         self._suspects: dict[ir.Node, Array] | None = None
         self._inputs: dict[str, Array] = {}
 
@@ -90,7 +91,7 @@ class HiddenNanWatch:
         now = {
             node: nan
             for node, nan in now.items()
-            if (nan.all() and node.op_type != "IsNaN") or _follows_nan_weight(node)
+            if (nan.all() and node.op_type != "IsNaN") or self._follows_nan_weight(node)
         }
         if self._suspects is None or _size(case.inputs) < _size(self._inputs):
             self._suspects, self._inputs = now, case.inputs

@@ -110,6 +110,7 @@ class TestNan:
         [
             "p = Softmax(h)  [hides] y = ArgMax<axis=1>(p)",
             "[hides] g = Greater(h, zero)  y = Where(g, h, zero)",
+            "[hides] y = Less(zero, h)",
             "[hides] g = IsNaN(h)  y = Where(g, zero, h)",
             "[hides] q = QuantizeLinear(h, step)  y = DequantizeLinear(q, step)",
         ],
