@@ -199,7 +199,8 @@
     respelled:
       kind: rewrite
       meaning: >-
-        A GRU, LSTM or RNN with `layout=1` gets `layout=0`, between transposes
+        A GRU, LSTM or RNN with `layout=1` gets `layout=0`, between transposes; or a Sigmoid
+        that gives [scores](repairs.md#small-scores) is written with Exp
     cast-for-cpu:
       kind: rewrite
       meaning: >-
