@@ -27,7 +27,7 @@ _Shape: TypeAlias = "Sequence[Dim]"
 _MARGIN = 2.35
 _MOST_PEAKS = 32
 _MOST_VALUES = 16
-_BYTES_OF_A_STRING = 96
+_BYTES_OF_A_STRING, _LONGEST_STRING = 128, 64
 _CHANNEL_BLOCK = 16  # ONNX Runtime's convolutions pad their channels to a multiple of 8 or 16.
 # The values of their inputs decide how long these take, whatever the shapes are.
 _UNBOUNDED = ops("Loop NonMaxSuppression RoiAlign MaxRoiPool")
@@ -77,18 +77,47 @@ def find_needs(model: ir.Model, facts: Facts) -> Needs:
 
 def _is_bounded(model: ir.Model, facts: Facts) -> bool:
     takes_text = any(value.dtype == ir.DataType.STRING for value in model.graph.inputs)
+    has_long_text = takes_text or any(len(each) > _LONGEST_STRING for each in _strings(model))
     for node in model.graph.all_nodes():
         op = op_of(node)
         # We know neither the inner tensors of another vendor's operator, nor of a long Einsum.
         is_foreign = node.domain not in ("", "ai.onnx.ml")
         if op in _UNBOUNDED or is_foreign or (op == "Einsum" and len(node.inputs) > 2):
             return False
+        if op == "StringConcat" or len(_sure_bodies(node, facts)) < len(subgraphs(node)):
+            return False
         for value in node.outputs:
             if value.name and _known_shape(facts, value) is None:
                 return False
-            if takes_text and facts[value].dtype == ir.DataType.STRING and op not in RESHAPES:
-                return False  # Each element may be as long as the whole request.
+            if has_long_text and facts[value].dtype == ir.DataType.STRING and op not in RESHAPES:
+                return False  # Each element may be as long as the longest.
     return True
+
+
+def _strings(model: ir.Model) -> Iterator[str | bytes]:
+    """Those that the file holds, as weights or as an operator's labels."""
+    tensors = [v.const_value for graph in model.graphs() for v in graph.initializers.values()]
+    for node in model.graph.all_nodes():
+        for attribute in node.attributes.values():
+            if attribute.type == ir.AttributeType.TENSOR:
+                tensors.append(attribute.value)
+            elif attribute.type == ir.AttributeType.STRINGS:
+                yield from attribute.value
+            elif attribute.name == "default_string":
+                yield attribute.value
+    for tensor in tensors:
+        if tensor is not None and tensor.dtype == ir.DataType.STRING:
+            yield from tensor.numpy().flat
+
+
+def _sure_bodies(node: ir.Node, facts: Facts) -> list[list[_Bytes]]:
+    """The peaks of each subgraph, but for a branch that grows faster than the other one.
+
+    Such a branch is often taken only for small inputs, so its size must not refuse a large one.
+    """
+    bodies = [_largest(list(_moments(body, facts))) for body in subgraphs(node)]
+    degrees = [max((len(term) for peak in body for term in peak), default=0) for body in bodies]
+    return [body for body, degree in zip(bodies, degrees, strict=True) if degree == min(degrees)]
 
 
 def _value_symbols(model: ir.Model, facts: Facts) -> dict[str, list[str]]:
@@ -142,8 +171,8 @@ def _moments(graph: ir.Graph, facts: Facts) -> Iterator[_Bytes]:
                 sizes[value] = _tensor(facts, value)
                 alive += sizes[value]
         yield alive + _scratch(node, facts)
-        for body in subgraphs(node):
-            yield from (alive + inner for inner in _largest(list(_moments(body, facts))))
+        for body in _sure_bodies(node, facts):
+            yield from (alive + inner for inner in body)
         for value in ending:
             alive -= sizes.get(value, Counter())
 
@@ -193,6 +222,11 @@ def _scratch(node: ir.Node, facts: Facts) -> _Bytes:
     op = op_of(node)
     if op in _COPYING:
         return sum((_tensor(facts, each) for each in [*node.inputs, *node.outputs]), Counter())
+    if node.op_type.startswith("SVM") and (x := _known_shape(facts, node.inputs[0])):
+        # Each row meets every support vector, and for a classifier, every pair of classes.
+        counts = node.attributes.get_ints("vectors_per_class", ())
+        width = node.attributes.get_int("n_supports", 0) + sum(counts) + len(counts) ** 2
+        return _bytes(4, [*x[:-1], width])
     if work := _WORKSPACES.get(op):
         shapes = [_known_shape(facts, value) for value in [node.outputs[0], *node.inputs]]
         with suppress(TypeError, IndexError):  # A shape that it needs is not known.

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -61,3 +61,11 @@ def _lines(path: Path) -> list[str]:
         return [line for line in path.read_text(errors="replace").split("\n") if line]
     except OSError:
         return []
+
+
+def file_stamps(paths: Iterable[Path]) -> list[tuple[int, int, int]] | None:
+    """What changes whenever one of these files is written or replaced. None if one is missing."""
+    try:
+        return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in map(Path.stat, paths)]
+    except OSError:
+        return None

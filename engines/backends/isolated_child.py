@@ -24,19 +24,21 @@ from engines.memory import give_back_memory, pool_memory
 from engines.startup import be_expendable
 
 _IDLE_SECONDS = 0.5
+_MOST_KEPT = 16 << 20  # Between runs. The server's budget has been given the rest back.
 
 
 class _Child:
     def __init__(self, connection: socket.socket) -> None:
         self._connection, self._channel = connection, connection.makefile("rwb")
         self._running: int | None = None
-        self._lock = threading.Lock()
+        self._lock, self._process, self._own_bytes = threading.Lock(), psutil.Process(), 0
 
     def serve(self) -> None:
         threading.Thread(target=self._obey_interruptions, daemon=True).start()
         self._answer(self._open)
         while True:
-            if not select.select([self._connection], [], [], _IDLE_SECONDS)[0]:
+            has_grown = self._process.memory_info().data > self._own_bytes + _MOST_KEPT
+            if has_grown or not select.select([self._connection], [], [], _IDLE_SECONDS)[0]:
                 give_back_memory()
             self._answer(self._run)
 
@@ -57,7 +59,7 @@ class _Child:
         loadable = Loadable.model_validate_json(stored)
         self._engine = open_engine(loadable) if stage is None else open_stage(loadable, stage)
         give_back_memory()
-        self._most_output, self._own_bytes = most_output, psutil.Process().memory_info().data
+        self._most_output, self._own_bytes = most_output, self._process.memory_info().data
         return self._engine.traits
 
     def _run(
@@ -79,6 +81,7 @@ class _Child:
             with self._lock:
                 self._running = None
         size = sum(result.nbytes for result in results)
+        size += sum(sum(map(len, result.flat)) for result in results if result.dtype.hasobject)
         if size > self._most_output:
             raise errors.OutputsTooLarge(size)
         if cap and 2 * size > cap:  # The server gets a copy.

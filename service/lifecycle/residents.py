@@ -53,7 +53,13 @@ class Residents:
         self._means = Means(limits, self.budget, self.runner)
         loads = asyncio.Semaphore(_MOST_LOADS)
         self._around = Surroundings(
-            models, store.storage, crashes, loads, limits.output_bytes, on_stale
+            models,
+            store.storage,
+            crashes,
+            loads,
+            limits.output_bytes,
+            self.budget.total.cpu,
+            on_stale,
         )
         self._unchecked: deque[tuple[Version, EngineSupplier]] = deque()
 

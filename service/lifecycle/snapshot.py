@@ -179,6 +179,11 @@ def _read_model(catalog: Catalog, name: str, entries: Entries, earlier: StoredMo
     # A listing can miss an intent that is being replaced, but their numbers never go down.
     if entries.intent > earlier.intent_number or earlier.intent.is_damaged:
         intent = catalog.intent(name, max(entries.intent, earlier.intent_number))
+    # A deleted version keeps its number. A pin that a model repository left behind has no record.
+    pinned = intent[1].pinned
+    had_record = pinned and (pinned < max(entries.used, default=0) or pinned in entries.decided)
+    if pinned and had_record and pinned not in entries.used:
+        damaged[pinned] = f"models/{name}/{pinned}.json"
     return StoredModel(records, *intent, decisions, entries.promoted, damaged)
 
 

@@ -15,6 +15,7 @@ from engines.backends.staged import joint_traits
 from engines.datatypes import Array
 from engines.errors import DeviceLost, MachineFault, ModelRefused, ProcessEnded, StalePlan
 from engines.memory import give_back_memory
+from engines.resources import file_stamps
 from engines.text import quote
 from service import logs
 from service.errors import Unavailable
@@ -38,6 +39,7 @@ class Surroundings:
     crashes: CrashLog
     loads: asyncio.Semaphore
     most_output: int
+    budget_bytes: int
     on_stale: Callable[[Version], None]  # Its files must be made again.
 
 
@@ -61,7 +63,7 @@ class EngineSupplier:
         is_bounded = loadable.signature.needs.is_bounded
         self._apart = [i for i, t in enumerate(each) if t.device == "cpu" and not is_bounded]
         self._was_stuck = False
-        self._intact: list[tuple[int, ...]] | None = None  # The files, when they were last hashed.
+        self._intact: object = None  # The files' stamps, when they were last hashed.
 
     @property
     def size(self) -> Amount:
@@ -132,15 +134,13 @@ class EngineSupplier:
     @property
     def _is_suspect(self) -> bool:
         """Whether a request has hurt a server through it, so that all of it now runs apart."""
+        if self._size.cpu + 2 * PROCESS_BYTES > self._around.budget_bytes:
+            return False  # With a process to pay for, it would have no room to answer anyone.
         return self._was_stuck or any(crash.by_request for crash in self._version.crashes)
 
-    def _stamps(self) -> list[tuple[int, ...]] | None:
+    def _stamps(self) -> list[tuple[int, int, int]] | None:
         storage, stages = self._around.storage, self._loadable.stages
-        try:
-            files = [storage.blob(digest).stat() for stage in stages for digest in stage.blobs]
-        except OSError:
-            return None
-        return [(file.st_ino, file.st_size, file.st_ctime_ns) for file in files]
+        return file_stamps(storage.blob(digest) for stage in stages for digest in stage.blobs)
 
     def _open_now(self) -> Engine:
         self.check_files()

@@ -6,7 +6,7 @@ import msgspec
 
 from engines.datatypes import NUMPY_TYPES
 from engines.text import format_shape, quote, quote_all
-from service.errors import BadRequest
+from service.errors import BadRequest, TooLarge
 from service.protocol.json_text import MOST_VALUES
 from service.protocol.messages import (
     InferenceRequest,
@@ -18,6 +18,7 @@ from service.protocol.messages import (
 from service.protocol.responses import Output, ResponseForm
 from service.protocol.slots import Slot
 from service.serving.contract import Contract
+from service.serving.sizes import in_mib
 
 NO_SHARED_MEMORY = "Shared memory is not supported; send and receive tensors in the body."
 _NUMPY_MOST_AXES, _NUMPY_MOST_BYTES = 64, 2**63 - 1
@@ -47,6 +48,15 @@ def check_head(message: InferenceRequest, contract: Contract) -> Head:
             raise BadRequest(f"Input {quote(tensor.name)} is given twice.")
         slots[tensor.name] = _make_slot(tensor, contract)
     shapes = contract.check_shapes({name: slot.shape for name, slot in slots.items()})
+    # Numbers can be four times the size of their text, so this is known before they are read.
+    if (
+        2 * (size := sum(s.count * s.dtype.itemsize for s in slots.values()))
+        > contract.budget_bytes
+    ):
+        raise TooLarge(
+            f"The inputs of this request take {in_mib(size)}, but the limit is half of "
+            f"{in_mib(contract.budget_bytes)} (--memory-budget). Send smaller inputs."
+        )
     outputs: dict[str, Output] = {}
     for requested in message.outputs or map(RequestedOutput, contract.output_names):
         if requested.name in outputs:

@@ -12,7 +12,7 @@ from engines.text import quote
 from service.errors import BadRequest
 from service.protocol.binary_tensors import from_binary
 from service.protocol.heads import Head, check_head
-from service.protocol.json_numbers import CUT, Span, cut_data, read_data
+from service.protocol.json_numbers import CUT, Span, cut_data, read_data, read_plain
 from service.protocol.json_tensors import from_json
 from service.protocol.messages import parse_request
 from service.protocol.raw import describe_raw
@@ -20,9 +20,7 @@ from service.protocol.responses import Parts, ResponseForm
 from service.serving.contract import Contract
 from service.serving.request import Request
 
-# Clients repeat their heads, so the recent ones are checked only once for each contract.
-KNOWN_HEADS: WeakKeyDictionary[Contract, dict[bytes, Head]] = WeakKeyDictionary()
-_MOST_KNOWN, _LONGEST_HEAD = 256, 2048
+_MOST_KNOWN, _LONGEST_HEAD, _LONGEST_REPEAT = 256, 2048, 32768
 # Triton's and KServe's clients put the id first. Without it, their heads repeat.
 _match_id = re.compile(rb'\{"id": ?"([\w.:-]*)",(?= ?")').match
 
@@ -32,22 +30,40 @@ class DecodedRequest(Request, kw_only=True):
     form: ResponseForm
 
 
+class _Known:
+    """Clients repeat their heads, so the recent ones are checked only once for each contract."""
+
+    def __init__(self) -> None:
+        self.heads: dict[bytes, Head] = {}
+        # The last short request with one input: its text before the numbers, after them, and its
+        # head. This spares the search for the numbers, which is 4% of a small JSON request.
+        self.last: tuple[bytes, bytes, Head] | None = None
+
+
+KNOWN: WeakKeyDictionary[Contract, _Known] = WeakKeyDictionary()
+
+
 def decode_request(
     body: bytes | memoryview, json_length: bytes | None, contract: Contract
 ) -> DecodedRequest:
     """`json_length` is the header Inference-Header-Content-Length, where there is one."""
-    if (known := KNOWN_HEADS.get(contract)) is None:
-        known = KNOWN_HEADS[contract] = {}
+    if (known := KNOWN.get(contract)) is None:
+        known = KNOWN[contract] = _Known()
+    if json_length is None and known.last and (request := _repeat(body, known.last, contract)):
+        return request
     offset = len(body) if json_length is None else _json_length(json_length, len(body))
     text = body[:offset] if isinstance(body, bytes) else bytes(body[:offset])
     spans: list[Span]
-    if json_length and offset <= _LONGEST_HEAD and (head := known.get(text)):
+    if json_length and offset <= _LONGEST_HEAD and (head := known.heads.get(text)):
         spans = []
     elif json_length and not offset:
         head, spans = check_head(describe_raw(body, contract), contract), []
         body = body if head.block_bytes else b""  # A string is already in the head.
     else:
-        head, spans = _find_head(text, contract, known)
+        head, spans = _find_head(text, contract, known.heads)
+        is_simple = len(spans) == len(head.slots) == 1 and not contract.reads_values
+        if is_simple and len(text) <= _LONGEST_REPEAT:
+            known.last = text[: spans[0][0] + 1], text[spans[0][1] :], head
     if offset + head.block_bytes != len(body):
         raise _wrong_length(head, offset, len(body))
 
@@ -75,6 +91,21 @@ def encode_response(
 ) -> tuple[Parts, int | None]:
     """Return the body in parts, and the length of its JSON part if binary tensors follow it."""
     return request.form.fill(model, version, request.id, results, contract)
+
+
+def _repeat(
+    body: bytes | memoryview, last: tuple[bytes, bytes, Head], contract: Contract
+) -> DecodedRequest | None:
+    """Decode a request that differs from the last one only in its numbers."""
+    before, after, head = last
+    if type(body) is bytes and body.startswith(before) and body.endswith(after):
+        data, slot = body[len(before) - 1 : -len(after)], head.slots[0]
+        if data.rfind(b"[") == 0 and (array := read_plain(slot, data, slot.shape)) is not None:
+            inputs = {**contract.defaults, slot.name: array}
+            return DecodedRequest(
+                inputs, head.outputs, head.timeout, *head.memory, id=head.id, form=head.form
+            )
+    return None
 
 
 def _json_length(header: bytes, body_length: int) -> int:

@@ -31,12 +31,12 @@ class Batcher:
         inputs = request.inputs
         request.rows = len(inputs[self._batched[0]])
         if 0 < request.rows < self._most_rows and self._has_even_rows(request):
-            shapes = [inputs[name].shape[1:] for name in self._batched]
-            request.group = (
-                request.outputs,
-                shapes,
-                [_identity(inputs[name]) for name in self._shared],
-            )
+            group: list[object] = [request.outputs]  # Comprehensions here would double the cost.
+            for name in self._batched:
+                group.append(inputs[name].shape[1:])
+            for name in self._shared:
+                group.append(_identity(inputs[name]))
+            request.group = group
 
     def gather(self, waiting: Iterator[Request], most_elements: float) -> list[Request]:
         """The oldest request, and those after it that fit into its run."""
@@ -84,7 +84,8 @@ class Batcher:
 
     def _has_even_rows(self, request: Request) -> bool:
         """The proof assumes as many rows in every input, but a model may also broadcast one."""
-        return all(len(request.inputs[name]) == request.rows for name in self._others)
+        others = self._others
+        return not others or all(len(request.inputs[name]) == request.rows for name in others)
 
     def _row_range(self, request: Request) -> tuple[int, int]:
         """The least and most rows of the roomiest profile that takes the request's other axes."""

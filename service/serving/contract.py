@@ -1,5 +1,6 @@
 """What one model accepts, laid out for checking every request quickly."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
@@ -14,8 +15,6 @@ from service.serving.conditions import Conditions
 from service.serving.sizes import Estimator, outputs_too_large
 
 _Axis = tuple[str, int]
-# The text of a number is several times its bytes, and is copied once.
-TEXT_GROWTH = 6
 
 
 class Input:
@@ -44,8 +43,14 @@ class Input:
 
 
 class Contract:
-    def __init__(self, signature: Signature, config: ModelConfig, limits: RequestLimits) -> None:
-        self.limits, self.labels = limits, config.labels
+    def __init__(
+        self,
+        signature: Signature,
+        config: ModelConfig,
+        limits: RequestLimits,
+        budget_bytes: int = sys.maxsize,
+    ) -> None:
+        self.limits, self.labels, self.budget_bytes = limits, config.labels, budget_bytes
         # To Triton's clients, a max_batch_size above 0 means that every tensor has a batch axis.
         batches = 0 < len(signature.batched_inputs) == len(signature.inputs)
         by_default = limits.batch_rows if batches else 0
@@ -105,7 +110,7 @@ class Contract:
         sizes = estimator.sizes(shapes, inputs)
         if (output := estimator.output_bytes(outputs, sizes)) > self.limits.output_bytes:
             raise outputs_too_large(output, self.limits.output_bytes)
-        text = TEXT_GROWTH * estimator.output_bytes(as_text, sizes)
+        text = estimator.text_bytes(as_text, sizes)
         return estimator.peak_bytes(sizes), output, text
 
     def check_values(self, inputs: Mapping[str, Array]) -> None:

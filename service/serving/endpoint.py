@@ -34,7 +34,7 @@ class Endpoint:
     ) -> None:
         self.name, self.version, self.traits = name, str(version), main.traits
         self.signature, self.config, self._traffic = signature, config, traffic
-        self.contract = Contract(signature, config, means.limits)
+        self.contract = Contract(signature, config, means.limits, means.budget.total.cpu)
         shared = signature, config, means, traffic
         self._main = Scheduler(name, main, *shared)
         self._spare = Scheduler(name, spare, *shared, is_spare=True) if spare else None

@@ -5,7 +5,7 @@ from engines.resources import usable_cores
 SMOOTHING = 0.25
 # The hop to a thread and back takes 0.05 to 0.1 ms. With a second core, the loop serves others
 # meanwhile. With one, the hop buys only responsiveness, so it must be a small part of the run.
-_QUICK_SECONDS = 0.003 if usable_cores() == 1 else 0.0003
+_QUICK_SECONDS = 0.005 if usable_cores() == 1 else 0.0003
 # A run this long has earned back its fixed costs. More rows would only delay the first answer.
 _LONG_SECONDS = 0.2
 
@@ -21,9 +21,6 @@ class Pace:
     def most_elements(self) -> float:
         """The size up to which requests are worth joining."""
         return _LONG_SECONDS / (self._seconds_per_element or 1e-30)
-
-    def is_quick(self, size: int) -> bool:
-        return 0 < size <= self.quick_size
 
     def note(self, size: int, seconds: float, busy_seconds: float) -> None:
         """`busy_seconds` leaves out the time for which a thread waited for its core."""

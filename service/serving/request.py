@@ -4,7 +4,7 @@ import asyncio
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -44,7 +44,7 @@ class Request(msgspec.Struct, eq=False):
     group: Any = None  # Requests of equal groups can share a run. None shares with nothing.
 
 
-class Run(NamedTuple):
+class Run(msgspec.Struct):
     requests: list[Request]
     started: float
     seconds: float

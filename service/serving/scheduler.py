@@ -150,9 +150,10 @@ class Scheduler:
             if (now := perf_counter()) > until and not passed_over:
                 self._dispatch_soon()
                 break
-            if not (batch := self._gather(islice(self._waiting, passed_over, None), now)):
+            batch, size = self._gather(islice(self._waiting, passed_over, None), now)
+            if not batch:
                 continue
-            if self._is_quick(engine, sum([request.size for request in batch])):
+            if self._is_quick(engine, size):
                 for request in batch:
                     self._dequeue(request)
                 done.append(self.compute(engine, batch))
@@ -210,22 +211,29 @@ class Scheduler:
 
     def _is_quick(self, engine: Engine, size: int) -> bool:
         """Such a run takes place on the loop. It is too short for its memory to count."""
-        return self._pace.is_quick(size) and self._is_predictable and engine.traits.may_run_inline
+        is_small = 0 < size <= self._pace.quick_size
+        return is_small and self._is_predictable and engine.traits.may_run_inline
 
     def _dispatch_soon(self) -> None:
         """Dispatch once the loop has read every request that has already arrived."""
         self._is_due = True
         self._loop.call_soon(self.dispatch)
 
-    def _gather(self, waiting: Iterator[Request], now: float) -> list[Request]:
-        most = min(self._pace.most_elements, self._allowance.comfortable // _BYTES_PER_ELEMENT)
-        batch = []
-        for request in self._batcher.gather(waiting, most) if self._batcher else [next(waiting)]:
+    def _gather(self, waiting: Iterator[Request], now: float) -> tuple[list[Request], int]:
+        """The next batch, and its size."""
+        if self._batcher:
+            most = min(self._pace.most_elements, self._allowance.comfortable // _BYTES_PER_ELEMENT)
+            gathered = self._batcher.gather(waiting, most)
+        else:
+            gathered = [next(waiting)]
+        batch, size = [], 0
+        for request in gathered:
             if now > request.deadline:  # A busy loop's timers are late.
                 self._expire(request)
             else:
                 batch.append(request)
-        return batch
+                size += request.size
+        return batch, size
 
     def _start(self, engine: Engine, batch: list[Request]) -> bool:
         """Begin a run on a thread, if there is room for it."""
@@ -300,7 +308,7 @@ class Scheduler:
             caller.fail(error)
 
     def _settle(self, run: Run, busy_seconds: float | None = None) -> None:
-        requests, started, seconds, answers = run
+        requests, started, seconds, answers = run.requests, run.started, run.seconds, run.answers
         if isinstance(answers, Exception):
             return self.settle_failure(requests, answers)
         traffic, admission, rows, size = self.traffic, self.admission, 0, 0

@@ -11,6 +11,9 @@ from service.errors import TooLarge
 from service.limits import MIB
 from service.serving.formulas import UNDEFINED, Formula, Sizes, read_formula
 
+# By the bytes of an element: those of its text, which is long for FP16 too and is copied once.
+TEXT_BYTES = {1: 12, 2: 36, 4: 30, 8: 52}
+
 
 class Estimator:
     """A tensor whose size only the run can tell counts as empty."""
@@ -41,6 +44,11 @@ class Estimator:
     def output_bytes(self, outputs: Iterable[str], sizes: Sizes) -> int:
         known = [self._outputs[name] for name in outputs if name in self._outputs]
         return sum([itemsize * _product(dims, sizes) for itemsize, dims in known])
+
+    def text_bytes(self, outputs: Iterable[str], sizes: Sizes) -> int:
+        """What it takes to write these outputs as JSON."""
+        known = [self._outputs[name] for name in outputs if name in self._outputs]
+        return sum([TEXT_BYTES[itemsize] * _product(dims, sizes) for itemsize, dims in known])
 
     # These are read on first use, so that a store of many models opens quickly.
     @cached_property

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 from engines.datatypes import Array
 from engines.errors import OutOfRange
-from service.serving.contract import TEXT_GROWTH
 from service.serving.request import Request
 from service.serving.scheduler import Scheduler
+from service.serving.sizes import TEXT_BYTES
 
 _CODEC_THREADS = ThreadPoolExecutor(2, "codec")
 
@@ -86,7 +86,9 @@ class Ticket:
         self._request = None
         try:
             if self._codec.is_slow_to_encode(results):
-                self._answer_bytes = (1 + TEXT_GROWTH) * sum(array.nbytes for array in results)
+                self._answer_bytes = sum(
+                    a.nbytes + a.size * TEXT_BYTES[a.itemsize] for a in results
+                )
                 self._main.budget.hold_answer(self._answer_bytes)
                 self._on_thread(partial(self._encode, results), self._succeed)
             else:

@@ -191,9 +191,12 @@ class Catalog:
     def get(self, name: str, number: int) -> StoredVersion:
         key = f"models/{name}/{number}.json"
         try:
-            return StoredVersion.model_validate_json(self._storage.read(key) or b"")
+            stored = StoredVersion.model_validate_json(self._storage.read(key) or b"")
         except (ValidationError, OSError):
             raise DamagedRecord(key) from None
+        if (stored.name, stored.version) != (name, number):
+            raise DamagedRecord(key)
+        return stored
 
     def delete(self, name: str, number: int) -> None:
         self._storage.create(f"models/{name}/{number}.deleted", b"")
@@ -251,7 +254,11 @@ class Catalog:
                 if content is None and (newest := self.entries(name).intent) != number:
                     number = newest
                     continue
-                return number, Intent.model_validate_json(content or b"")
+                intent = Intent.model_validate_json(content or b"")
+                # Every release writes this field, even where there is no pin.
+                return number, intent if "pinned" in intent.model_fields_set else Intent(
+                    is_damaged=True
+                )
             except (ValidationError, OSError):
                 return number, Intent(is_damaged=True)
         return number, Intent()

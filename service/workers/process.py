@@ -37,6 +37,8 @@ from service.workers.team import EXIT_DEVICE_LOST, LAST_ANSWERS_SECONDS, Alone
 
 _SYNC_SECONDS = 2
 _FIRST_SYNC_SECONDS = 2  # A slower store is not waited for: health checks need an answer.
+# At Python's 700, a few hundred requests in flight would be walked over and over.
+_NEW_OBJECTS_PER_COLLECTION = 10_000
 _THREADS = 64  # Calls that hang on a bucket would use up asyncio's few.
 
 
@@ -108,6 +110,7 @@ class _Process:
         first_sync = asyncio.create_task(_attempt("sync", self._sync))
         await asyncio.wait([first_sync], timeout=_FIRST_SYNC_SECONDS)
         gc.freeze()  # Spares each full collection the walk over every imported module.
+        gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
         gc.enable()
         logs.event("listening", url=self._url, store=self._settings.store)
         self._team.announce(

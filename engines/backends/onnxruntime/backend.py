@@ -37,7 +37,7 @@ class CpuBackend(Backend):
 
         files = [path.parent / digest for digest in stage.blobs] if host.spares_threads else []
         is_small = bool(files) and sum(file.stat().st_size for file in files) < _SMALL_BYTES
-        return OnnxRuntimeEngine(path, host.threads, threads_can_wait=is_small)
+        return OnnxRuntimeEngine(path, host.threads, wait_with=files if is_small else ())
 
 
 BACKEND = CpuBackend()

@@ -20,7 +20,7 @@ from engines.backends.onnxruntime.session import (
 )
 from engines.datatypes import Array
 from engines.errors import BadInput, EngineError, ModelRefused
-from engines.resources import usable_cores
+from engines.resources import file_stamps, usable_cores
 from engines.rewrites.saturation import for_this_processor
 
 _LONG_SECONDS = 0.001
@@ -30,14 +30,15 @@ class OnnxRuntimeEngine:
     traits = TRAITS
     concurrency = 1  # One run already uses every core.
 
-    def __init__(self, path: Path, threads: int = 0, *, threads_can_wait: bool = False) -> None:
+    def __init__(self, path: Path, threads: int = 0, *, wait_with: Sequence[Path] = ()) -> None:
         """`threads` is this process's share of the cores, or 0 for all.
 
-        A session keeps its threads while it is idle. With `threads_can_wait`, the model has none
-        until a run has taken long enough to gain by them, and is then loaded again.
+        A session keeps its threads while it is idle. Given all its files in `wait_with`, the model
+        has none until a run has taken long enough to gain by them, and is then loaded again.
         """
         self._path, self._threads, self._switches = path, threads, Switches()
-        self._lacks_threads = threads_can_wait and (threads or usable_cores()) > 1
+        self._lacks_threads = bool(wait_with) and (threads or usable_cores()) > 1
+        self._files, self._stamps = wait_with, file_stamps(wait_with)
         self._session = self._start(1 if self._lacks_threads else threads)
 
     def run(self, inputs: Mapping[str, Array], outputs: Sequence[str]) -> Sequence[Array]:
@@ -51,8 +52,10 @@ class OnnxRuntimeEngine:
             raise translate(error, BadInput, CANNOT_RUN) from None
         if self._lacks_threads and thread_time() - started > _LONG_SECONDS:
             self._lacks_threads = False
-            with suppress(EngineError):  # One thread gives the same answers.
-                self._session = self._start(self._threads)
+            # One thread gives the same answers. Files that have changed since may not.
+            if self._stamps and file_stamps(self._files) == self._stamps:
+                with suppress(EngineError):
+                    self._session = self._start(self._threads)
         return results
 
     def interrupt(self, thread: int) -> None:

@@ -71,18 +71,19 @@ class ArraySession:
         if self._twins:
             del session  # So that the weights are not in memory twice.
             session = start(_with_twins(path, self._twins))
-        self._session = session
+        # The wrapper's `run` repeats the library's own checks, which a small model would feel.
+        self._session, self._run = session, session._sess.run
 
     def run(
         self, inputs: Mapping[str, Array], outputs: Sequence[str], options: "ort.RunOptions"
     ) -> list[Array]:
         if self._bf16_inputs or self._twins:
             return self._run_with_bf16(inputs, outputs, options)
-        results: list[Array] = self._session.run(outputs, inputs, options)
+        results: list[Array] = self._run(outputs, inputs, options)
         return results
 
     def close(self) -> None:
-        self._session = None
+        self._session = self._run = None
 
     def _run_with_bf16(
         self, inputs: Mapping[str, Array], outputs: Sequence[str], options: "ort.RunOptions"
@@ -95,7 +96,7 @@ class ArraySession:
         wrap = ort.OrtValue.ortvalue_from_numpy_with_onnx_type
         feed = {**inputs, **{name: wrap(array, BF16_ONNX_CODE) for name, array in bits.items()}}
         names = [self._twins.get(name, name) for name in outputs]
-        results = self._session.run(names, feed, options)
+        results = self._run(names, feed, options)
         return [
             result.astype(BF16) if name in self._twins else result
             for name, result in zip(outputs, results, strict=True)

@@ -29,7 +29,9 @@ def check_encoding(header: bytes) -> bytes | None:
     )
 
 
-def inflate(body: bytes | memoryview, encoding: bytes, most_bytes: int) -> bytes:
+def inflate(
+    body: bytes | memoryview, encoding: bytes, most_bytes: int, flag: str = "--max-request"
+) -> bytes:
     """Never holds more than a step beyond `most_bytes`, whatever the body would grow to."""
     if (known := check_encoding(encoding)) is None:
         return bytes(body)
@@ -53,7 +55,7 @@ def inflate(body: bytes | memoryview, encoding: bytes, most_bytes: int) -> bytes
             if (size := size + len(part)) > most_bytes:
                 raise TooLarge(
                     f"Decompressed, the request is larger than the limit of "
-                    f"{most_bytes // MIB:,} MiB (--max-request)."
+                    f"{most_bytes // MIB:,} MiB ({flag})."
                 )
             pending = stream.unused_data if stream.eof else stream.unconsumed_tail
     if not stream.eof:

@@ -125,13 +125,22 @@ def test_a_long_node_in_the_server_is_left_behind_and_its_model_moves_out(tmp_pa
     assert "stopped" in [entry["event"] for entry in server.logs()]
 
 
+def test_a_model_stays_in_the_server_if_the_budget_has_no_room_for_a_process(tmp_path):
+    with Server(tmp_path, *CPU, "--run-timeout", 1, "--memory-budget", 60) as server:
+        server.deploy("windows", sliding_window(), target="cpu")
+
+        assert slide(server, 1_000_000).status_code == 504
+
+        assert slide(server, 2).json()["outputs"][0]["data"] == [2, 2, 2]
+
+
 def test_a_run_stops_when_its_caller_has_gone(tmp_path):
     endless = {"inputs": [{"name": "steps", "datatype": "INT64", "shape": [], "data": [1 << 60]}]}
-    with Server(tmp_path, *CPU, "--run-timeout", 3600) as server:
+    with Server(tmp_path, *CPU, "--run-timeout", 3600, "--body-timeout", 2) as server:
         server.deploy("counter", counter(), target="cpu")
-        for then in "infer", "unload":
+        for then, pipelined in ("infer", 1), ("infer", 2), ("unload", 1):
             idle = server.cpu_seconds()
-            with Wire(server, post("/v2/models/counter/infer", endless)):
+            with Wire(server, post("/v2/models/counter/infer", endless) * pipelined):
                 eventually(lambda: server.cpu_seconds() > idle + 0.2)  # noqa: B023
 
             if then == "infer":

@@ -48,15 +48,30 @@ def restart(store, scenario, *flags):
 
 
 def spoil(path, how):
+    if how == "missing":
+        return path.unlink()
+    if isinstance(how, tuple):
+        assert how[0] in path.read_text()
+        return path.write_text(path.read_text().replace(*how))
     if how == "garbled":
-        path.write_bytes(path.read_bytes()[:9])
-        return
+        return path.write_bytes(path.read_bytes()[:9])
     shutil.rmtree(path) if path.is_dir() else path.unlink()
-    path.mkdir() if how == "folder" else path.symlink_to(path.name)
+    return path.mkdir() if how == "folder" else path.symlink_to(path.name)
 
 
-@pytest.mark.parametrize("how", ["garbled", "folder", "unreadable"])
-@pytest.mark.parametrize("file", ["back/1.intent", "back/1.json", "m/2.json", "m/2.decision"])
+FILES = "back/1.intent", "back/1.json", "m/2.json", "m/2.decision"
+
+
+@pytest.mark.parametrize(
+    ("file", "how"),
+    [
+        *((file, how) for file in FILES for how in ("garbled", "folder", "unreadable")),
+        ("back/1.json", "missing"),
+        ("back/1.json", ('"version":1', '"version":3')),
+        ("m/2.json", ('"name":"m"', '"name":"n"')),
+        ("back/1.intent", ("pinned", "qinned")),
+    ],
+)
 def test_damage_never_brings_another_version_back_and_says_how_to_mend_it(store, file, how):
     spoil(store / "models" / file, how)
     name = file.split("/")[0]

@@ -9,7 +9,7 @@ from engines.datatypes import NUMPY_TYPES
 from engines.records.report import InputRange, Port, Range
 from engines.records.signature import Default
 from service.errors import TooLarge
-from service.protocol.inference import KNOWN_HEADS, decode_request, encode_response
+from service.protocol.inference import KNOWN, decode_request, encode_response
 from tests.service.protocol.calling import answer, contract, decode, decode_text, refused, tensor
 
 
@@ -326,8 +326,8 @@ def test_only_so_many_heads_are_remembered():
         decode(model, GOOD, parameters={"mine": n})
     decode(model, GOOD, parameters={"mine": "x" * 100_000})
 
-    assert 0 < len(KNOWN_HEADS[model]) <= 256
-    assert max(map(len, KNOWN_HEADS[model])) < 1000
+    assert 0 < len(KNOWN[model].heads) <= 256
+    assert max(map(len, KNOWN[model].heads)) < 1000
 
 
 def test_a_configuration_narrows_reshapes_and_hides_tensors():

@@ -110,6 +110,33 @@ def test_the_estimate_has_the_scores_inside_an_attention():
     assert Estimator(signature_of(text, 23)).peak_bytes({"n": 10_000}) > 4 * 4 * 10_000**2
 
 
+def test_the_estimate_has_a_value_for_each_row_and_support_vector():
+    ones = ", ".join(["1.0"] * 500)
+    text = f"""(float[n, 1] x) => (float[n, 1] y) {{
+        y = ai.onnx.ml.SVMRegressor<kernel_type = "RBF", n_supports = 500, rho = [0.0],
+            kernel_params = [1.0, 0.0, 3.0], coefficients = [{ones}], support_vectors = [{ones}]>(x)
+    }}"""
+
+    assert Estimator(signature_of(text)).peak_bytes({"n": 1000}) > 4 * 500 * 1000
+
+
+LOOKUP = """(int64[n] x) => (string[n] y) {
+    words = Constant<value = string[1] {"%s"}>()
+    y = Gather(words, x)
+}"""
+BRANCHES = """(float[n] x, bool c) => (float y) {
+    y = If(c) <
+        then_branch = a () => (float p) { t = %s  p = ReduceSum<keepdims = 0>(t) },
+        else_branch = b () => (float q) { u = Abs(x)  q = ReduceSum<keepdims = 0>(u) }>
+}"""
+
+
+def test_a_branch_that_may_not_be_taken_refuses_no_request():
+    signature = signature_of(BRANCHES % 'Einsum<equation = "i,j->ij">(x, x)')
+
+    assert 80_000 < Estimator(signature).peak_bytes({"n": 20_000}) < 1 << 20
+
+
 @pytest.mark.parametrize(
     ("text", "is_bounded"),
     [
@@ -117,6 +144,10 @@ def test_the_estimate_has_the_scores_inside_an_attention():
         ("(float[n] x) => (int64[1, m] y) { y = NonZero(x) }", False),
         ("(float[n] x, int64[1] k) => (float[m] y) { y = Tile(x, k) }", False),
         ("(string[n] x, string[1] z) => (string[n] y) { y = StringConcat(x, z) }", False),
+        (LOOKUP % "short", True),
+        (LOOKUP % ("long" * 1000), False),
+        (BRANCHES % "Neg(x)", True),
+        (BRANCHES % 'Einsum<equation = "i,j->ij">(x, x)', False),
         ("(float[n] x) => (float[n] y) { y = com.example.Unknown(x) }", False),
     ],
 )

@@ -1,5 +1,6 @@
 """Requests that would exhaust a machine, sent to a real server whose memory is capped."""
 
+import gzip
 import resource
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -119,6 +120,29 @@ def test_sizes_that_data_decides_meet_a_hard_cap_which_grows_as_far_as_the_budge
         server.infer("spread", {"x": np.int64([1, 500_000_000])})
 
     assert server.infer("spread", {"x": np.int64([1, 30_000_000])})["y"] == 1
+
+
+def test_a_model_in_its_own_process_gives_memory_back_though_it_is_never_idle(server):
+    def resident():
+        assert server.infer("spread", {"x": np.int64([1])})["y"] == 1
+        return sum(each.memory_info().rss for each in server.family())
+
+    before = resident()
+    server.infer("spread", {"x": np.int64([30_000_000])})
+
+    assert resident() < before + (40 << 20)
+
+
+@pytest.mark.parametrize(("count", "limit"), [(25_000_000, "half of"), (40_000_000, "a quarter")])
+def test_a_small_body_cannot_grow_past_the_budget_as_it_is_decoded(server, count, limit):
+    head = b'{"inputs":[{"name":"x","datatype":"INT64","shape":[%d],"data":[' % count
+    body = gzip.compress(head + b"0," * (count - 1) + b"0]}]}", 1)
+
+    headers = {"Content-Encoding": "gzip"}
+    response = server.http.post("/v2/models/spread/infer", content=body, headers=headers)
+
+    assert response.status_code == 413
+    assert limit in response.text
 
 
 def test_answers_that_nobody_reads_leave_room_for_other_callers(server):

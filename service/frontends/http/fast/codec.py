@@ -33,7 +33,9 @@ class HttpCodec:
     def decode(self) -> Request:
         content, self._content, contract = self._content, b"", self._endpoint.contract
         if self._encoding:
-            content = inflate(content, self._encoding, contract.limits.request_bytes)
+            by_budget = contract.budget_bytes // 4, "a quarter of --memory-budget"
+            limit = min((contract.limits.request_bytes, "--max-request"), by_budget)
+            content = inflate(content, self._encoding, *limit)
         self._request = decode_request(content, self._json_length, contract)
         return self._request
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import select
 from collections.abc import Callable
 from operator import attrgetter
 from time import perf_counter
@@ -19,6 +20,7 @@ _PREFIX, _SUFFIX = b"/v2/models/", b"/infer"
 _MOST_HEAD_BYTES, _MOST_PIPELINED = 64 << 10, 4096
 # A client that retries at once would otherwise take the time that the queue needs to drain.
 _REST_SECONDS, _MOST_RESTS = 0.5, 8
+_HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)  # Only Linux has the first.
 _SHARE_TO_CLOSE = 16  # At the limit, one in so many, so that the search for them is rare.
 _LAST_ANSWERS_SECONDS = 2  # Time to send the 503 of a run that the shutdown has stopped.
 
@@ -79,7 +81,7 @@ class Connection(HttpToolsProtocol):
             self._answering.end_if_done()
 
     def on_message_begin(self) -> None:
-        super().on_message_begin()
+        self.url, self.expect_100_continue, self.headers = b"", False, []
         self._in_message = self._in_head = True
         self._head_bytes, self._since = 0, perf_counter()
 
@@ -90,8 +92,7 @@ class Connection(HttpToolsProtocol):
         if len(self.pipeline) >= _MOST_PIPELINED:
             self.transport.abort()
         elif parser.get_method() != b"POST" or (route := _inference_route(self.url)) is None:
-            super().on_headers_complete()
-            self.headers = []  # Or trailers would join the headers that the route sees.
+            self._hand_to_uvicorn()
         else:
             keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
             call = Call(self, route, self.headers, self.expect_100_continue, keep_alive)
@@ -137,6 +138,15 @@ class Connection(HttpToolsProtocol):
         elif not self.transport.is_closing():
             self.flow.pause_reading()
             self.loop.call_later(_REST_SECONDS, self.rest, is_queue_long, rests + 1)
+
+    def _hand_to_uvicorn(self) -> None:
+        """It makes a request's ASGI scope as the message begins, but inference needs none."""
+        url, awaits_continue, headers = self.url, self.expect_100_continue, self.headers
+        super().on_message_begin()
+        self.url, self.expect_100_continue = url, awaits_continue
+        self.headers += headers
+        super().on_headers_complete()
+        self.headers = []  # Or trailers would join the headers that the route sees.
 
     def _read_on(self) -> None:
         if not self.pipeline and not self.transport.is_closing():
@@ -184,6 +194,8 @@ class Connection(HttpToolsProtocol):
 
     def _check_clock(self) -> None:
         self._wind_clock()
+        if self.flow.read_paused and isinstance(self._answering, Call) and self._has_hung_up():
+            return self.transport.abort()
         unsent, before = self.transport.get_write_buffer_size(), self._unsent
         self._unsent = unsent
         if unsent != before:
@@ -198,6 +210,14 @@ class Connection(HttpToolsProtocol):
                 self._end(408, f"The request took over {limit:g} s to arrive (--body-timeout).")
         elif self._answering is None and seconds > self.timeout_keep_alive:
             self.transport.close()
+        return None
+
+    def _has_hung_up(self) -> bool:
+        """While reading is paused, the loop does not see the end of the connection."""
+        if self.transport.is_closing():
+            return False
+        (poll := select.poll()).register(self.transport.get_extra_info("socket"), _HUNG_UP)
+        return bool(poll.poll(0))
 
     def _end(self, status: int, message: str) -> None:
         """Parse no more. Answer the requests before the one at fault, say why, and close."""

@@ -11,6 +11,7 @@ from service.protocol.responses import Parts
 Encoded = tuple[Parts, int | None, bytes | None]
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+_MOST_TO_JOIN = 4096  # Below this, a copy costs less than a write from several buffers.
 _CLOSE = b"connection: close\r\n"
 _JSON = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n"
 _BINARY = (
@@ -25,7 +26,8 @@ def success(encoded: Encoded, keep_alive: bool) -> Parts:
     more = b"" if keep_alive else _CLOSE
     if encoding:
         more += b"content-encoding: %b\r\n" % encoding
-    return [_BINARY % (size, json_length, more) if json_length else _JSON % (size, more), *parts]
+    parts = [_BINARY % (size, json_length, more) if json_length else _JSON % (size, more), *parts]
+    return [b"".join(parts)] if size < _MOST_TO_JOIN else parts
 
 
 def failure(status: int, message: str, headers: Mapping[str, str], keep_alive: bool) -> bytes:
