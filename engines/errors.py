@@ -41,9 +41,11 @@ class MachineFault(EngineError):
 class OutOfMemory(MachineFault):
     """One load or one run found no memory. Everything else stays usable."""
 
+    wanted = 0  # The bytes that were refused, where the runtime says.
+
 
 class OverCap(OutOfMemory):
-    """A run needed more memory than it was allowed."""
+    """A run needed more memory than it was allowed. The argument is at most the bytes needed."""
 
 
 class ProcessEnded(MachineFault):

@@ -73,9 +73,10 @@ class _Child:
             if cap and not 0 <= unlimited[0] < self._own_bytes + cap:
                 resource.setrlimit(resource.RLIMIT_DATA, (self._own_bytes + cap, unlimited[1]))
             results = self._engine.run(inputs, outputs)
-        except (errors.OutOfMemory, MemoryError):
-            kind = errors.OverCap if cap else errors.OutOfMemory
-            raise kind("The run found no more memory.") from None
+        except (errors.OutOfMemory, MemoryError) as error:
+            if cap:
+                raise errors.OverCap(getattr(error, "wanted", 0)) from None
+            raise errors.OutOfMemory("The run found no more memory.") from None
         finally:
             resource.setrlimit(resource.RLIMIT_DATA, unlimited)
             with self._lock:
@@ -85,7 +86,7 @@ class _Child:
         if size > self._most_output:
             raise errors.OutputsTooLarge(size)
         if cap and 2 * size > cap:  # The server gets a copy.
-            raise errors.OverCap("The results found no more memory.")
+            raise errors.OverCap(2 * size)
         return results
 
     def _obey_interruptions(self) -> None:

@@ -1,7 +1,7 @@
 """The models that this process has, to look up. Nothing here waits, even if the store is down."""
 
 import logging
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 
 from engines.text import quote, quote_all
 from service import logs
@@ -18,6 +18,7 @@ class Directory:
         self._unmounted: dict[str, str] = {}  # Why, for models of the model repository.
         self._unreadable: dict[str, str] = {}  # The same for those of the store.
         self._refusals = ChainMap(self._unmounted, self._unreadable)
+        self.refused_traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
 
     def names(self) -> list[str]:
         return sorted(self._models)
@@ -78,7 +79,7 @@ class Directory:
     def traffic(self, name: str, number: str) -> Traffic | None:
         """Where a call counts that `endpoint` may refuse. None if there is no such model."""
         if (model := self._models.get(name)) is None:
-            return None
+            return self.refused_traffic[name] if name in self._refusals else None
         if not number:
             number = model.default.version if model.default else str(model.intended.number)
         return model.traffic[number if number in model.traffic else ""]
@@ -95,6 +96,8 @@ class Directory:
     def set_model(self, name: str, model: Model) -> None:
         """A model with no versions is forgotten."""
         self._models[name] = model
+        if model.versions and name in self.refused_traffic:
+            model.traffic.setdefault("", self.refused_traffic.pop(name))
         self._unreadable.pop(name, None)
         if not model.versions:
             del self._models[name]

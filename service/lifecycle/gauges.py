@@ -13,6 +13,7 @@ from service.serving.budget import Amount, Budget
 
 
 def read_traffic(models: Directory) -> Iterator[tuple[str, str, Traffic]]:
+    yield from ((name, "", traffic) for name, traffic in models.refused_traffic.items())
     for name in models.names():
         model = models.model(name)
         for number, traffic in model.traffic.items():

@@ -47,10 +47,10 @@ class Allowance:
         cap = max(2 * (amount.cpu + inputs), _LEAST_CAP, plenty, batch[0].least_cap)
         return amount._replace(cpu=min(cap, self._most.cpu))
 
-    def raise_cap(self, request: Request, cap: int) -> None:
+    def raise_cap(self, request: Request, cap: int, wanted: int) -> None:
         """Prepare another try for a request that has passed its cap. Raises TooLarge."""
-        if cap >= self._most.cpu:
-            raise self._too_large(f"over {in_mib(cap)}", on_gpu=False)
+        if (needed := max(cap, wanted)) >= self._most.cpu:
+            raise self._too_large(f"over {in_mib(needed)}", on_gpu=False)
         request.least_cap = cap * _CAP_GROWTH
 
     @property

@@ -1,6 +1,7 @@
 """Shares one amount of memory among loaded models, runs and unsent answers."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from time import perf_counter
 from typing import NamedTuple, Protocol
@@ -16,6 +17,7 @@ from service.serving.sizes import in_mib
 Chores = list[Callable[[], None]]
 
 _RETRY_SECONDS = 0.02  # A model falls idle without a word to the budget.
+_TURN_SECONDS = 1  # A load waits this long for models to fall idle, and then they must give way.
 _TIDY_SECONDS, _MOST_SECONDS_UNTRIMMED = 1, 15
 _WORTH_TRIMMING = 16 * MIB
 
@@ -51,6 +53,9 @@ class Tenant(Protocol):
         """It has no request at any stage."""
 
     @property
+    def is_running(self) -> bool: ...
+
+    @property
     def is_starved(self) -> bool:
         """It runs nothing, because its requests find no room."""
 
@@ -67,6 +72,7 @@ class Budget:
         self.answers = 0
         self._tenants: dict[Tenant, Amount] = {}
         self._waiters: dict[Callable[[], None], None] = {}  # An ordered set.
+        self._giving_way: Counter[Tenant] = Counter()  # To how many loads. They begin no run.
         self._retry: asyncio.Handle | None = None
         self._most_runs = 0  # Bytes, since the last trim. The allocator may have kept them.
         self._released = 0  # Bytes, in all since then.
@@ -85,6 +91,8 @@ class Budget:
         self, amount: Amount, run_of: Tenant | None = None, *, evict: bool = True
     ) -> Chores | None:
         """Reserve memory for a load or a run, or return None if there is no room now."""
+        if run_of in self._giving_way:
+            return None
         free, victims = self.free, []
         if not amount.fits(free):
             for tenant in self._evictable(amount, run_of) if evict else ():
@@ -106,12 +114,19 @@ class Budget:
 
     async def take_when_free(self, amount: Amount) -> Chores:
         """Raises NoRoom after the time that a request may wait."""
-        deadline = perf_counter() + self.limits.wait_seconds
+        started = perf_counter()
         while (chores := self.take(amount)) is None:
-            if perf_counter() > deadline:
+            if (waited := perf_counter() - started) > self.limits.wait_seconds:
                 raise self.no_room("Loading the model", amount)
-            self.when_freed((freed := asyncio.Event()).set)
-            await freed.wait()
+            in_the_way = Counter(self._in_the_way(amount) if waited > _TURN_SECONDS else ())
+            self._giving_way += in_the_way
+            try:
+                self.when_freed((freed := asyncio.Event()).set)
+                await freed.wait()
+                if in_the_way and (chores := self.take(amount)) is not None:
+                    break
+            finally:
+                self._giving_way -= in_the_way
         return chores
 
     def give(self, amount: Amount) -> None:
@@ -176,14 +191,23 @@ class Budget:
         others.sort(key=lambda tenant: (tenant.is_live, tenant.last_used))
         idle, room = [], self.total
         for tenant in others:
-            if tenant.is_idle:
+            if tenant.is_idle or (tenant in self._giving_way and not tenant.is_running):
                 idle.append(tenant)
             else:
                 room = room.minus(self._tenants[tenant])
         if run_of is None or amount.fits(room.minus(run_of.size)):
             return idle
         # Models that all wait for room would wait for each other. Their requests stay queued.
-        return idle + [tenant for tenant in others if tenant.is_starved and not tenant.is_idle]
+        return idle + [tenant for tenant in others if tenant.is_starved and tenant not in idle]
+
+    def _in_the_way(self, amount: Amount) -> list[Tenant]:
+        """The models that have been in memory for longest, as many as leave room for a load."""
+        room, chosen = self.free.plus(self.runs), []
+        for tenant, size in self._tenants.items():
+            if amount.cpu > room.cpu or (size.gpu and amount.gpu > room.gpu):
+                chosen.append(tenant)
+                room = room.plus(size)
+        return chosen if amount.fits(room) else []
 
     def _wake_soon(self) -> None:
         if self._retry:

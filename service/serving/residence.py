@@ -49,6 +49,9 @@ class Occupant(Protocol):
     def is_idle(self) -> bool: ...
 
     @property
+    def is_running(self) -> bool: ...
+
+    @property
     def is_starved(self) -> bool: ...
 
 
@@ -73,6 +76,10 @@ class Residence:
     @property
     def is_idle(self) -> bool:
         return self._user.is_idle
+
+    @property
+    def is_running(self) -> bool:
+        return self._user.is_running
 
     @property
     def is_starved(self) -> bool:

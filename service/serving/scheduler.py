@@ -86,6 +86,10 @@ class Scheduler:
         return not (self.admission.requests or self._waiting or self._flights.active)
 
     @property
+    def is_running(self) -> bool:
+        return bool(self._flights.active)
+
+    @property
     def is_starved(self) -> bool:
         return self._lacks_room and not self._flights.active
 
@@ -188,7 +192,7 @@ class Scheduler:
             return self._requeue(requests)
         if isinstance(error, OverCap) and len(requests) == 1:
             try:
-                self._allowance.raise_cap(requests[0], amount.cpu)
+                self._allowance.raise_cap(requests[0], amount.cpu, error.args[0])
             except TooLarge as refusal:
                 return self.settle_failure(requests, refusal.with_traceback(None))
             return self._requeue(requests)

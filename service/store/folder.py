@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from engines.text import quote
-from service.errors import CannotStart, Unwritable
+from service.errors import CannotStart, StoreDown, Unwritable
 from service.store.disk import Disk, make_folder, sync
 from service.store.storage import MARKER, Entry, Lock, Storage, check_format, marker
 
@@ -71,7 +71,14 @@ class Folder(Storage):
                 continue
             except OSError:
                 found[f"{key}/"] = Entry("", 0)
+        if not found:
+            self._check_present(MARKER)
         return found
+
+    def is_intact(self, digest: str) -> bool:
+        if not (is_intact := super().is_intact(digest)):
+            self._check_present("blobs")
+        return is_intact
 
     def sweep(self) -> None:
         self._disk.sweep()
@@ -93,6 +100,11 @@ class Folder(Storage):
 
     def _lock(self, name: str) -> Lock:
         return self._disk.lock(name)
+
+    def _check_present(self, key: str) -> None:
+        """A volume that is not mounted looks like a store that has lost everything."""
+        if not os.access(self.root / key, os.F_OK):
+            raise StoreDown(f"The store at {self.root} cannot be read: its {quote(key)} is gone.")
 
     def _write(self, key: str, content: bytes, place: Callable[[Path, Path], None]) -> None:
         path = self.root / key

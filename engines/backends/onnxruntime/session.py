@@ -21,6 +21,7 @@ _BF16_TYPE = "tensor(bfloat16)"
 _TWIN = "(as FP32 for tensorgate)"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _NO_MEMORY = re.compile("Failed to allocate memory|bad_alloc|bad allocation|pthread_create failed")
+_WANTED = re.compile(r"buffer of size (\d+)")
 # The status code, and C++ source lines with their function signatures.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:|^Error in execution: "
@@ -109,7 +110,9 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def translate(error: Exception, kind: type[EngineError], lead: str) -> EngineError:
     if is_out_of_memory(error):
-        return OutOfMemory("ONNX Runtime ran out of memory.")
+        failure, wanted = OutOfMemory("ONNX Runtime ran out of memory."), _WANTED.search(str(error))
+        failure.wanted = int(wanted[1]) if wanted else 0
+        return failure
     return kind(f"{lead}: {plain_words(str(error))}.")
 
 

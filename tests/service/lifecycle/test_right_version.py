@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -101,6 +102,8 @@ def test_a_model_that_cannot_be_read_stops_no_other_and_loses_no_file(store, pat
     async def scenario(lifecycle):
         with pytest.raises(Unavailable, match=f"models/{path} cannot be read"):
             await factor(lifecycle, "lone")
+        assert lifecycle.models.traffic("lone", "") is not None
+        assert "lone" in [name for name, _, _ in read_traffic(lifecycle.models)]
         assert await factor(lifecycle, "m") == 2
         with pytest.raises(Exception, match=f"models/{path}"):
             await asyncio.to_thread(lifecycle.store.collect, 0)
@@ -161,6 +164,23 @@ def test_a_file_that_is_damaged_while_its_version_is_out_of_memory_is_made_again
             await factor(lifecycle, "m", "1")
 
         await version.settled()
+        assert await factor(lifecycle, "m", "1") == 1
+
+    restart(store, scenario)
+
+
+@pytest.mark.parametrize("folder", ["", "blobs"])
+def test_a_folder_that_is_away_for_a_while_costs_no_model(store, folder):
+    async def scenario(lifecycle):
+        away = (store / folder).rename(store.parent / "away")
+        with suppress(Unavailable):
+            await lifecycle.reconciler.sync()
+
+        assert await factor(lifecycle, "m") == 2
+        with pytest.raises(Unavailable, match=r"The store at .* cannot be read"):
+            await factor(lifecycle, "m", "1")
+
+        away.rename(store / folder)
         assert await factor(lifecycle, "m", "1") == 1
 
     restart(store, scenario)

@@ -116,8 +116,10 @@ def test_the_values_of_a_shape_are_judged_before_the_run(server, rows, flag):
 
 
 def test_sizes_that_data_decides_meet_a_hard_cap_which_grows_as_far_as_the_budget(server):
-    with refused(r"413.*needs over \d+ MiB .*--memory-budget"):
+    server.infer("small", {"x": np.float32([[1, 2]])})
+    with refused(r"413.*needs over [\d,]+ MiB .*--memory-budget"):
         server.infer("spread", {"x": np.int64([1, 500_000_000])})
+    assert server.record("small")["resident"]  # What could never fit has evicted nobody.
 
     assert server.infer("spread", {"x": np.int64([1, 30_000_000])})["y"] == 1
 

@@ -154,6 +154,20 @@ def test_a_model_with_work_in_flight_stays_and_whoever_waits_gets_room_or_a_503(
     run(scenario, 2, 150, memory_wait=1)
 
 
+def test_a_model_that_is_never_idle_takes_turns_with_one_that_waits(run):
+    async def scenario(fleet):
+        async def client():
+            while not other.done():
+                await fleet.call(0)
+
+        await fleet.call(0)
+        other = asyncio.ensure_future(fleet.call(1))
+
+        await asyncio.gather(other, *(client() for _ in range(16)))
+
+    run(scenario, 2, 150, memory_wait=20)
+
+
 def test_a_load_that_fails_is_tried_again_by_the_next_request(run):
     async def scenario(fleet):
         fleet.failure = OutOfMemory("No memory.")

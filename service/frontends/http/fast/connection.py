@@ -21,6 +21,7 @@ _MOST_HEAD_BYTES, _MOST_PIPELINED = 64 << 10, 4096
 # A client that retries at once would otherwise take the time that the queue needs to drain.
 _REST_SECONDS, _MOST_RESTS = 0.5, 8
 _HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)  # Only Linux has the first.
+_STALLED_SECONDS = 2  # An upload that has paused for less is not closed to make room.
 _SHARE_TO_CLOSE = 16  # At the limit, one in so many, so that the search for them is rare.
 _LAST_ANSWERS_SECONDS = 2  # Time to send the 503 of a run that the shutdown has stopped.
 
@@ -111,6 +112,7 @@ class Connection(HttpToolsProtocol):
         if self._receiving:
             self._receiving.receive(body)
         else:
+            self._since = perf_counter()
             super().on_body(body)
 
     def on_message_complete(self) -> None:
@@ -179,13 +181,19 @@ class Connection(HttpToolsProtocol):
     def _make_room(self) -> None:
         """Close the connections that have kept us waiting for longest, or else this new one."""
         others = cast("set[Connection]", self.connections) - {self}
-        idle = [each for each in others if each._answering in (None, each._receiving)]
+        idle = [each for each in others if each._keeps_us_waiting()]
         for each in heapq.nsmallest(len(others) // _SHARE_TO_CLOSE + 1, idle, attrgetter("_since")):
             self.connections.discard(each)
             each.transport.abort()
         if not idle:
             most = self.frontend.most_connections
             self._end(503, f"The server has {most:,} busy connections, and takes no more.")
+
+    def _keeps_us_waiting(self) -> bool:
+        if self._answering in (None, self._receiving):
+            return True
+        is_sending = self._in_message and not self._in_head and not self.flow.read_paused
+        return is_sending and perf_counter() - self._since > _STALLED_SECONDS
 
     def _wind_clock(self) -> None:
         """One slow timer for the connection costs less than one for each request."""

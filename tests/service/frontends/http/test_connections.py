@@ -3,7 +3,7 @@
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import psutil
@@ -328,6 +328,16 @@ def test_idle_connections_cannot_use_up_the_descriptors(tmp_path):
         server.deploy("double", scaler())
         with Wire(server, post(DOUBLE, pair(2))) as wire:
             assert wire.read().data == [4, 4]
+
+        for _ in range(300):
+            stalled = b"PATCH /api/v1/models/double HTTP/1.1\r\ncontent-length: 9\r\n\r\n{"
+            idle.enter_context(Wire(server, stalled))
+
+        def is_let_in():
+            with suppress(OSError), Wire(server, post(DOUBLE, pair(2))) as wire:
+                return wire.read().status == 200
+
+        eventually(is_let_in)
 
 
 def test_small_models_keep_no_threads(server):
