@@ -8,7 +8,8 @@ from engines.graph import intake
 
 def proto(text, opset=18, **weights):
     """Parse `(float[n] x) => (float[n] y) { y = Abs(x) }`. Keywords become initializers."""
-    domains = f'"" : {opset}, "com.example" : 1' if "com.example" in text else f'"" : {opset}'
+    others = [f', "{domain}" : 1' for domain in ("com.example", "ai.onnx.ml") if domain in text]
+    domains = f'"" : {opset}' + "".join(others)
     model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{domains}]> g {text}")
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items()
