@@ -64,7 +64,7 @@ def difference(served, right):
 
 def measure(server, path):
     name, started = path.stem, time.perf_counter()
-    pushed = tensorgate("push", path, "--name", name, "--server", server.url)
+    pushed = tensorgate("push", path, "--name", name, "--url", server.url)
     seconds, record = time.perf_counter() - started, server.record(name)
     if record.get("state") != "ready":
         return [name, (record.get("error") or pushed.stderr)[:300]]

@@ -126,7 +126,7 @@ def test_a_long_node_in_the_server_is_left_behind_and_its_model_moves_out(tmp_pa
 
 
 def test_a_model_stays_in_the_server_if_the_budget_has_no_room_for_a_process(tmp_path):
-    with Server(tmp_path, *CPU, "--run-timeout", 1, "--memory-budget", 60) as server:
+    with Server(tmp_path, *CPU, "--run-timeout", 1, "--memory-budget", 120) as server:
         server.deploy("windows", sliding_window(), target="cpu")
 
         assert slide(server, 1_000_000).status_code == 504
