@@ -66,7 +66,7 @@ def _draw(
     if dtype == ir.DataType.STRING:
         words = _WORDS if style is STYLES[0] else ("1", "2", "30")
         return rng.choice(words, shape)
-    if "mask" in name or _masks_scores(value, facts):
+    if "mask" in name.replace("masked", "") or _masks_scores(value, facts):
         return _mask(shape, rng)
     if dtype == ir.DataType.BOOL:
         return rng.random(shape) < 0.5

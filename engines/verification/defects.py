@@ -126,9 +126,11 @@ def _still(before: Array, now: Array) -> Array:
 def _redrawn(inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
     rng = np.random.default_rng(0)
     floats = {name: x for name, x in inputs.items() if is_float(x)}
-    for span in itertools.islice(itertools.cycle(_SPANS), _DRAWS if floats else 0):
+    # A made-up size or count of 0 or 1 can be all that is wrong, as in x / (n - 1).
+    larger = {n: np.where(x < 2, 2, x) for n, x in inputs.items() if x.dtype.kind in "iu"}
+    for number, span in zip(range(_DRAWS if floats else 0), itertools.cycle(_SPANS)):
         drawn = {n: rng.uniform(*span, x.shape).astype(x.dtype) for n, x in floats.items()}
-        yield {**inputs, **drawn}
+        yield {**inputs, **drawn, **(larger if number % 2 else {})}
 
 
 def _size(inputs: Mapping[str, Array]) -> int:
