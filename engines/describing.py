@@ -8,10 +8,11 @@ import onnx_ir as ir
 from engines.datatypes import datatype_name
 from engines.graph.topology import reads, subgraphs
 from engines.records.report import GraphNode, Port, ReportedDim, TensorFact
-from engines.rules import Fact, Facts
+from engines.rules import Fact, Facts, pinned
 
 
 def describe_tensors(model: ir.Model, facts: Facts) -> dict[str, TensorFact]:
+    facts = pinned(facts)
     return {
         value.name: TensorFact(datatype=_datatype(facts[value].dtype), shape=_shape(facts[value]))
         for node in model.graph
@@ -40,7 +41,7 @@ def describe_ports(
     values: Iterable[ir.Value], facts: Facts, optional: Container[str] = ()
 ) -> list[Port]:
     """What the rules infer, and where they know nothing, what the file declares."""
-    ports = {}
+    ports, facts = {}, pinned(facts)
     for value in values:
         name, shape = str(value.name), _shape(facts[value])
         declared_type = value.dtype if isinstance(value.type, ir.TensorType) else None

@@ -14,7 +14,7 @@ from engines.graph.names import Names
 from engines.graph.topology import name_of, reads, subgraphs
 from engines.operators.traits import RECURRENT, RESHAPES, RESIZES, op_of, ops
 from engines.records.needs import Condition, Needs, Relation
-from engines.rules import Facts, infer
+from engines.rules import Facts, infer, pinned
 from engines.rules.dims import Dim, symbol, symbols_of
 from engines.support import shape_tensor_inputs
 from engines.text import quote
@@ -39,6 +39,7 @@ _COPYING = RESIZES | ops("""
 
 
 def find_needs(model: ir.Model, facts: Facts) -> Needs:
+    facts = pinned(facts)  # A server reads the symbols off the inputs, which lack the pinned ones.
     conditions = [
         Condition(
             alternatives=[
@@ -58,7 +59,7 @@ def find_needs(model: ir.Model, facts: Facts) -> Needs:
             name: np.array(list(map(symbol, names))).reshape(facts[inputs[name]].static_shape)
             for name, names in values.items()
         }
-        facts = infer(model, values=contents)
+        facts = pinned(infer(model, values=contents))
     peaks = _largest(list(_moments(model.graph, facts)))
     products = sorted({product for peak in peaks for product in peak})
     return Needs(

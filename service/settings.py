@@ -10,14 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationError, field_validator
+from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from engines import backends
 from engines.backends.host import Host
 from engines.records.files import GraphLimits
-from engines.records.options import Shown, one_of, value_type
+from engines.records.options import Shown, as_declared, one_of, value_type
 from engines.resources import usable_memory
 from engines.sandbox.parent import Limits
 from engines.text import quote
@@ -60,6 +60,11 @@ class _Variables(BaseSettings):
         cls, settings_cls: type[BaseSettings], init_settings: Any, *_: Any, **__: Any
     ) -> tuple[Any, ...]:
         return init_settings, _Environment(settings_cls)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: object, info: ValidationInfo) -> object:
+        return as_declared(cls.model_fields[str(info.field_name)], value)
 
     @classmethod
     def from_flags(cls: type[_Group], flags: Mapping[str, Any]) -> _Group:

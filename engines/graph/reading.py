@@ -2,17 +2,19 @@
 
 import math
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError, Message
 
 from engines.errors import UnreadableModel
+from engines.graph.data_files import DataFile
 from engines.graph.extent import check_extent
 from engines.graph.look_alikes import HEAD_BYTES, look_alike, placeholder
 from engines.graph.wire import Span, Truncated, nests_deeper, without_weights
-from engines.records.files import GraphLimits, ModelFiles
+from engines.records.files import GraphLimits, ModelFiles, posix_path
 from engines.text import quote
 
 # Protobuf reads 100 levels of messages. A subgraph takes three, and a tensor's type up to ten.
@@ -40,33 +42,57 @@ def read_proto(files: ModelFiles) -> onnx.ModelProto:
     return read_with_data(files)[0]
 
 
-def read_with_data(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, Path]]:
+def read_with_data(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, DataFile]]:
     """The same, with each external file by the location that the model gives for it."""
     proto, spans = _parse(files.model, files.limits)
     if files.limits:
         check_extent(proto, files.limits)
     tensors = list(all_tensors(proto))
-    external = [
-        (tensor, {"location": ""} | {e.key: _text(e.value) for e in tensor.external_data})
-        for tensor in tensors
-        if tensor.data_location == onnx.TensorProto.EXTERNAL
-    ]
+    external = _external(tensors)
     paths = files.resolve({entries["location"] for _, entries in external})
+    data = {path: DataFile(path, location) for location, path in paths.items()}
     for tensor, entries in external:
         path = paths[entries["location"]]
-        _point_at(tensor, path, _declared_span(tensor, entries, path))
+        _point_at(tensor, path, declared := _declared_span(tensor, entries, path))
+        data[path].spans.add(declared)
+    for file in data.values() if files.limits else ():
+        if file.is_barely_used and not _is_shared(file, files):
+            raise file.is_another_models()
     for tensor, span in zip(proto.graph.initializer, spans, strict=True):
         if span and tensor.data_location != onnx.TensorProto.EXTERNAL:
             _point_at(tensor, files.model.resolve(), span)
     for tensor in tensors:
         if tensor.data_location != onnx.TensorProto.EXTERNAL and tensor.data_type:
             _check_inline(tensor)
-    return proto, paths
+    return proto, {location: data[path] for location, path in paths.items()}
 
 
 def files_read(files: ModelFiles) -> set[Path]:
     """The model's file, and each that holds its data."""
-    return {files.model.resolve(), *read_with_data(files)[1].values()}
+    return {files.model.resolve(), *(file.path for file in read_with_data(files)[1].values())}
+
+
+def _external(tensors: Iterable[onnx.TensorProto]) -> list[tuple[onnx.TensorProto, dict[str, str]]]:
+    return [
+        (tensor, {"location": ""} | {e.key: _text(e.value) for e in tensor.external_data})
+        for tensor in tensors
+        if tensor.data_location == onnx.TensorProto.EXTERNAL
+    ]
+
+
+def _is_shared(file: DataFile, files: ModelFiles) -> bool:
+    """Whether another model in the same folder keeps its weights behind those of this one."""
+    folder = files.model.parent.glob("*.[oO][nN][nN][xX]") if files.data is None else ()
+    for other in filter(Path.is_file, folder):
+        with suppress(UnreadableModel):
+            spans = {
+                _declared_span(tensor, entries, file.path)
+                for tensor, entries in _external(all_tensors(_parse(other, files.limits)[0]))
+                if posix_path(entries["location"]) == posix_path(file.location)
+            }
+            if file.goes_on_with(spans):
+                return True
+    return False
 
 
 def _parse(path: Path, limits: GraphLimits | None) -> tuple[onnx.ModelProto, list[Span | None]]:

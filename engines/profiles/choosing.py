@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from engines.profiles.covering import Samples, cover
 from engines.profiles.defaults import BATCH, Role, Shapes, guess_roles
-from engines.profiles.findings import defaults_taken, misfits, missing_values
-from engines.profiles.requests import CORNERS, Asked, Corner, Demand, asked_ranges, read_request
-from engines.profiles.search import Sizes
-from engines.profiles.solving import Problem, solve
+from engines.profiles.findings import branch_misfits, defaults_taken, misfits, missing_values
+from engines.profiles.limits import with_limits
+from engines.profiles.requests import CORNERS, Asked, Demand, asked_ranges, read_request
+from engines.profiles.solving import Corners, Problem
 from engines.records.options import Options
 from engines.records.report import Finding, InputRange, Profile
 from engines.records.targets import Target
@@ -24,7 +25,9 @@ class Ranges:
     findings: list[Finding]
 
 
-def choose_ranges(model: ir.Model, facts: Facts, options: Options, target: Target) -> Ranges:
+def choose_ranges(
+    model: ir.Model, facts: Facts, options: Options, target: Target, samples: Samples = ()
+) -> Ranges:
     """Raises BadOptions where an option names what the model lacks, or contradicts another."""
     asked = asked_ranges(options, model)
     model, facts = _with_asked_ranks(model, facts, asked)
@@ -37,18 +40,25 @@ def choose_ranges(model: ir.Model, facts: Facts, options: Options, target: Targe
     requests = [read_request(profile, options, model, facts, shapes) for profile in asked]
     for_dla = options.placement != "gpu" and target.has_dla
 
-    profiles: list[Profile] = []
-    findings: list[Finding] = []
-    for index, request in enumerate(requests):
-        label = f"profile {index}" if len(requests) > 1 else "the profile"
+    solved: list[tuple[Problem, Corners]] = []
+    for request in requests:
         problem = Problem.of(model, facts, shapes, request)
-        corners = solve(problem, _one_row(roles, request) if for_dla else roles)
-        profiles.append(_profile(problem, corners))
-        if target.is_tensorrt or request.sizes or request.values:
+        constraints = [*problem.facts["max"].constraints, *problem.in_subgraphs("max")]
+        own = with_limits(roles, model, facts, constraints)
+        found = cover(problem, _one_row(own, request) if for_dla else own, samples)
+        # A user who lists the profiles gets no others.
+        solved += [(problem, corners) for corners in found[: 1 if options.profiles else None]]
+
+    findings: list[Finding] = []
+    for index, (problem, corners) in enumerate(solved):
+        label = f"profile {index}" if len(solved) > 1 else "the profile"
+        if target.is_tensorrt or problem.request.sizes or problem.request.values:
             findings += misfits(problem, corners, facts, label)
         if target.is_tensorrt:
+            findings += branch_misfits(problem, corners, label)
             findings += missing_values(problem, facts, label)
             findings += defaults_taken(problem, corners, facts, label)
+    profiles = [_profile(problem, corners) for problem, corners in solved]
     return Ranges(profiles, _given_axes(shapes, requests), findings)
 
 
@@ -79,13 +89,13 @@ def _one_row(roles: dict[str, Role], request: Demand) -> dict[str, Role]:
         return "min" in sizes and sizes["min"] == sizes.get("max")
 
     dynamic = [symbol for symbol in roles if not is_static(symbol)]
-    if any(roles[name] != BATCH or request.bounds(name) for name in dynamic):
+    if any(roles[name].name != BATCH.name or request.bounds(name) for name in dynamic):
         return roles
     usual = {symbol: request.sizes.get(symbol, {}).get("opt", 1) for symbol in dynamic}
     return roles | {symbol: Role(BATCH.name, size, size, size) for symbol, size in usual.items()}
 
 
-def _profile(problem: Problem, corners: dict[Corner, Sizes]) -> Profile:
+def _profile(problem: Problem, corners: Corners) -> Profile:
     return {
         name: InputRange(
             min=problem.sized(name, corners["min"]),

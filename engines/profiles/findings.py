@@ -2,17 +2,17 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
+from engines.graph.topology import subgraphs
+from engines.operators.traits import op_of
 from engines.profiles.requests import CORNERS, Corner
 from engines.profiles.search import LARGEST_SIZE, Sizes, Wish, search
-from engines.profiles.solving import Problem
+from engines.profiles.solving import Corners, Problem, is_checked_by_builder
 from engines.records.report import Finding
 from engines.rules import Constraint, Facts
 from engines.support import shape_tensor_inputs
 from engines.text import quote
-
-Corners = Mapping[Corner, Sizes]
 
 
 def misfits(problem: Problem, corners: Corners, facts: Facts, label: str) -> Iterator[Finding]:
@@ -29,15 +29,29 @@ def misfits(problem: Problem, corners: Corners, facts: Facts, label: str) -> Ite
         yield from _conflicts(problem, corners, facts, label)
 
 
+def branch_misfits(problem: Problem, corners: Corners, label: str) -> Iterator[Finding]:
+    """TensorRT checks both branches of an If at the usual sizes, and their windows at the least."""
+    ifs = (node for node in problem.model.graph.all_nodes() if op_of(node) == "If")
+    inside = {node for each in ifs for branch in subgraphs(each) for node in branch.all_nodes()}
+    for corner in CORNERS:
+        sizes = corners[corner]
+        for each in problem.facts[corner].in_subgraphs:
+            given = any(corner in problem.request.sizes.get(symbol, {}) for symbol in each.symbols)
+            is_checked = each.node in inside and is_checked_by_builder(each, corner)
+            if given and is_checked and not (each.guarded or each.holds(sizes)):
+                yield _misfit(each, problem, corner, sizes, label)
+                return
+
+
 def _misfit(
     constraint: Constraint, problem: Problem, corner: Corner, sizes: Sizes, label: str
 ) -> Finding:
-    symbols = sorted(constraint.symbols)
+    symbols = sorted(constraint.symbols & sizes.keys())
     wishes = {
         s: Wish(size, 0, LARGEST_SIZE) if s in symbols else Wish(size, size, size)
         for s, size in sizes.items()
     }
-    valid = search(wishes, problem.facts[corner].constraints)
+    valid = search(wishes, [*problem.facts[corner].constraints, *problem.in_subgraphs(corner)])
     nearest = f"; the nearest is {_spell(symbols, valid)}" if valid.keys() >= {*symbols} else ""
     return Finding(
         severity="error",

@@ -13,6 +13,7 @@ from engines.datatypes import datatype_name
 from engines.errors import BadOptions
 from engines.profiles.defaults import Shapes
 from engines.records.options import (
+    OPEN,
     Options,
     RequestedRange,
     RequestedValues,
@@ -115,6 +116,8 @@ class _Reader:
         if len(sizes) != len(shape):
             raise BadOptions(f"{mismatch}: expected {len(shape)} axes, and got {len(sizes)}.")
         for axis, (dim, size) in enumerate(zip(shape, sizes, strict=True)):
+            if size == OPEN:
+                continue
             if isinstance(dim, str):
                 self._set(dim, corner, size, f"axis {axis} of {quote(name)}")
             elif dim != size:

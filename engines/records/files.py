@@ -10,6 +10,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from engines.errors import UnreadableModel
 from engines.text import quote, quote_all
 
+_MOST_NAMED = 100  # A model may have a file for each tensor.
+
 
 @dataclass(frozen=True)
 class GraphLimits:
@@ -54,14 +56,41 @@ class ModelFiles:
             )
         paths = {location: posix_path(location) for location in sorted(locations)}
         if self.data is None:
-            return {location: self._beside(path) for location, path in paths.items()}
-        namesakes = Counter(path.name for path in set(paths.values()))
-        return {
-            location: _uploaded(path, self.data, is_ambiguous=namesakes[path.name] > 1)
-            for location, path in paths.items()
-        }
+            found = {location: self._beside(path) for location, path in paths.items()}
+        else:
+            namesakes = Counter(path.name for path in set(paths.values()))
+            found = {
+                location: _uploaded(path, self.data, is_ambiguous=namesakes[path.name] > 1)
+                for location, path in paths.items()
+            }
+        if missing := {paths[location] for location, path in found.items() if path is None}:
+            raise self._lacks(sorted(missing), set(paths.values()))
+        return {location: path for location, path in found.items() if path}
 
-    def _beside(self, relative: PurePosixPath) -> Path:
+    def _lacks(self, missing: list[PurePosixPath], needed: set[PurePosixPath]) -> UnreadableModel:
+        lead = f"The model keeps weights in {quote_all(missing, _MOST_NAMED)}"
+        are, files = ("are", "those files") if len(missing) > 1 else ("is", "that file")
+        if self.data is None:
+            return UnreadableModel(
+                f"{lead}, which {are} not beside it. Put {files} in the model's folder, or in "
+                f"Triton's load, send each file as a file: parameter."
+            )
+        advice = (
+            "send each file as a multipart part named data, as in curl -F model=@model.onnx "
+            "-F data=@FILE."
+        )
+        namesakes = Counter(path.name for path in needed)
+        if shared := [path.name for path in missing if namesakes[path.name] > 1]:
+            advice += (
+                f" Several data files are named {quote(shared[0])}, so send each under its whole "
+                f"relative path, as in curl -F 'data=@FILE;filename=PATH'."
+            )
+        return UnreadableModel(
+            f"{lead}, but the data files sent were: {quote_all(self.data)}. In the console, drop "
+            f"{files} too. Otherwise {advice}"
+        )
+
+    def _beside(self, relative: PurePosixPath) -> Path | None:
         # The model may be a link, alone or with its data as in a download cache.
         folders = self.model.parent.resolve(), self.model.resolve().parent
         places = [(folder / relative).resolve() for folder in folders]
@@ -71,12 +100,7 @@ class ModelFiles:
                 f"External data must be a file beside the model, but {quote(relative)} is a link "
                 f"that leads outside its folder."
             )
-        if not path.is_file():
-            raise UnreadableModel(
-                f"The model keeps weights in {quote(relative)}, which is not beside it. Put that "
-                f"file in the model's folder, or in Triton's load, send it as a file: parameter."
-            )
-        return path
+        return path if path.is_file() else None
 
 
 @dataclass(frozen=True)
@@ -99,22 +123,11 @@ def posix_path(location: str) -> PurePosixPath:
     return PurePosixPath(location.replace("\\", "/"))
 
 
-def _uploaded(relative: PurePosixPath, data: Mapping[str, Path], *, is_ambiguous: bool) -> Path:
-    if path := data.get(str(relative)):
-        return path
-    if is_ambiguous:
-        raise UnreadableModel(
-            f"Several data files are named {quote(relative.name)}, so send {quote(relative)} under "
-            f"its whole relative path, as in curl -F 'data=@FILE;filename=PATH'."
-        )
+def _uploaded(
+    relative: PurePosixPath, data: Mapping[str, Path], *, is_ambiguous: bool
+) -> Path | None:
     # Clients send a file's bare name, even where the model refers to it in a subfolder.
-    if path := data.get(relative.name):
-        return path
-    raise UnreadableModel(
-        f"The model keeps weights in {quote(relative)}, but the data files sent were: "
-        f"{quote_all(data)}. In the console, drop that file too. Otherwise send it as a multipart "
-        f"part named data, as in curl -F model=@model.onnx -F data=@FILE."
-    )
+    return data.get(str(relative)) or (None if is_ambiguous else data.get(relative.name))
 
 
 def sha256_of(path: Path) -> str:

@@ -5,7 +5,7 @@ and its control in the console follow from it.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -28,10 +28,14 @@ from engines.text import quote
 
 _SIZE = r"\d{1,10}"
 _DIM = re.compile(rf"(.+):({_SIZE}):({_SIZE}):({_SIZE})|(.+):({_SIZE})", re.DOTALL | re.ASCII)
-_SHAPE = re.compile(rf"\s*(.+?):({_SIZE}(?:x{_SIZE})*|scalar)\s*(?:,|$)", re.DOTALL | re.ASCII)
+_AXIS = rf"(?:-1|{_SIZE})"
+_SHAPE = re.compile(
+    rf"\s*(.+?): *({_AXIS}(?:x{_AXIS})*|scalar)\s*(?:,|$)", re.DOTALL | re.ASCII | re.IGNORECASE
+)
 
 Precision = Literal["model", "fp32", "fp16", "bf16"]
-_Sizes = list[Annotated[int, Field(ge=0, lt=2**63, strict=True)]]
+OPEN = -1  # In a shape, an axis that is left to its default.
+_Sizes = list[Annotated[int, Field(ge=OPEN, lt=2**63, strict=True)]]
 _Values = list[Annotated[int, Field(ge=-(2**63), lt=2**63, strict=True)]]
 _Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -65,6 +69,14 @@ def value_type(field: FieldInfo) -> tuple[Any, bool]:
     return kind, repeats and get_origin(kind) is not dict
 
 
+def as_declared(field: FieldInfo, value: object) -> object:
+    """A choice, a yes or a no, whatever its case and the spaces around it."""
+    if not isinstance(value, str):
+        return value
+    word = value.strip().lower()
+    return word if word in Shown.of(field).choices or value_type(field)[0] is bool else value
+
+
 def one_of(choices: tuple[str, ...]) -> AfterValidator:
     """For choices that are computed, which a Literal cannot hold."""
 
@@ -95,17 +107,23 @@ def parse_dim(text: str) -> tuple[str, tuple[int, int, int]]:
 def parse_shapes(text: str) -> dict[str, list[int]]:
     """Read trtexec's `input:1x3x224x224,other:1x8`. A name may be in single quotes."""
     shapes: dict[str, list[int]] = {}
+    for name, sizes in listed_shapes(text):
+        if name in shapes:
+            raise ValueError(f"{quote(name)} is given twice")
+        shapes[name] = sizes
+    return shapes
+
+
+def listed_shapes(text: str) -> Iterator[tuple[str, list[int]]]:
+    """The same in their order, where a name may repeat."""
     position = 0
     while position < len(text):
         match = _SHAPE.match(text, position)
         if not match:
             raise ValueError(f"expected NAME:1x3x224x224,... but got {quote(text[position:])}")
         name = match[1].removeprefix("'").removesuffix("'")
-        if name in shapes:
-            raise ValueError(f"{quote(name)} is given twice")
-        shapes[name] = [] if match[2] == "scalar" else [int(size) for size in match[2].split("x")]
+        yield name, [int(size) for size in re.findall(_AXIS, match[2])]
         position = match.end()
-    return shapes
 
 
 class _Strict(Record):
@@ -213,8 +231,10 @@ class Options(_Strict):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _one_or_many(cls, value: object, info: ValidationInfo) -> object:
-        return [value] if isinstance(value, str) and info.field_name in REPEATABLE else value
+    def _as_typed(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, str) and info.field_name in REPEATABLE:
+            return [value]
+        return as_declared(cls.model_fields[str(info.field_name)], value)
 
     @field_validator("dim")
     @classmethod

@@ -4,6 +4,7 @@ from engines.rules.constraints import Constraint, Relation
 from engines.rules.dims import Dim, Expr, evaluate, product, symbols_of
 from engines.rules.facts import Fact, Facts
 from engines.rules.inference import infer
+from engines.rules.pinning import pinned
 
 __all__ = [
     "Constraint",
@@ -14,6 +15,7 @@ __all__ = [
     "Relation",
     "evaluate",
     "infer",
+    "pinned",
     "product",
     "symbols_of",
 ]

@@ -60,6 +60,8 @@ class Analysis:
         self.proxies: dict[ir.Value, Proxy] = {}
         self.findings: list[Finding] = []
         self.without_rule: list[ir.Node] = []
+        # What this graph needs if it runs, where it may not.
+        self.if_run: list[Constraint] = []
         self._inner_facts: dict[ir.Value, Fact] = {}
         self._visits: dict[ir.Node, _Visit] = {}
 
@@ -102,9 +104,11 @@ class Analysis:
         self._inner_facts |= inner.facts()
         self.findings += inner.findings
         self.without_rule += inner.without_rule
+        self.if_run += inner.if_run
 
     def constrain(self, constraint: Constraint, *, narrow: bool) -> None:
         if not self.certain:
+            self.if_run.append(constraint)
             return
         self.shared.constraints.setdefault(constraint.alternatives, constraint)
         if narrow and len(constraint.alternatives) == 1 and constraint.alternatives[0].narrow():

@@ -78,6 +78,7 @@ class Constraint:
     reason: str
     alternatives: tuple[Relation, ...]
     symbols: frozenset[str]  # Those that the alternatives name.
+    guarded: bool = False  # In a branch that shapes choose, and so perhaps only where it holds.
 
     def __str__(self) -> str:
         return " or ".join(map(str, self.alternatives))

@@ -16,5 +16,6 @@ def copy_with_facts(model: ir.Model, facts: Facts) -> tuple[ir.Model, Facts]:
         facts,
         tensors={twin: facts[value] for value, twin in values if value in facts.tensors},
         constraints=[replace(each, node=nodes[each.node]) for each in facts.constraints],
+        in_subgraphs=[replace(each, node=nodes[each.node]) for each in facts.in_subgraphs],
         data_dependent={symbol: nodes[node] for symbol, node in facts.data_dependent.items()},
     )

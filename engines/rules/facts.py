@@ -57,6 +57,8 @@ class Facts:
     Attributes:
         symbols: Each alias, and the file's own `dim_param` that it stands for.
         data_dependent: Each symbol for a size that input shapes do not decide, and its node.
+        in_subgraphs: What the branches and bodies need that a run may pass by. No fact rests on
+            these, but a builder wants them met.
     """
 
     tensors: Mapping[ir.Value, Fact]
@@ -64,6 +66,7 @@ class Facts:
     constraints: list[Constraint]
     symbols: dict[str, str]
     data_dependent: dict[str, ir.Node]
+    in_subgraphs: list[Constraint] = field(default_factory=list)
 
     def __getitem__(self, value: ir.Value | None) -> Fact:
         """Nothing is known of an omitted input, or of a value that was added since."""

@@ -57,4 +57,5 @@ def _solve(
     if analysis.without_rule:
         found.append(findings.no_rule(analysis.without_rule))
     constraints = list(shared.constraints.values())
-    return Facts(tensors, found, constraints, symbols.aliases, symbols.data_dependent)
+    in_subgraphs = list({each.alternatives: each for each in analysis.if_run[::-1]}.values())[::-1]
+    return Facts(tensors, found, constraints, symbols.aliases, symbols.data_dependent, in_subgraphs)

@@ -1,8 +1,8 @@
 """Proves one dim no smaller than another, and builds `min`, `max` and `broadcast` on that."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
-from engines.rules.dims import Call, Dim, Expr, bounds, terms_of
+from engines.rules.dims import Atom, Call, Dim, Expr, bounds, product, symbols_of, terms_of
 
 _MOST_CASE_SPLITS = 3
 _MOST_ARGUMENTS = 6
@@ -29,6 +29,22 @@ def broadcast(*dims: Dim) -> Dim:
             return size
     sizes = [size for size in sizes if not any(cap_of(size, other) for other in sizes)]
     return _call("broadcast", sizes) if sizes else 1
+
+
+def substitute(dim: Dim, sizes: Mapping[str, int]) -> Dim:
+    """The same size, with numbers for some of its symbols."""
+    if symbols_of(dim).isdisjoint(sizes):
+        return dim
+
+    def replaced(atom: Atom) -> Dim:
+        if not isinstance(atom, Call):
+            return sizes.get(atom.text, atom.as_dim())
+        arguments = [substitute(argument, sizes) for argument in atom.arguments]
+        if atom.function == "//":
+            return arguments[0] // arguments[1]
+        return {"min": minimum, "max": maximum, "broadcast": broadcast}[atom.function](*arguments)
+
+    return sum(factor * product(map(replaced, atoms)) for atoms, factor in terms_of(dim).items())
 
 
 def cap_of(capped: Dim, whole: Dim) -> int | None:

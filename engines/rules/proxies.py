@@ -130,11 +130,13 @@ class Proxy:
     Attributes:
         from_data: Whether the elements depend on those of an input, and not just on its shape.
         largest: The largest element, for positions that come from a Range of symbolic length.
+        columns: The same for each place of the last axis, where such positions were joined.
         fraction: Symbolic sizes, with the numerators and denominators that scale them to this.
         container: The type of a value that is no tensor, such as a sequence.
     """
 
     __slots__ = (
+        "columns",
         "container",
         "dtype",
         "fraction",
@@ -154,6 +156,7 @@ class Proxy:
         self.shape = Shape(self.rank)
         self.from_data = True
         self.largest: Dim | None = None
+        self.columns: Sequence[Dim | None] = ()
         self.fraction: tuple[Array, Array, Array] | None = None
         self.container: onnx.TypeProto | None = None
 
@@ -186,6 +189,7 @@ class Proxy:
     def copy(self) -> "Proxy":
         copy = Proxy.of(self.fact(), self.name, "")
         copy.container, copy.largest, copy.from_data = self.container, self.largest, self.from_data
+        copy.columns = self.columns
         for new, old in zip(copy.slots(), self.slots(), strict=True):
             new.origin = old.origin
         return copy

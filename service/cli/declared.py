@@ -54,7 +54,7 @@ def _flag(kind: type[click.Option], name: str, field: FieldInfo, **details: Any)
 
 def _type_of(field: FieldInfo, kind: Any) -> Any:
     if choices := Shown.of(field).choices:
-        return click.Choice(choices)
+        return click.Choice(choices, case_sensitive=False)
     ge, gt, le = (
         next((getattr(each, bound) for each in field.metadata if hasattr(each, bound)), None)
         for bound in ("ge", "gt", "le")

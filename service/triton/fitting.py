@@ -1,14 +1,17 @@
 """Fits a Triton configuration to one model: the options to build it with, and how to serve it."""
 
+import json
 import math
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from engines.records.options import REPEATABLE, Options, parse_dim
-from engines.records.report import Port
+from engines.records.options import IN_JSON, OPEN, REPEATABLE, Options, parse_dim
+from engines.records.report import Port, ReportedDim
 from engines.sandbox.steps import Described
 from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
 from service.model_config import ModelConfig, TensorConfig, fits
+from service.triton.profiles import Listed, listed_profiles
 from service.triton.schema import Tensor, TritonConfig
 
 _PRECISIONS = {"FP32": "model", "FP16": "fp16", "BF16": "bf16"}
@@ -45,21 +48,41 @@ def fit_options(
     config: TritonConfig, model: Described, served: ModelConfig, base: dict[str, Any]
 ) -> Options:
     """`base` has the options that hold unless the configuration says otherwise."""
-    own = config.own_options
+    own: dict[str, Any] = config.own_options
     if "promote" in own:
         raise BadRequest(
             "The parameter tensorgate.promote has no meaning here, as version_policy decides "
             "which versions answer."
         )
-    lists = {name: own.pop(name).split() for name in REPEATABLE & own.keys()}
-    own_dims = Options.parse({"dim": lists.pop("dim", [])}).dim
-    options = base | _device_options(config) | _precision_options(config) | own | lists
+    own |= {name: own[name].split() for name in REPEATABLE & own.keys()}
+    own |= {name: _json(name, own[name]) for name in IN_JSON & own.keys()}
+    own_dims = Options.parse({"dim": own.pop("dim", [])}).dim
+    listed = [] if own.keys() & _RANGE_OPTIONS else listed_profiles(config, model.inputs)
+    if listed:
+        base = {name: value for name, value in base.items() if name not in {"dim", *_RANGE_OPTIONS}}
+    options = base | _device_options(config) | _precision_options(config) | own
     implied = []
-    if not options.keys() & _RANGE_OPTIONS:
-        implied = _ranges(config, model, served)
-        options |= _missing_shapes(config, model, served)
+    if len(listed) > 1 or any("values" in each for profile in listed for each in profile.values()):
+        options |= {"profiles": listed}
+    elif not options.keys() & _RANGE_OPTIONS:
+        shapes = _missing_shapes(config, model, served) | (listed[0] if listed else {})
+        symbols = {port.name: port.shape or () for port in model.inputs}
+        covered = {dim for name in shapes for dim in symbols[name]}
+        implied = [
+            dim for dim in _ranges(config, model, served) if parse_dim(dim)[0] not in covered
+        ]
+        options |= _as_shapes(shapes, symbols, {parse_dim(dim)[0] for dim in own_dims})
     dims = {parse_dim(dim)[0]: dim for dim in [*base.get("dim", []), *implied, *own_dims]}
     return Options.parse(options | {"dim": list(dims.values())})
+
+
+def _json(name: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadRequest(
+            f"The parameter tensorgate.{name} must be JSON, but is not: {error}."
+        ) from None
 
 
 def _fit_all(
@@ -144,19 +167,31 @@ def _ranges(config: TritonConfig, model: Described, served: ModelConfig) -> list
     return [f"{symbol}:{sizes}" for symbol, sizes in ranges.items()]
 
 
-def _missing_shapes(config: TritonConfig, model: Described, served: ModelConfig) -> dict[str, str]:
+def _missing_shapes(config: TritonConfig, model: Described, served: ModelConfig) -> Listed:
     """Inputs that the file gives no shape have no symbols, so they get theirs in full."""
     most = served.max_batch_size or 0
-    rows = {"min_shapes": 1, "opt_shapes": _usual_rows(config, most), "max_shapes": most}
-    shapes: dict[str, list[str]] = {}
-    for port in model.inputs:
-        if port.shape is None and (tensor := served.inputs.get(port.name)):
-            for option, count in rows.items():
-                sizes = [count, *tensor.model_shape[1:]] if most else tensor.model_shape
-                if -1 not in sizes:
-                    text = "x".join(map(str, sizes)) or "scalar"
-                    shapes.setdefault(option, []).append(f"'{port.name}':{text}")
-    return {option: ",".join(texts) for option, texts in shapes.items()}
+    rows = {"min": 1, "opt": _usual_rows(config, most), "max": most}
+    return {
+        port.name: {
+            corner: [count, *tensor.model_shape[1:]] if most else tensor.model_shape
+            for corner, count in rows.items()
+        }
+        for port in model.inputs
+        if port.shape is None and (tensor := served.inputs.get(port.name))
+    }
+
+
+def _as_shapes(
+    shapes: Listed, symbols: Mapping[str, Sequence[ReportedDim]], taken: Container[ReportedDim]
+) -> dict[str, str]:
+    """The `*_shapes` options. An axis whose symbol is `taken` is left to its `dim` option."""
+    texts: dict[str, list[str]] = {}
+    for name, corners in shapes.items():
+        left = {axis for axis, dim in enumerate(symbols[name]) if dim in taken}
+        for corner, sizes in corners.items():
+            text = "x".join(str(OPEN if axis in left else size) for axis, size in enumerate(sizes))
+            texts.setdefault(f"{corner}_shapes", []).append(f"'{name}':{text or 'scalar'}")
+    return {option: ",".join(each) for option, each in texts.items()}
 
 
 def _usual_rows(config: TritonConfig, most: int) -> int:
@@ -175,14 +210,11 @@ def _device_options(config: TritonConfig) -> dict[str, Any]:
 
 
 def _precision_options(config: TritonConfig) -> dict[str, str]:
-    on_gpu = {group.kind for group in config.instance_group} != {"KIND_CPU"}
-    for accelerator in config.optimization.execution_accelerators.gpu_execution_accelerator:
-        mode = accelerator.parameters.get("precision_mode", "").upper()
-        if on_gpu and accelerator.name == "tensorrt" and mode:
-            if mode not in _PRECISIONS:
-                raise BadRequest(
-                    f"Expected the precision_mode {', '.join(_PRECISIONS)}, but got {quote(mode)}; "
-                    f"for INT8, quantize the model with Q/DQ nodes."
-                )
-            return {"precision": _PRECISIONS[mode]}
-    return {}
+    if not (mode := config.tensorrt_parameters.get("precision_mode", "").strip().upper()):
+        return {}
+    if mode not in _PRECISIONS:
+        raise BadRequest(
+            f"Expected the precision_mode {', '.join(_PRECISIONS)}, but got {quote(mode)}; "
+            f"for INT8, quantize the model with Q/DQ nodes."
+        )
+    return {"precision": _PRECISIONS[mode]}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, get_origin
 
-from pydantic import ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_snake
 
 from engines.records.report import Record
@@ -13,9 +13,12 @@ from engines.text import quote
 from service.errors import BadRequest
 
 MOST_CONFIG_BYTES = 1 << 20
+PROFILE_PARAMETERS = {corner: f"trt_profile_{corner}_shapes" for corner in ("min", "opt", "max")}
 
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
 _Dims = Annotated[list[Annotated[int, Field(ge=-1, lt=2**31)]], Field(max_length=64)]
+_UPPER = BeforeValidator(lambda word: word.upper() if isinstance(word, str) else word)
+_LOWER = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 
 class _Message(Record):
@@ -79,7 +82,7 @@ class Reshape(_Message):
 
 class Tensor(_Message):
     name: str
-    data_type: str = "TYPE_INVALID"
+    data_type: Annotated[str, _UPPER] = "TYPE_INVALID"
     dims: _Dims = []
     reshape: Reshape | None = None
     format: str = ""  # Only clients read it.
@@ -109,7 +112,7 @@ class VersionPolicy(_Message):
 class QueuePolicy(_Message):
     max_queue_size: Annotated[int, Field(ge=0, lt=2**32)] = 0
     default_timeout_microseconds: Annotated[int, Field(ge=0, lt=2**64)] = 0
-    timeout_action: Literal["REJECT", "DELAY"] = "REJECT"
+    timeout_action: Annotated[Literal["REJECT", "DELAY"], _UPPER] = "REJECT"
 
 
 class DynamicBatching(_Message):
@@ -118,23 +121,26 @@ class DynamicBatching(_Message):
 
 
 class SecondaryDevice(_Message):
-    kind: Literal["KIND_NVDLA"] = "KIND_NVDLA"
+    kind: Annotated[Literal["KIND_NVDLA"], _UPPER] = "KIND_NVDLA"
     device_id: _Count = 0
 
 
 class InstanceGroup(_Message):
-    kind: Literal["KIND_AUTO", "KIND_GPU", "KIND_CPU", "KIND_MODEL"] = "KIND_AUTO"
+    kind: Annotated[Literal["KIND_AUTO", "KIND_GPU", "KIND_CPU", "KIND_MODEL"], _UPPER] = (
+        "KIND_AUTO"
+    )
     secondary_devices: list[SecondaryDevice] = []
 
 
 class Accelerator(_Message):
-    name: str = ""
-    parameters: dict[str, str] = {}
+    name: Annotated[str, _LOWER] = ""
+    parameters: dict[Annotated[str, _LOWER], str] = {}
 
     def ignored(self) -> Iterator[str]:
         yield from super().ignored()
         if self.name == "tensorrt":
-            yield from (f"parameters.{key}" for key in self.parameters if key != "precision_mode")
+            honoured = "precision_mode", *PROFILE_PARAMETERS.values()
+            yield from (f"parameters.{key}" for key in self.parameters if key not in honoured)
         else:
             yield self.name
 
@@ -153,8 +159,8 @@ class Parameter(_Message):
 
 class TritonConfig(_Message):
     name: str = ""
-    platform: str = ""
-    backend: str = ""
+    platform: Annotated[str, _LOWER] = ""
+    backend: Annotated[str, _LOWER] = ""
     max_batch_size: _Count = 0
     input: list[Tensor] = []
     output: list[Tensor] = []
@@ -171,14 +177,22 @@ class TritonConfig(_Message):
     def own_options(self) -> dict[str, str]:
         """tensorgate's options, which Triton passes over."""
         return {
-            key.removeprefix("tensorgate."): parameter.string_value
+            key.lower().removeprefix("tensorgate."): parameter.string_value
             for key, parameter in self.parameters.items()
-            if key.startswith("tensorgate.")
+            if key.lower().startswith("tensorgate.")
         }
+
+    @property
+    def tensorrt_parameters(self) -> dict[str, str]:
+        """Those of the TensorRT accelerator, which a model on the CPU does not use."""
+        if {group.kind for group in self.instance_group} == {"KIND_CPU"}:
+            return {}
+        accelerators = self.optimization.execution_accelerators.gpu_execution_accelerator
+        return next((each.parameters for each in accelerators if each.name == "tensorrt"), {})
 
     def ignored(self) -> Iterator[str]:
         yield from super().ignored()
-        others = [key for key in self.parameters if not key.startswith("tensorgate.")]
+        others = [key for key in self.parameters if not key.lower().startswith("tensorgate.")]
         yield from (f"parameters.{key}" for key in others)
 
 

@@ -51,3 +51,16 @@ def test_options_that_mean_the_same_are_stored_the_same():
 
     assert spelled_out.given() == Options.parse({"dim": ["m:2", "n:1"]}).given()
     assert Options.parse(spelled_out.given()) == spelled_out
+
+
+def test_a_word_is_taken_in_any_case():
+    typed = {"precision": "FP16", "target": "CPU", "verify": "Off ", "repair": " False"}
+
+    assert Options.parse(typed | {"keep_fp32": "FP16"}).given() == {
+        "precision": "fp16",
+        "target": "cpu",
+        "verify": "off",
+        "repair": False,
+        "keep_fp32": ["FP16"],
+    }
+    assert parse_shapes("X:1X3X224X224, gain: Scalar") == {"X": [1, 3, 224, 224], "gain": []}

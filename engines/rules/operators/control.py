@@ -1,6 +1,7 @@
 """If, Loop and Scan. Branches may differ and state may grow, so only what they share is kept."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -81,7 +82,7 @@ def if_(
     def _() -> None:
         truth = _only_element(condition)
         if truth is None:
-            _either_branch(s, outs, then_branch, else_branch)
+            _either_branch(s, outs, then_branch, else_branch, guarded=not condition.from_data)
         else:
             _known_branch(s, outs, *[then_branch, else_branch][:: 1 if truth else -1])
 
@@ -89,6 +90,7 @@ def if_(
 def _known_branch(s: Solver, outs: list[Proxy], taken: ir.Graph, dead: ir.Graph) -> None:
     skipped = _graph_of(s).subgraph(dead, [], certain=False)
     skipped.findings = [f for f in skipped.findings if f.code not in _DEPENDS_ON_SHAPES]
+    skipped.if_run = []
     _graph_of(s).adopt(skipped)
     inner = _graph_of(s).subgraph(taken, [], certain=True)
     _adopt(s, inner)
@@ -97,12 +99,14 @@ def _known_branch(s: Solver, outs: list[Proxy], taken: ir.Graph, dead: ir.Graph)
         s.fold(out, lambda value: value, result)
 
 
-def _either_branch(s: Solver, outs: list[Proxy], *graphs: ir.Graph) -> None:
+def _either_branch(s: Solver, outs: list[Proxy], *graphs: ir.Graph, guarded: bool) -> None:
     branches = [_graph_of(s).subgraph(graph, [], certain=False) for graph in graphs]
     one_can_run = any(all(f.severity != "error" for f in b.findings) for b in branches)
     for branch in branches:
         if one_can_run:
             branch.findings = [_unless_avoided(finding) for finding in branch.findings]
+        if guarded:
+            branch.if_run = [replace(each, guarded=True) for each in branch.if_run]
         _adopt(s, branch)
     for out, a, b in zip(outs, *(branch.outputs() for branch in branches), strict=True):
         _same_type(s, a, b, "both branches must give the same type")

@@ -41,14 +41,17 @@ def _indices_fit(s: Solver, indices: Proxy, axis: Slot) -> None:
             needed = max(int(value.max()) + 1, -int(value.min()))
             s.require(_IN_RANGE, Relation(size, ">=", needed), about=[axis, indices.value])
 
+    _positions_fit(s, indices, indices.largest, axis)
+
+
+def _positions_fit(s: Solver, indices: Proxy, largest: "Dim | None", axis: Slot) -> None:
+    if largest is None:
+        return
+
     @s.given(axis, indices.shape)
     def _(size: Dim, dims: tuple[Dim, ...]) -> None:
-        if indices.largest is not None:
-            fits, empty = (
-                Relation(size, ">=", indices.largest + 1),
-                Relation(product(dims), "==", 0),
-            )
-            s.require(_IN_RANGE, fits, empty, about=[axis, indices])
+        fits, empty = Relation(size, ">=", largest + 1), Relation(product(dims), "==", 0)
+        s.require(_IN_RANGE, fits, empty, about=[axis, indices])
 
 
 def _plain(indices: Array, size: int) -> Array:
@@ -62,6 +65,7 @@ def gather_elements(s: Solver, x: Proxy, indices: Proxy, out: Proxy, *, axis: in
     s.equals(x.rank, indices.rank)
     s.equals(out.shape, indices.shape)
     has_axis(s, x, axis)
+    s.given(x.rank)(lambda _: _positions_fit(s, indices, indices.largest, x.shape[axis]))
 
 
 @rule("GatherND")
@@ -75,6 +79,9 @@ def gather_nd(s: Solver, x: Proxy, indices: Proxy, out: Proxy, *, batch_dims: in
         def _(depth: Dim, _rank: int) -> None:
             if isinstance(depth, int):
                 s.equals(out.shape, [*axes[:-1], *_slice_axes(x, batch_dims + depth, axes[-1])])
+                columns = [indices.largest] if depth == 1 else indices.columns
+                for axis, largest in enumerate(columns, batch_dims):
+                    _positions_fit(s, indices, largest, x.shape[axis])
 
 
 def _slice_axes(x: Proxy, indexed: int, depth: Slot) -> list[Slot]:

@@ -28,6 +28,8 @@ def concat(s: Solver, inputs: list[Proxy], out: Proxy, *, axis: int = 1) -> None
                 sizes = [x.shape[other] for x in (*inputs, out)]
                 s.equals_all(sizes, "axes that are not joined must match")
         s.equals(out.shape[joined], total([x.shape[joined] for x in inputs]))
+        if joined == rank - 1 and all(x.shape[joined].known == 1 for x in inputs):
+            out.columns = [x.largest for x in inputs]
         s.fold(out, lambda *arrays: np.concatenate(arrays, joined), *inputs)
 
 
@@ -127,6 +129,7 @@ def tile_one_axis(s: Solver, x: Proxy, tiles: Proxy, axis: Proxy, out: Proxy) ->
 def tile(s: Solver, x: Proxy, repeats: Proxy, out: Proxy) -> None:
     s.equals(out.rank, x.rank)
     sized_by(s, x, repeats)
+    out.largest = x.largest
 
     @s.given(repeats.value, out.rank)
     def _(value: Array, _rank: int) -> None:

@@ -185,6 +185,7 @@ def transpose(s: Solver, x: Proxy, out: Proxy, *, perm: Sequence[int] | None = N
             raise BadAttribute(f"perm must name each axis once, but is {list(perm)}")
         s.equals(x.rank, len(perm))
     s.equals(out.rank, x.rank)
+    out.largest = x.largest
     s.fold(out, lambda value: value.transpose(perm or None), x)
 
     @with_axes(s, x)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
-from engines.records.options import parse_shapes
+from engines.records.options import OPEN, parse_shapes
 from engines.records.report import Report
+from engines.text import quote
 from service.cli.exits import Failure
 from service.cli.output import one_line, section, stacked
 from service.cli.remote import outputs
@@ -58,9 +59,12 @@ def run(
 
 def _parse_shapes(text: str | None) -> dict[str, list[int]]:
     try:
-        return parse_shapes(text or "")
+        shapes = parse_shapes(text or "")
     except ValueError as error:
         raise Failure(f"--shapes: {error}.") from None
+    if any(OPEN in shape for shape in shapes.values()):
+        raise Failure(f"--shapes: expected a size for each axis, but got {quote(text)}.")
+    return shapes
 
 
 def _find_report(client: Client, name: str, version: int | None) -> Report | None:

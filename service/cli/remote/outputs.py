@@ -37,19 +37,19 @@ def as_json(head: ResponseHead, values: list[Value]) -> str:
 
 
 def check_file(path: Path) -> None:
-    if path.suffix not in (".npz", ".npy", ".json"):
+    if path.suffix.lower() not in (".npz", ".npy", ".json"):
         raise Failure(f"Expected -o to end in .npz, .npy or .json, but got {quote(path.name)}.")
     check_destination(path, "outputs")
 
 
 def save(path: Path, head: ResponseHead, values: list[Value]) -> None:
-    if path.suffix == ".npy" and len(values) != 1:
+    if path.suffix.lower() == ".npy" and len(values) != 1:
         names = quote_all(value.name for value in values)
         raise Failure(f"An .npy file holds one array, but the outputs are {names}. Use .npz.")
     with replacing(path) as file:
-        if path.suffix == ".json":
+        if path.suffix.lower() == ".json":
             file.write(f"{as_json(head, values)}\n".encode())
-        elif path.suffix == ".npy":
+        elif path.suffix.lower() == ".npy":
             _write(file, values[0])
         else:
             # numpy.savez would take an output named "file" for its own argument.

@@ -13,7 +13,7 @@ from engines.errors import UnreadableModel
 from engines.graph import intake
 from engines.graph.reading import read_proto
 from engines.graph.saving import save_by_hash
-from engines.records.files import ModelFiles
+from engines.records.files import GraphLimits, ModelFiles
 from tests.cases.mistakes import LFS_POINTER, MISTAKES
 from tests.cases.small import counter, dense, scaler, with_external_data
 
@@ -208,3 +208,52 @@ def test_a_damaged_file_is_taken_or_refused_but_never_a_crash(tmp_path_factory, 
 
     with contextlib.suppress(UnreadableModel, intake.MalformedGraph):
         assert intake.load(ModelFiles(path)).model.graph.outputs
+
+
+@pytest.mark.parametrize("sent", [None, {}])
+def test_every_missing_data_file_is_named_at_once(tmp_path, sent):
+    model = scaler()
+    for index in range(12):
+        model.graph.initializer.append(
+            with_external_data(f"{index:02}.bin")[0].graph.initializer[0]
+        )
+    names = ", ".join(f'"{index:02}.bin"' for index in range(12))
+
+    with pytest.raises(UnreadableModel, match=names):
+        read_proto(ModelFiles(written(tmp_path, model), sent))
+
+
+def with_data_file(folder, size, offset=0):
+    """A model on its way in, which uses 16,384 bytes of the file."""
+    model, data = with_external_data(offset=offset)
+    (folder / "weights.bin").write_bytes((bytes(offset) + data).ljust(size, b"\0"))
+    return ModelFiles(written(folder, model), limits=GraphLimits(100, 10))
+
+
+def test_a_data_file_of_which_a_model_uses_only_a_sliver_is_another_models(tmp_path):
+    files = with_data_file(tmp_path, 11_000_000)
+    owner = with_external_data()[0]
+    owner.graph.initializer[0].dims[:] = [2750, 1000]
+    (tmp_path / "owner.onnx").write_bytes(owner.SerializeToString())
+    (tmp_path / "damaged.onnx").write_bytes(b"no model")
+
+    with pytest.raises(UnreadableModel, match=r"first 16,384 bytes .* 11,000,000, .* another"):
+        read_proto(files)
+    assert weights_of(ModelFiles(files.model)).nbytes == 16_384  # One that is stored stays.
+
+
+@pytest.mark.parametrize(
+    ("size", "offset", "twin_at"),
+    [
+        pytest.param(2 << 20, 0, None, id="padded to a huge page"),
+        pytest.param(11_000_000, 10_000_000, None, id="appended to an earlier export"),
+        pytest.param(11_000_000, 4096, None, id="behind another model"),
+        pytest.param(11_000_000, 0, 16_384, id="shared with a model beside it"),
+    ],
+)
+def test_a_data_file_may_hold_more_than_one_models_weights(tmp_path, size, offset, twin_at):
+    files = with_data_file(tmp_path, size, offset)
+    if twin_at:
+        onnx.save(with_external_data(offset=twin_at)[0], tmp_path / "decoder.onnx")
+
+    np.testing.assert_array_equal(weights_of(files).numpy(), dense()[1])

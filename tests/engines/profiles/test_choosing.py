@@ -19,9 +19,9 @@ PREFIX = """(float[2, 4] x, int64[1] length) => (float[2, ?] y) {
 RESHAPE = "(float[n, 4] x, int64[2] shape) => (float[?, ?] y) { [fold] y = Reshape(x, shape) }"
 
 
-def choose(model, target="tensorrt-rtx", **options):
+def choose(model, target="tensorrt-rtx", samples=(), **options):
     model = graph(model) if isinstance(model, str) else model
-    return choose_ranges(model, infer(model), Options.parse(options), TARGETS[target])
+    return choose_ranges(model, infer(model), Options.parse(options), TARGETS[target], samples)
 
 
 def corners(ranges, name, profile=0):
@@ -48,19 +48,25 @@ def values(low, usual, high):
     ("declared", "expected"),
     [
         ("float[n, 3] x", ([1, 3], [8, 3], [32, 3])),
-        ("float[?, ?] x", ([1, 1], [8, 128], [32, 512])),
-        ("float[time, batch] x", ([1, 1], [128, 8], [512, 32])),
-        ("float[1, 3, ?, ?] x", ([1, 3, 32, 32], [1, 3, 224, 224], [1, 3, 1024, 1024])),
-        ("float[1, ?, ?, 3] x", ([1, 32, 32, 3], [1, 224, 224, 3], [1, 1024, 1024, 3])),
-        ("float[1, past, 8] x", ([1, 0, 8], [1, 128, 8], [1, 512, 8])),
+        ("float[?, ?] x", ([1, 1], [8, 128], [32, 2048])),
+        ("float[time, batch] x", ([1, 1], [128, 8], [2048, 32])),
+        ("float[1, 3, ?, ?] x", ([1, 3, 32, 32], [1, 3, 224, 224], [1, 3, 2048, 2048])),
+        ("float[1, ?, ?, 3] x", ([1, 32, 32, 3], [1, 224, 224, 3], [1, 2048, 2048, 3])),
+        ("float[1, past, 8] x", ([1, 0, 8], [1, 128, 8], [1, 2048, 8])),
+        ("float[1, sequence_length] input_values", ([1, 1], [1, 16_000], [1, 480_000])),
+        ("float[?] waveform", ([1], [16_000], [480_000])),
+        ("float[1, 80, time] audio_signal", ([1, 80, 1], [1, 80, 128], [1, 80, 3072])),
+        ("int64[1, length] audio_codes", ([1, 1], [1, 128], [1, 2048])),
         ("float[2, 3] x", ([2, 3],) * 3),
         ("float x", ([],) * 3),
     ],
 )
 def test_defaults_suit_what_an_axis_is_for(declared, expected):
-    ranges = choose(f"({declared}) => (float[] y) {{ y = Abs(x) }}")
+    name = declared.split()[-1]
 
-    assert corners(ranges, "x") == expected
+    ranges = choose(f"({declared}) => (y) {{ y = Abs({name}) }}")
+
+    assert corners(ranges, name) == expected
     assert ranges.given == {}
 
 
@@ -68,9 +74,9 @@ def test_a_note_says_which_defaults_were_taken_and_how_to_set_them():
     (note,) = choose(PAIR, dim="n:4").findings
 
     assert (note.severity, note.code) == ("note", "default-profile")
-    assert '"s:1:128:512"' in note.message
+    assert '"s:1:128:2048"' in note.message
     assert '"n:' not in note.message
-    assert 'dim="s:1:128:512"' in note.fix
+    assert 'dim="s:1:128:2048"' in note.fix
 
 
 def test_there_is_no_note_where_no_default_binds():
@@ -106,20 +112,20 @@ def ones(*shape):
         pytest.param(
             "(float[1, 1, h, 50] x) => (float[] y) { y = Conv(x, w) }",
             {"w": ones(1, 1, 41, 1)},
-            {"x": ([1, 1, 41, 50], [1, 1, 224, 50], [1, 1, 1024, 50])},
+            {"x": ([1, 1, 41, 50], [1, 1, 224, 50], [1, 1, 2048, 50])},
             id="a kernel that must fit",
         ),
         pytest.param(
             "(float[1, s] x) => (float[] y) { y = Reshape(x, shape) }",
             {"shape": np.array([-1, 100])},
-            {"x": ([1, 100], [1, 100], [1, 500])},
+            {"x": ([1, 100], [1, 100], [1, 2000])},
             id="a size that must divide",
         ),
         pytest.param(
             """(float[1, mask_length] mask, float[1, s] x, float[1, p] earlier) => (float[] y) {
                 all = Concat<axis = 1>(earlier, x)  y = Concat<axis = 0>(all, mask) }""",
             {},
-            {"earlier": ([1, 0], [1, 128], [1, 512]), "mask": ([1, 1], [1, 256], [1, 1024])},
+            {"earlier": ([1, 0], [1, 128], [1, 2048]), "mask": ([1, 1], [1, 256], [1, 4096])},
             id="a mask over history and sequence",
         ),
     ],
@@ -142,7 +148,7 @@ def test_an_image_gets_sizes_at_which_the_skip_connections_of_a_u_net_line_up():
 
     ranges = choose(model)
 
-    assert [shape[2:] for shape in corners(ranges, "x")] == [[48] * 2, [240] * 2, [1008] * 2]
+    assert [shape[2:] for shape in corners(ranges, "x")] == [[48] * 2, [240] * 2, [2064] * 2]
     run_at_every_corner(model, ranges)
 
 
@@ -158,9 +164,11 @@ def test_the_batch_gives_way_first_to_the_bound_on_bytes():
     def largest(width):
         return corners(choose(graph(text, wide=np.array([1, 1, width]))), "x")[2]
 
-    assert largest(2**14) == [32, 512, 1]
-    assert largest(2**16) == [8, 512, 1]
-    assert largest(2**18) == [4, 256, 1]
+    assert largest(2**12) == [32, 2048, 1]
+    assert largest(2**14) == [8, 2048, 1]
+    assert largest(40_000) == [4, 1536, 1]
+    assert largest(2**16) == [2, 1536, 1]
+    assert largest(2**18) == [1, 1024, 1]
     assert largest(2**22) == [1, 64, 1]
 
 
@@ -193,9 +201,10 @@ def test_a_dim_goes_by_the_name_in_the_file_or_by_its_alias():
 @pytest.mark.parametrize(
     ("options", "expected", "given"),
     [
+        ({"max_shapes": "a:4x-1"}, ([1, 1], [4, 128], [4, 2048]), [0]),
         ({"max_shapes": "a:4x1000"}, ([1, 1], [4, 128], [4, 1000]), [0, 1]),
-        ({"min_shapes": "a:64x2"}, ([64, 2], [64, 128], [64, 512]), [0, 1]),
-        ({"opt_shapes": "a:64x2"}, ([1, 1], [64, 2], [64, 512]), None),
+        ({"min_shapes": "a:64x2"}, ([64, 2], [64, 128], [64, 2048]), [0, 1]),
+        ({"opt_shapes": "a:64x2"}, ([1, 1], [64, 2], [64, 2048]), None),
         ({"min_shapes": "a:0x2", "max_shapes": "b:2x2"}, ([0, 2], [2, 2], [2, 2]), [0, 1]),
         ({"max_shapes": "a:4x9", "dim": "n:2:3:4"}, ([2, 1], [3, 9], [4, 9]), [0, 1]),
     ],

@@ -44,6 +44,21 @@ def test_push_finds_external_data_and_sends_the_sample(server, tmp_path, locatio
     np.testing.assert_array_equal(answer["y"], dense()[1])
 
 
+def test_push_takes_a_small_model_whose_data_file_is_shared_with_a_large_one(server, tmp_path):
+    model, data = with_external_data()
+    (tmp_path / "weights.bin").write_bytes(data + bytes(3 << 20))
+    path = save(tmp_path / "encoder.onnx", model)
+    assert "another model's" in call(server.url, "push", path).stderr
+    save(tmp_path / "decoder.onnx", with_external_data(offset=3 << 20)[0])
+
+    result = call(server.url, "push", path, "--target", "CPU", "--batching", "Off")
+
+    assert result.exit_code == 0
+    assert server.record("encoder")["options"] == {"target": "cpu", "batching": "off"}
+    answer = server.infer("encoder", {"x": np.eye(64, dtype=np.float32)})
+    np.testing.assert_array_equal(answer["y"], dense()[1])
+
+
 def test_push_sends_no_file_from_outside_the_models_folder(server, tmp_path):
     model, data = with_external_data("../private.bin")
     (tmp_path / "private.bin").write_bytes(data)
@@ -59,9 +74,8 @@ def large_upload(folder, size):
     (folder / "weights.bin").touch()
     with (folder / "weights.bin").open("r+b") as file:
         file.truncate(size)
-    return UploadBody(
-        Submission(files=ModelFiles(save(folder / "m.onnx", with_external_data()[0])))
-    )
+    model, _ = with_external_data(offset=size - 16_384)
+    return UploadBody(Submission(files=ModelFiles(save(folder / "m.onnx", model))))
 
 
 def test_a_large_file_is_never_held_in_memory(tmp_path):

@@ -17,6 +17,24 @@ def own(key, value):
     return f' parameters {{ key: "tensorgate.{key}" value {{ string_value: "{value}" }} }}'
 
 
+def profile(low, usual, high):
+    parameters = (
+        f'parameters {{ key: "trt_profile_{corner}_shapes" value: "{text}" }}'
+        for corner, text in {"min": low, "opt": usual, "max": high}.items()
+    )
+    return f"""optimization {{ execution_accelerators {{ gpu_execution_accelerator {{
+        name: "TensorRT" {" ".join(parameters)} }} }} }}"""
+
+
+RANGE = profile("x:1x3x1", "x:2X3X4,inner:4", "x:4x3x9")
+
+
+def shapes(*texts):
+    return {
+        f"{c}_shapes": f"'x':{text}" for c, text in zip(("min", "opt", "max"), texts, strict=True)
+    }
+
+
 def fit(text, x=("n", 3, "h"), y=("n",)):
     model = Described(
         inputs=[Port(name="x", datatype="FP32", shape=x)],
@@ -47,6 +65,16 @@ def fit(text, x=("n", 3, "h"), y=("n",)):
         ),
         (TENSORRT % "FP16", {"precision": "fp16"}),
         (TENSORRT % "FP32", {}),
+        ("max_batch_size: 8 " + RANGE, shapes("1x3x1", "2x3x4", "4x3x9")),
+        (RANGE + own("dim", "h:5"), shapes("1x3x-1", "2x3x-1", "4x3x-1") | {"dim": ["h:5"]}),
+        (RANGE + own("max_shapes", "x:2x3x4"), {"max_shapes": "x:2x3x4"}),
+        ("instance_group { kind: kind_cpu }" + RANGE, {"target": "cpu"}),
+        (
+            profile("", "", "x:8x3x4,x:1x3x64"),
+            {"profiles": [{"x": {"max": [8, 3, 4]}}, {"x": {"max": [1, 3, 64]}}]},
+        ),
+        (own("profiles", "[{}]"), {"profiles": [{}]}),
+        (own("Precision", "FP16"), {"precision": "fp16"}),
         (own("verify", "warn"), {"verify": "warn"}),
         (own("keep_fp32", "a /head/*"), {"keep_fp32": ["/head/*", "a"]}),
         ("max_batch_size: 4" + own("dim", "h:1:2:3 n:2"), {"dim": ["h:1:2:3", "n:2"]}),
@@ -69,6 +97,17 @@ def test_dims_give_a_shape_to_an_input_that_has_none():
     _, options = fit('max_batch_size: 16 input { name: "x" dims: 3 }', x=None)
 
     assert options == {"min_shapes": "'x':1x3", "opt_shapes": "'x':8x3", "max_shapes": "'x':16x3"}
+
+
+def test_the_profile_of_a_shape_tensor_gives_its_values():
+    model = Described(inputs=[Port(name="size", datatype="INT64", shape=[2])], outputs=[], data=[])
+    config = from_text(profile("size:1x1", "size:2x3", "size:8x9").encode())
+
+    options = fit_options(config, model, fit_config(config, model, {}), {}).given()
+
+    assert options == {
+        "profiles": [{"size": {"values": {"min": [1, 1], "opt": [2, 3], "max": [8, 9]}}}]
+    }
 
 
 def test_a_model_whose_batch_is_fixed_at_one_gets_batches_of_one():
@@ -106,6 +145,9 @@ def test_a_reshape_carries_the_variable_sizes_over():
         ('input { name: "x" dims: 3 reshape { shape: [1, 3, -1] } }', "cannot be reshaped"),
         (TENSORRT % "INT8", "quantize the model"),
         (own("promote", "manual"), "version_policy decides"),
+        (profile("x:1,3", "", ""), "trt_profile_min_shapes: expected NAME:1x3x224x224"),
+        (profile("", "", "X:1x3x4"), 'names "X", but the inputs are "x"'),
+        (own("profiles", "[{"), "must be JSON"),
         (own("speed", "11"), 'Unknown option "speed"'),
     ],
 )
