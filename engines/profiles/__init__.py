@@ -1,5 +1,5 @@
 """Chooses the ranges of input shapes that an engine is built for."""
 
-from engines.profiles.choosing import Ranges, choose_ranges
+from engines.profiles.choosing import Ranges, choose_ranges, declare_ranks
 
-__all__ = ["Ranges", "choose_ranges"]
+__all__ = ["Ranges", "choose_ranges", "declare_ranks"]

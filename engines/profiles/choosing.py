@@ -8,9 +8,9 @@ from engines.profiles.covering import Samples, cover
 from engines.profiles.defaults import BATCH, Role, Shapes, guess_roles
 from engines.profiles.findings import branch_misfits, defaults_taken, misfits, missing_values
 from engines.profiles.limits import with_limits
-from engines.profiles.requests import CORNERS, Asked, Demand, asked_ranges, read_request
+from engines.profiles.requests import CORNERS, Demand, asked_ranges, read_request
 from engines.profiles.solving import Corners, Problem
-from engines.records.options import Options
+from engines.records.options import OPEN, Options, RequestedRange
 from engines.records.report import Finding, InputRange, Profile
 from engines.records.targets import Target
 from engines.rules import Facts, infer
@@ -30,7 +30,9 @@ def choose_ranges(
 ) -> Ranges:
     """Raises BadOptions where an option names what the model lacks, or contradicts another."""
     asked = asked_ranges(options, model)
-    model, facts = _with_asked_ranks(model, facts, asked)
+    if options.has_ranges and any(facts[value].shape is None for value in _shapeless(model)):
+        declare_ranks(model := model.clone(), options)
+        facts = infer(model)
     shapes = {
         value.name or "": tuple(dim if isinstance(dim, int) else str(dim) for dim in shape)
         for value in model.graph.inputs
@@ -62,23 +64,36 @@ def choose_ranges(
     return Ranges(profiles, _given_axes(shapes, requests), findings)
 
 
-def _with_asked_ranks(model: ir.Model, facts: Facts, asked: list[Asked]) -> tuple[ir.Model, Facts]:
-    """Where the file gives an input no shape at all, the options say what its rank is."""
-    shapeless = {value.name or "" for value in model.graph.inputs if facts[value].shape is None}
-    ranks = {
-        name: len(sizes)
-        for profile in asked
-        for name in shapeless & profile.keys()
-        for corner in CORNERS
-        if (sizes := getattr(profile[name], corner)) is not None
-    }
-    if not ranks:
-        return model, facts
-    model = model.clone()
-    for value in model.graph.inputs:
-        if value.name in ranks:
-            value.shape = ir.Shape([None] * ranks[value.name])
-    return model, infer(model)
+def declare_ranks(model: ir.Model, options: Options) -> None:
+    """Where the file gives an input no shape at all, the ranges say what its rank is.
+
+    The builder needs that in the graph itself. Raises BadOptions for an unknown input.
+    """
+    if not options.has_ranges or not (shapeless := _shapeless(model)):
+        return
+    asked = asked_ranges(options, model)
+    for value in shapeless:
+        ranges = [profile.get(value.name or "", RequestedRange()) for profile in asked]
+        given = [
+            sizes for each in ranges for c in CORNERS if (sizes := getattr(each, c)) is not None
+        ]
+        if given:
+            ends = [end for each in ranges for end in (each.min, each.max)]
+            value.shape = ir.Shape([_only_size(ends, axis) for axis in range(len(given[0]))])
+    if shapeless := _shapeless(model):  # Ranges for their symbols may rest on an inferred rank.
+        facts = infer(model)
+        for value in shapeless:
+            if (shape := facts[value].shape) is not None:
+                value.shape = ir.Shape([dim if isinstance(dim, int) else None for dim in shape])
+
+
+def _shapeless(model: ir.Model) -> list[ir.Value]:
+    return [v for v in model.graph.inputs if v.shape is None and isinstance(v.type, ir.TensorType)]
+
+
+def _only_size(shapes: list[list[int] | None], axis: int) -> int | None:
+    sizes = {shape[axis] if shape and axis < len(shape) else OPEN for shape in shapes}
+    return sizes.pop() if len(sizes) == 1 and OPEN not in sizes else None
 
 
 def _one_row(roles: dict[str, Role], request: Demand) -> dict[str, Role]:

@@ -40,7 +40,7 @@ MODELS = {
     "detector.onnx": proto(DETECTOR, 17, axis=[1], zero=0, rate=16000, wide=WIDE, narrow=NARROW),
     "shapeless/1/model.onnx": proto("(float[] x) => (float[] y) { y = Softmax(x) }"),
     "shapeless/config.pbtxt": 'max_batch_size: 4 input { name: "x" dims: [-1, 3] }',
-    "pinned.onnx": proto("(float[n, ?] x) => (y) { y = MatMul(x, w) }", w=WEIGHTS),
+    "pinned.onnx": proto("(float[n, ?] x) => (float[n, 5] y) { y = MatMul(x, w) }", w=WEIGHTS),
 }
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from engines.errors import BadOptions
 from engines.graph import intake
-from engines.profiles import choose_ranges
+from engines.profiles import choose_ranges, declare_ranks
 from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.targets import TARGETS
@@ -250,6 +250,23 @@ def test_shapes_give_a_rank_to_an_input_that_has_none():
 
     assert choose(text).profiles == [{}]
     assert corners(choose(text, max_shapes="x:4x6"), "x") == ([1, 1], [4, 6], [4, 6])
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [
+        ({}, None),
+        ({"min_shapes": "x:1x6", "max_shapes": "x:4x6"}, [None, 6]),
+        ({"max_shapes": "x:4x6"}, [None, None]),
+        ({"dim": "x_0:1:2:4"}, [None, None]),
+    ],
+)
+def test_the_graph_is_given_the_rank_that_the_ranges_rest_on(options, shape):
+    model = graph("(float[] x) => (float[] y) { y = Transpose<perm = [1, 0]>(x) }")
+
+    declare_ranks(model, Options.parse(options))
+
+    assert model.graph.inputs[0].shape == (shape and ir.Shape(shape))
 
 
 @pytest.mark.parametrize(
