@@ -14,6 +14,7 @@ _SEQUENCES = {role.name for role in (SEQUENCE, HISTORY, SAMPLES, FRAMES, MASK)}
 _BEYOND_ANY_TABLE = 2**22
 _KEEPS_POSITIONS = RESHAPES | CASTS | ops("Expand Slice Tile Transpose")
 _LONGEST_PERIOD = 512
+_SHORTEST_TABLE = 64  # A shorter one is rather of segments or of kinds.
 _MOST_STEPS = 10
 
 
@@ -85,7 +86,9 @@ def _position_tables(
         if op_of(node) not in GATHERS or len(node.inputs) < 2 or node.attributes.get_int("axis"):
             continue
         rows = (facts[node.inputs[0]].shape or [None])[0]
-        if isinstance(rows, int) and (last := _last_position(node.inputs[1], facts)) is not None:
+        if not isinstance(rows, int) or rows < _SHORTEST_TABLE:
+            continue
+        if (last := _last_position(node.inputs[1], facts)) is not None:
             yield Relation(rows, ">=", last + 1)
             if len(symbols_of(last)) == 1:
                 pasts = (dim for value in model.graph.inputs for dim in facts[value].shape or ())
@@ -103,7 +106,7 @@ def _last_position(value: ir.Value | None, facts: Facts, steps: int = _MOST_STEP
         return shape[-1] - 1 if is_positions and shape[-1] is not None else None
     op, inputs = op_of(node), node.inputs
     if op == "CumSum":
-        return shape[-1]
+        return None if shape[-1] is None else shape[-1] - node.attributes.get_int("exclusive", 0)
     if op in _KEEPS_POSITIONS:
         return _last_position(inputs[0], facts, steps - 1)
     if op not in ("Add", "Sub", "Mul", "Where"):

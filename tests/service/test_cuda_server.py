@@ -72,7 +72,7 @@ def test_cuda_runs_what_is_left_beside_the_plans_and_what_is_beyond_their_ranges
         record = server.deploy("m", model, dim="n:1:1:2")
 
         assert where(record) == where(server.report("m")) == [PLAN, CUDA, PLAN]
-        for length in 3, 600:
+        for length in 3, 2100:
             assert_answers(server, "m", model, {"x": RNG.random((1, length, 8), "f")})
         assert server.metric("tensorgate_runs_beyond_range_total", model="m") == 1
 

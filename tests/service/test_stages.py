@@ -167,14 +167,14 @@ def test_the_plan_route_says_why_no_plan_holds_a_model_of_one_stage(server, port
 def test_a_request_beyond_a_default_range_is_answered_and_counted(server):
     model = proto("(float[n, length] x) => (float[n, length] y) { y = Softmax(x) }")
     server.deploy("open", model)
-    server.deploy("bound", model, dim="length:1:4:512")
-    long = {"x": RNG.random((2, 600), np.float32)}
+    server.deploy("bound", model, dim="length:1:4:2048")
+    long = {"x": RNG.random((2, 2100), np.float32)}
 
-    assert_answers(server, "open", model, {"x": long["x"][:, :512]})
+    assert_answers(server, "open", model, {"x": long["x"][:, :2048]})
     assert server.metric("tensorgate_runs_beyond_range_total", model="open") == 0
     assert_answers(server, "open", model, long)
     assert server.metric("tensorgate_runs_beyond_range_total", model="open") == 1
-    with pytest.raises(InferenceServerException, match=r"\[400\].*range 1 to 512"):
+    with pytest.raises(InferenceServerException, match=r"\[400\].*range 1 to 2048"):
         server.infer("bound", long)
 
 
@@ -189,7 +189,7 @@ def test_the_spare_does_not_need_the_threads_of_the_plan(running):
             feeds = [{"x": RNG.random((1, length), np.float32)} for length in (1, 2, 3)]
             stalled = [pool.submit(assert_answers, server, "apart", model, x) for x in feeds]
             eventually(lambda: server.metric("tensorgate_queue_length", model="apart"))
-            assert_answers(server, "apart", model, {"x": RNG.random((2, 600), np.float32)})
+            assert_answers(server, "apart", model, {"x": RNG.random((2, 2100), np.float32)})
         finally:
             gpu.clear("run-stalls")
 

@@ -59,6 +59,7 @@ def test_positions_that_count_the_tokens_end_with_the_table_as_robertas_do():
         a = CumSum(mask, one)  b = Mul(a, mask)  c = Add(b, one)  y = Gather(table, c) }"""
 
     assert corners(choose(graph(text, table=ones(514, 2), one=1)), "mask")[2] == [1, 512]
+    assert corners(choose(graph(text, table=ones(8, 2), one=1)), "mask")[2] == [1, 2048]
 
 
 def test_a_size_that_fits_only_now_and_then_is_no_limit():
