@@ -1,4 +1,4 @@
-"""From a file to a report and the graphs to build: intake, rules, check, repair, place, cut."""
+"""From a file to a report and the graphs to build: intake, lower, rules, check, repair, place, cut."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +11,7 @@ from engines.batching import prove
 from engines.datatypes import Array
 from engines.describing import describe_graph, describe_ports, describe_tensors
 from engines.graph import intake
-from engines.graph.defaults import overridable, with_inputs
+from engines.graph.defaults import inputs_behind, overridable, with_inputs
 from engines.graph.editing import origin
 from engines.operators.traits import QDQ, op_of
 from engines.placement import place, repair_for_dla
@@ -31,6 +31,7 @@ from engines.records.report import (
 from engines.records.signature import Default, Signature
 from engines.records.submission import Submission
 from engines.records.targets import TARGETS, Target
+from engines.rewrites.standard import Standard, standardize
 from engines.rules import Facts, infer
 from engines.rules.copying import copy_with_facts
 from engines.staging import Part, Staged, stage
@@ -46,12 +47,18 @@ _NO_BATCHING = Batching(safe=False, reason="Nothing is proved of an invalid mode
 @dataclass(frozen=True)
 class Graphs:
     uploaded: ir.Model
-    facts: Facts  # Of the uploaded graph.
+    standard: Standard  # What the uploaded graph means, and the reference runs.
     repaired: Part  # In the file's own precision, except where that overflows.
     final: Part  # As the target would get the whole of it.
     staged: Staged
     signature: Signature
     batchable: list[str]  # The inputs whose rows are proved independent.
+    fused: Part | None  # For ONNX Runtime in place of `repaired`, with that library's own operators.
+
+    @property
+    def facts(self) -> Facts:
+        """Of the uploaded graph."""
+        return self.standard.facts_of(self.uploaded)
 
 
 @dataclass(frozen=True)
@@ -80,14 +87,30 @@ def _check_whole(submission: Submission, target: Target) -> Checked:
     except intake.MalformedGraph as error:
         return Checked(_invalid(target, options, error.findings))
 
-    if options.placement == "gpu" and (defaults := overridable(taken)):
+    def keeping(defaults: dict[str, Default]) -> Checked:
         checked = _check(with_inputs(taken, defaults), defaults, submission, target)
-        if checked.report.verdict == "supported":
-            return checked
-    checked = _check(taken.model, {}, submission, target)
-    if taken.defaults:
-        return Checked(checked.report.adding([_frozen(taken.defaults)]), checked.graphs)
-    return checked
+        if frozen := [value for value in taken.defaults if value.name not in defaults]:
+            return replace(checked, report=checked.report.adding([_frozen(frozen)]))
+        return checked
+
+    defaults = overridable(taken) if options.placement == "gpu" else {}
+    checked = keeping(defaults)
+    if not defaults or checked.report.verdict == "supported":
+        return checked
+    # A default gives way only where that removes a blocker.
+    constant = keeping({})
+    if not (culprits := _more_blockers(checked, constant)):
+        return checked
+    suspects = inputs_behind(with_inputs(taken, defaults), {found.node for found in culprits})
+    others = {name: default for name, default in defaults.items() if name not in suspects}
+    if suspects & defaults.keys() and others and not _more_blockers(some := keeping(others), constant):
+        return some
+    return constant
+
+
+def _more_blockers(checked: Checked, other: Checked) -> list[Finding]:
+    known = {(found.code, found.node) for found in other.report.blockers}
+    return [found for found in checked.report.blockers if (found.code, found.node) not in known]
 
 
 def check_names(submission: Submission) -> None:
@@ -98,8 +121,9 @@ def check_names(submission: Submission) -> None:
         if not (submission.samples or submission.options.has_ranges):
             return
         model = with_inputs(taken, overridable(taken))
-        if not has_errors((facts := infer(model)).findings):
-            choose_ranges(model, facts, submission.options, TARGETS["cpu"])
+        standard = standardize(model, repair=submission.options.repair)
+        if not has_errors(standard.facts.findings):
+            choose_ranges(standard.model, standard.facts, submission.options, TARGETS["cpu"])
             load_samples(submission, taken.model)
 
 
@@ -120,40 +144,51 @@ def _named_nodes(model: ir.Model, options: Options) -> set[str]:
 
 
 def _check(
-    model: ir.Model, defaults: dict[str, Default], submission: Submission, target: Target
+    uploaded: ir.Model, defaults: dict[str, Default], submission: Submission, target: Target
 ) -> Checked:
-    options, facts = submission.options, infer(model)
+    options = submission.options
+    standard = standardize(uploaded, repair=options.repair)
+    model, facts = standard.model, standard.facts
     inputs = describe_ports(model.graph.inputs, facts, defaults)
-    outputs = describe_ports(model.graph.outputs, facts)
+    outputs = [
+        port.model_copy(update={"labels": standard.labels.get(port.name)})
+        for port in describe_ports(model.graph.outputs, facts)
+    ]
     described = _invalid(target, options, facts.findings).model_copy(
         update={
             "inputs": inputs,
             "outputs": outputs,
-            "tensors": describe_tensors(model, facts),
+            "tensors": describe_tensors(uploaded, standard.facts_of(uploaded)),
             "symbols": facts.symbols,
-            "graph": describe_graph(model),
+            "graph": describe_graph(uploaded),
+            "rewrites": standard.rewrites,
         }
     )
     if has_errors(facts.findings):
         return Checked(described)
 
     proof = prove(model, facts, defaults)
-    draft = _Draft(model, facts, options, target, load_samples(submission, model))
+    named = _named_nodes(uploaded, options)
+    draft = _Draft(model, facts, options, target, load_samples(submission, model), named)
     if options.repair:
         draft.repair()
+    narrow = draft.model
     draft.widen()
-    ranges = draft.ranges
+    ranges, fused = draft.ranges, None
+    if standard.fused and draft.model is narrow:
+        fused = Part(standard.fused, standard.facts_of(standard.fused), profiles=ranges.profiles)
     repaired = Part(draft.model, draft.facts, profiles=ranges.profiles)
     draft.specialize()
-    uploaded = model.graph.all_nodes()
-    placed = place(draft.model, draft.facts, target, options.placement, ranges.profiles, uploaded)
+    nodes = uploaded.graph.all_nodes()
+    placed = place(draft.model, draft.facts, target, options.placement, ranges.profiles, nodes)
 
     findings = [*draft.support, *ranges.findings, *facts.findings, *draft.notes, *placed.findings]
+    findings += standard.findings
     report = described.model_copy(
         update={
             "verdict": "unsupported" if has_errors(findings) else "supported",
             "findings": by_severity(findings),
-            "rewrites": draft.rewrites,
+            "rewrites": standard.rewrites + draft.rewrites,
             "profiles": ranges.profiles,
             "placement": placed.placement,
             "batching": proof.batching,
@@ -168,7 +203,8 @@ def _check(
         predictable=_is_predictable(model, facts),
     )
     final = Part(draft.model, draft.facts, profiles=ranges.profiles, placed=placed)
-    graphs = Graphs(model, facts, repaired, final, Staged([final], {}), signature, proof.inputs)
+    staged = Staged([final], {})
+    graphs = Graphs(uploaded, standard, repaired, final, staged, signature, proof.inputs, fused)
     return Checked(report, graphs)
 
 
@@ -182,9 +218,10 @@ class _Draft:
         options: Options,
         target: Target,
         samples: list[dict[str, Array]],
+        named: set[str],
     ) -> None:
         self._options, self._target, self._samples = options, target, samples
-        self._named = _named_nodes(model, options)
+        self._named = {str(n.name) for n in model.graph.all_nodes() if origin(n) in named}
         self._widened: set[str | None] = set()
         self.rewrites: list[Rewrite] = []
         self.notes: list[Finding] = []

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from engines.datatypes import NUMPY_TYPES, datatype_name
 from engines.graph.intake import Intake
+from engines.graph.topology import name_of, reads, upstream
 from engines.records.signature import Default
 
 # Some exporters list every weight as an input. Those are meant as constants, and are faster so.
@@ -35,6 +36,14 @@ def with_inputs(intake: Intake, names: Container[str]) -> ir.Model:
         value.shape = value.shape if source.shape is None else source.shape
         model.graph.inputs.append(value)
     return model
+
+
+def inputs_behind(model: ir.Model, nodes: Container[str | None]) -> set[str]:
+    """The inputs that the nodes of these names depend on."""
+    named = (node for node in model.graph.all_nodes() if node.name in nodes)
+    values = [value for node in named for value in reads(node)]
+    values += [value for node in upstream(values) for value in reads(node)]
+    return {name_of(value) for value in values if value in model.graph.inputs}
 
 
 def _is_setting(tensor: ir.TensorProtocol) -> bool:

@@ -51,6 +51,7 @@ def from_proto(proto: onnx.ModelProto) -> Intake:
     """Take in a model that is in memory. Any external data must have been checked already."""
     try:
         densify(proto)
+        _undeclare_maps(proto.graph)
         model = ir.from_proto(proto)
         _use_default_domain(model)
         name_nodes(model.graph.all_nodes())
@@ -64,6 +65,18 @@ def from_proto(proto: onnx.ModelProto) -> Intake:
         raise MalformedGraph([_malformed(_root_cause(error))]) from None
     defaults = _freeze_defaults(model)
     return Intake(model, defaults)
+
+
+def _undeclare_maps(graph: onnx.GraphProto) -> None:
+    """onnx-ir has no type for a map. One that ZipMap makes is later served as a tensor."""
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        if any(t.HasField("map_type") for t in (value.type, value.type.sequence_type.elem_type)):
+            if value in graph.input:
+                message = f"The input {quote(value.name)} is a map, which no request can carry."
+                fix = "Export the model without its DictVectorizer, and send the features as a tensor."
+                finding = Finding(severity="error", code="map-input", message=message, fix=fix)
+                raise MalformedGraph([finding])
+            value.ClearField("type")
 
 
 def _use_default_domain(model: ir.Model) -> None:

@@ -75,6 +75,7 @@ class Verification(Record):
     """A backend compared with the reference. `passed` is null where no output could be compared.
 
     `inner` holds the tensors that were compared in place of outputs beyond the reference's reach.
+    `witnessed` counts the lowered nodes that were compared with ONNX Runtime's own kernels.
     """
 
     passed: bool | None
@@ -88,3 +89,4 @@ class Verification(Record):
     seed: int | None = unless_none()
     cases: list[ComparedCase] = Field(default_factory=list)
     tolerances: Tolerances | None = unless_none()
+    witnessed: int | None = unless_none()

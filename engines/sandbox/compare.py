@@ -12,6 +12,7 @@ from engines.inputs.generation import STYLES, Style
 from engines.inputs.rows import Piece, pieces
 from engines.inputs.samples import read_samples
 from engines.records.files import ModelFiles
+from engines.rewrites.standard import standardize
 from engines.sandbox.steps import Compare, Compared, OnProgress
 from engines.verification.accuracy.draws import Draws
 from engines.verification.accuracy.edges import Edges
@@ -25,6 +26,7 @@ def run(step: Compare, _: OnProgress) -> Compared:
     if reason := mismatch(*signatures):
         return Compared(not_compared=reason)
     model = with_inputs(intake.load(step.submission.files), step.new.signature.defaults)
+    model = standardize(model, repair=step.submission.options.repair).model
     kinds = kinds_of(model, step.new.signature)
     with (
         closing(open_with_spare(step.new, step.new_spare)) as new_engine,
@@ -99,7 +101,7 @@ def _live_draws(step: Compare) -> Draws | None:
     whole = step.live_spare or step.live
     if len(whole.stages) > 1 or not whole.stages[0].weights:
         return None
-    model = intake.load(ModelFiles(whole.paths[0])).model
+    model = standardize(intake.load(ModelFiles(whole.paths[0])).model).model
     required = {port.name for port in step.new.signature.inputs if not port.optional}
     if not required <= {value.name for value in model.graph.inputs}:
         return None

@@ -3,18 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx_ir as ir
-
 from engines.records.submission import Submission
-from engines.rules import Facts
+from engines.rewrites.standard import Standard
 
 
 @dataclass(frozen=True)
 class Uploaded:
-    """The graph after intake. Its weights stay on disk."""
+    """The graph after intake, in standard operators. Its weights stay on disk."""
 
-    model: ir.Model
-    facts: Facts | None = None
+    standard: Standard
     saved_as: str | None = None  # The file in the steps' folder that holds the same graph.
 
 

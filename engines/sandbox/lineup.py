@@ -43,14 +43,15 @@ class Lineup:
     def all_on_one(self) -> Assigned:
         """The whole graph on a backend that needs no plan."""
         graphs, (first, *others) = self._graphs, self._graphs.staged.parts
+        fused = graphs.fused if graphs.final.model is graphs.repaired.model else None
         if not self._target.is_tensorrt:
-            return Assigned(first, self._host.general_backends[-1], 0, None)
+            return Assigned(fused or first, self._host.general_backends[-1], 0, None)
         reason = first.reason if self._host.runs_plans and not others else None
-        assigned = assign(graphs.final.off_target(reason), self._host)
+        assigned = assign((fused or graphs.final).off_target(reason), self._host)
         if backend(assigned.backend).traits.device == "gpu":
             return assigned
         # A CPU computes FP16 no faster than FP32, so it converts only where it is the target.
-        return Assigned(graphs.repaired, assigned.backend, 0, assigned.reason)
+        return Assigned(graphs.fused or graphs.repaired, assigned.backend, 0, assigned.reason)
 
     @property
     def gpu_share(self) -> float | None:

@@ -42,9 +42,10 @@ def run(step: Prepare, _: OnProgress) -> Prepared:
         for index, each in enumerate(lineup.serving)
     ]
     rewrites = list(dict.fromkeys(checked.report.rewrites + saver.rewrites))
-    final, first = graphs.final.model, stages[0]
+    standard, final, first = graphs.standard, graphs.final.model, stages[0]
     serves_final = lineup.runs_plans or lineup.serving[0].part.model is final
-    needs = find_needs(graphs.uploaded, graphs.facts)
+    serves_final |= final is standard.model  # Which is what the reference runs in any case.
+    needs = find_needs(standard.model, standard.facts)
     prepared = Prepared(
         report=lineup.report.model_copy(update={"rewrites": rewrites}),
         signature=graphs.signature.model_copy(update={"needs": needs}),
@@ -56,7 +57,7 @@ def run(step: Prepare, _: OnProgress) -> Prepared:
         converted=saver.graph(final).model if lineup.for_target and not serves_final else None,
         batchable=graphs.batchable,
     )
-    left = handover.Uploaded(graphs.uploaded, graphs.facts, saver.file_of(graphs.uploaded))
+    left = handover.Uploaded(standard, saver.file_of(standard.model))
     handover.leave(step.folder, step.submission, left)
     return prepared
 

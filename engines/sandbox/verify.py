@@ -17,7 +17,8 @@ from engines.inputs.samples import read_samples, runnable
 from engines.records.files import ModelFiles
 from engines.records.report import Batching
 from engines.records.verification import NodeTrace, Verification
-from engines.rules import Facts, infer
+from engines.rewrites.standard import standardize
+from engines.rules import Facts
 from engines.sandbox import handover
 from engines.sandbox.measure import measure
 from engines.sandbox.steps import OnProgress, Verified, Verify
@@ -26,6 +27,7 @@ from engines.verification.batching import confirm, unconfirmed
 from engines.verification.exposure import Reopen
 from engines.verification.rounding import RoundingEngine
 from engines.verification.verifier import verify
+from engines.verification.witness import witness
 
 
 def run(step: Verify, _: OnProgress) -> Verified:
@@ -34,7 +36,7 @@ def run(step: Verify, _: OnProgress) -> Verified:
     if options.verify == "off":
         return _unverified(step)
     uploaded, samples = _read(step)
-    original, facts = uploaded.model, uploaded.facts or infer(uploaded.model)
+    original, facts = uploaded.standard.model, uploaded.standard.facts
     trace: list[NodeTrace] = []
 
     def compare(
@@ -53,6 +55,7 @@ def run(step: Verify, _: OnProgress) -> Verified:
     with closing(engine):
         final = _load(step.folder / prepared.served, uploaded)
         verification = compare(final, engine, partial(reopen, step, step.loadable), step.trace)
+        verification = witness(verification, uploaded.standard, signature.profiles, options, runs)
         batching = _batching(step, engine, verification, original, facts, next(iter(runs), None))
         may_serve = verification.passed is not False or options.verify == "warn"
         if may_serve and prepared.converted:
@@ -87,7 +90,7 @@ def _unverified(step: Verify) -> Verified:
             uploaded, samples = _read(step)
             file = step.prepared.converted or step.prepared.served
             final = _load(step.folder / str(file), uploaded)
-            measurement = measure(step, uploaded.model, final, engine, samples)
+            measurement = measure(step, uploaded.standard.model, final, engine, samples)
     return Verified(
         verification=skipped,
         batching=batching,
@@ -99,10 +102,10 @@ def _unverified(step: Verify) -> Verified:
 
 def _read(step: Verify) -> tuple[handover.Uploaded, list[dict[str, Array]]]:
     defaults = step.loadable.signature.defaults
-    uploaded = handover.take(step.folder, step.submission) or handover.Uploaded(
-        with_inputs(intake.load(step.submission.files), defaults)
-    )
-    return uploaded, list(read_samples(step.submission.samples, uploaded.model, defaults))
+    if (uploaded := handover.take(step.folder, step.submission)) is None:
+        model = with_inputs(intake.load(step.submission.files), defaults)
+        uploaded = handover.Uploaded(standardize(model, repair=step.submission.options.repair))
+    return uploaded, list(read_samples(step.submission.samples, uploaded.standard.model, defaults))
 
 
 def _try_spare(
@@ -148,5 +151,5 @@ def _batching(
 
 def _load(path: Path, uploaded: handover.Uploaded | None) -> ir.Model:
     if uploaded and path.name == uploaded.saved_as:
-        return uploaded.model
+        return uploaded.standard.model
     return intake.load(ModelFiles(path)).model

@@ -45,7 +45,8 @@ class Input:
 
 class Contract:
     def __init__(self, signature: Signature, config: ModelConfig, limits: RequestLimits) -> None:
-        self.limits, self.labels = limits, config.labels
+        own_labels = {port.name: port.labels for port in signature.outputs if port.labels}
+        self.limits, self.labels = limits, own_labels | config.labels
         # To Triton's clients, a max_batch_size above 0 means that every tensor has a batch axis.
         batches = 0 < len(signature.batched_inputs) == len(signature.inputs)
         by_default = limits.batch_rows if batches else 0

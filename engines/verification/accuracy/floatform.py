@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from engines.graph.editing import origin_op
 from engines.graph.topology import data_dependent
 from engines.verification.accuracy.dequantizing import dequantize
 
@@ -41,10 +42,12 @@ def float_form(model: ir.Model) -> FloatForm:
     """Its inputs and outputs are FP32 where the model's are FP16 or BF16."""
     halves = has_halves(model)
     quantized = any(n.op_type.startswith(_ROUNDS + _READS_STEPS) for n in model.graph.all_nodes())
-    if not (halves or quantized):
+    unpacked = any(origin_op(n).startswith(_READS_STEPS[1:]) for n in model.graph.all_nodes())
+    if not (halves or quantized or unpacked):
         return FloatForm(None, False, [])
     weights = [v for graph in model.graphs() for v in graph.initializers.values()]
     rounded = any(_dtype(value) in _HALVES for value in weights) or _has_integer_weights(model)
+    rounded |= unpacked
     form = model.clone()
     if halves:
         _widen(form)

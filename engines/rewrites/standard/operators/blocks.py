@@ -1,0 +1,134 @@
+"""Weights of a few bits, with a scale for each block of them. They are unpacked only when read."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from engines.datatypes import Array
+from engines.rewrites.standard.registry import lowering
+from engines.rewrites.standard.site import Inexact, Maybe, Site
+
+_T = ir.DataType
+_HAS_BLOCKS = 21
+
+
+@lowering("MatMulNBits", weight_prepacked=0)
+def matmul_n_bits(
+    s: Site,
+    x: ir.Value,
+    packed: ir.Value,
+    scales: ir.Value,
+    zeros: Maybe,
+    groups: Maybe,
+    bias: Maybe,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,  # The least precision that is allowed, so any is met.
+) -> ir.Value:
+    if groups:
+        raise Inexact("it assigns its rows to blocks by g_idx")
+    blocks = _Blocks(s, packed, scales, zeros, [N, K], 1, block_size, bits)
+    # TensorRT and ONNX Runtime both keep this form in four bits.
+    if s.opset >= _HAS_BLOCKS and bits == 4 and not (zeros or K % block_size or N % 2):
+        steps = s.weight(_T.INT4, [K, N], lambda: blocks.steps().T)
+        factors = s.weight(s.dtype(scales), [K // block_size, N], lambda: blocks.scales().T)
+        weights = s.op("DequantizeLinear", steps, factors, axis=0, block_size=block_size)
+    else:
+        weights = s.weight(s.dtype(scales), [K, N], lambda: blocks.values().T)
+    return s.plus(s.op("MatMul", x, weights), bias)
+
+
+@lowering("GatherBlockQuantized")
+def gather_block_quantized(
+    s: Site,
+    packed: ir.Value,
+    indices: ir.Value,
+    scales: ir.Value,
+    zeros: Maybe,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> ir.Value:
+    shape = list(s.stored(packed).shape.numpy())
+    axis = range(len(shape))[quantize_axis]
+    if s.dtype(packed) == _T.UINT8:
+        if axis != len(shape) - 1:
+            raise Inexact("its bytes are packed along another axis than its blocks")
+        shape[-1] *= 8 // bits
+    blocks = _Blocks(s, packed, scales, zeros, shape, axis, block_size, bits)
+    table = s.weight(s.dtype(scales), shape, blocks.values)
+    return s.op("Gather", table, indices, axis=gather_axis)
+
+
+class _Blocks:
+    """A tensor of `shape`. Bytes hold several numbers each, along the last axis, the lowest first."""
+
+    def __init__(
+        self,
+        s: Site,
+        packed: ir.Value,
+        scales: ir.Value,
+        zeros: Maybe,
+        shape: list[int],
+        axis: int,
+        size: int,
+        bits: int,
+    ) -> None:
+        if bits not in (2, 4, 8) or size < 1:
+            raise Inexact(f"it has blocks of {size} numbers of {bits} bits")
+        self._axis, self._size, self._bits = axis, size, bits
+        by_block = [*shape[:axis], -(-shape[axis] // size), *shape[axis + 1 :]]
+        self._numbers = _Numbers(s.stored(packed), shape, bits)
+        self._scales = _Numbers(s.stored(scales), by_block, bits)
+        self._zeros = _Numbers(s.stored(zeros), by_block, bits) if zeros else None
+
+    def scales(self) -> Array:
+        return self._scales.read()
+
+    def steps(self) -> Array:
+        """Bytes without zero points are centered. ONNX's own types of four bits are not."""
+        if self._zeros:
+            return np.asarray(self._numbers.read() - self._spread(self._zeros.read()))
+        return self._numbers.read() - (2 ** (self._bits - 1) if self._numbers.is_packed else 0)
+
+    def values(self) -> Array:
+        return np.asarray(self.steps() * self._spread(self.scales()))
+
+    def _spread(self, by_block: Array) -> Array:
+        return by_block.take(np.arange(self._numbers.shape[self._axis]) // self._size, self._axis)
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    """Each row of packed numbers starts with a new byte, and may be padded at its end."""
+
+    tensor: ir.TensorProtocol
+    shape: list[int]
+    bits: int
+
+    def __post_init__(self) -> None:
+        held, rows = self.tensor.size, math.prod(self.shape[:-1])
+        if self.is_packed:
+            fits = not held % rows and held // rows * 8 >= self.shape[-1] * self.bits
+        else:
+            fits = held == rows * self.shape[-1]
+        if not fits:
+            raise Inexact("the sizes of its weights, scales and zero points do not agree")
+
+    @property
+    def is_packed(self) -> bool:
+        return self.tensor.dtype == _T.UINT8
+
+    def read(self) -> Array:
+        data = self.tensor.numpy().reshape(*self.shape[:-1], -1)
+        if self.is_packed:
+            parts = [data >> shift & 2**self.bits - 1 for shift in range(0, 8, self.bits)]
+            data = np.stack(parts, -1).reshape(*self.shape[:-1], -1)[..., : self.shape[-1]]
+        return data.astype(np.float32)
