@@ -1,4 +1,4 @@
-"""From a file to a report and the graphs to build: intake, lower, rules, check, repair, place, cut."""
+"""From a file to a report and the graphs to build: intake, lower, check, repair, place, cut."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -53,7 +53,9 @@ class Graphs:
     staged: Staged
     signature: Signature
     batchable: list[str]  # The inputs whose rows are proved independent.
-    fused: Part | None  # For ONNX Runtime in place of `repaired`, with that library's own operators.
+    fused: (
+        Part | None
+    )  # For ONNX Runtime in place of `repaired`, with that library's own operators.
 
     @property
     def facts(self) -> Facts:
@@ -103,7 +105,11 @@ def _check_whole(submission: Submission, target: Target) -> Checked:
         return checked
     suspects = inputs_behind(with_inputs(taken, defaults), {found.node for found in culprits})
     others = {name: default for name, default in defaults.items() if name not in suspects}
-    if suspects & defaults.keys() and others and not _more_blockers(some := keeping(others), constant):
+    if (
+        suspects & defaults.keys()
+        and others
+        and not _more_blockers(some := keeping(others), constant)
+    ):
         return some
     return constant
 

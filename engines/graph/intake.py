@@ -73,7 +73,7 @@ def _undeclare_maps(graph: onnx.GraphProto) -> None:
         if any(t.HasField("map_type") for t in (value.type, value.type.sequence_type.elem_type)):
             if value in graph.input:
                 message = f"The input {quote(value.name)} is a map, which no request can carry."
-                fix = "Export the model without its DictVectorizer, and send the features as a tensor."
+                fix = "Export it without its DictVectorizer, and send the features as a tensor."
                 finding = Finding(severity="error", code="map-input", message=message, fix=fix)
                 raise MalformedGraph([finding])
             value.ClearField("type")

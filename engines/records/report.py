@@ -69,7 +69,9 @@ class Port(Record):
     datatype: str | None
     shape: list[ReportedDim] | None
     optional: bool | None = unless_none()
-    labels: list[str] | None = unless_none()  # The classes, for an output that the file has as maps.
+    labels: list[str] | None = (
+        unless_none()
+    )  # The classes, for an output that the file has as maps.
 
 
 class GraphNode(Record):

@@ -19,7 +19,8 @@ def zip_maps(model: ir.Model) -> list[ir.Node]:
 
 def unzip(model: ir.Model) -> tuple[dict[str, list[str]], list[Rewrite]]:
     """Change the model in place, and return the label of each column of each such output."""
-    labels, rewrites, names = {}, [], Names.of(model)
+    labels: dict[str, list[str]] = {}
+    rewrites, names = [], Names.of(model)
     for node in zip_maps(model):
         classes, copies = class_labels(node), _copies(node)
         outputs = [name_of(value) for value in copies if value.is_graph_output()]
@@ -29,7 +30,9 @@ def unzip(model: ir.Model) -> tuple[dict[str, list[str]], list[Rewrite]]:
         Patch(node, names).become("Identity", node.inputs[0])
         node.domain = ""
         model.opset_imports.setdefault("", 17)
-        message = f"{quote_all(outputs)} is a tensor with a column for each class, in place of maps."
+        message = (
+            f"{quote_all(outputs)} is a tensor with a column for each class, in place of maps."
+        )
         rewrites.append(Rewrite(code="unzipped-map", node=node.name, message=message))
     return labels, rewrites
 

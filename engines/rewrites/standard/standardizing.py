@@ -1,4 +1,4 @@
-"""The order of the steps that make an upload standard: maps, slips, and ONNX Runtime's operators."""
+"""The steps that make an upload standard: its maps, its slips, and ONNX Runtime's operators."""
 
 from dataclasses import dataclass, field, replace
 

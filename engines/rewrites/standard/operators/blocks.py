@@ -68,7 +68,7 @@ def gather_block_quantized(
 
 
 class _Blocks:
-    """A tensor of `shape`. Bytes hold several numbers each, along the last axis, the lowest first."""
+    """A tensor of `shape`. A byte holds several numbers of the last axis, the lowest first."""
 
     def __init__(
         self,

@@ -60,7 +60,9 @@ def group_query_attention(
             raise Inexact("it takes its own positions" if positions else "it lacks its tables")
         rotation = Rotation(s, cache.positions(), cosines, sines, rotary_interleaved)
         q, k = rotation.apply(q, size), rotation.apply(k, size)
-    present = [cache.present(*pair, kv_num_heads, size) for pair in ((past_key, k), (past_value, v))]
+    present = [
+        cache.present(*pair, kv_num_heads, size) for pair in ((past_key, k), (past_value, v))
+    ]
     groups = np.arange(num_heads) // head_size(num_heads, kv_num_heads)
     k, v = (s.op("Gather", x, groups, axis=1) if num_heads > kv_num_heads else x for x in present)
 
@@ -110,10 +112,7 @@ class _Cache:
         self._sources = self._find_sources()
 
     def positions(self) -> ir.Value:
-        """A padding token has the position 1, as in ONNX Runtime."""
-        s = self._s
-        positions = s.op("Where", s.op("Less", self._places, self._end), self._places, 1)
-        return s.along("Squeeze", positions, 1, 3)
+        return self._s.along("Squeeze", self._places, 1, 3)
 
     def present(self, past: Maybe, new: ir.Value, heads: int, size: int) -> ir.Value:
         s = self._s
@@ -141,7 +140,9 @@ class _Cache:
         s, start, count = self._s, self._start, self._count
         slots = s.along("Unsqueeze", self._slots, 1)
         among_new = s.op("Sub", slots, start)
-        later = s.plus(s.op("Where", s.op("Less", among_new, count), among_new, count), self._before)
+        later = s.plus(
+            s.op("Where", s.op("Less", among_new, count), among_new, count), self._before
+        )
         sources = s.op("Where", s.op("Less", slots, start), slots, later)
         # Lengths that fit no cache become an index out of range, and so an error, as in the kernel.
         misfits = [

@@ -1,6 +1,5 @@
 """The steps that all attentions share. Heads are laid out as `[batch, heads, length, size]`."""
 
-import ml_dtypes
 import onnx_ir as ir
 
 from engines.rewrites.standard.site import Inexact, Site
@@ -30,7 +29,7 @@ def scores_of(
 
 
 def lowest(dtype: ir.DataType) -> float:
-    return float(ml_dtypes.finfo(dtype.numpy()).min)
+    return float(dtype.min)
 
 
 def hide(s: Site, scores: ir.Value, hidden: ir.Value, dtype: ir.DataType) -> ir.Value:

@@ -24,7 +24,7 @@ def quantize(s: Site, x: ir.Value, scale: ir.Value, zero: Maybe, *, axis: int = 
         return s.op("QuantizeLinear", x, scale, zero, **_axis(s, scale, axis))
     _need_casts(dtype)
     steps = s.op("Round", s.op("Div", s.cast(x, _T.FLOAT), _spread(s, scale, x, axis)))
-    low, high = (s.number(bound, _T.FLOAT) for bound in (dtype.min, dtype.max))
+    low, high = (s.number(float(bound), _T.FLOAT) for bound in (dtype.min, dtype.max))
     shifted = s.plus(steps, zero and _spread(s, zero, x, axis))
     return s.cast(s.op("Clip", shifted, low, high), dtype)
 

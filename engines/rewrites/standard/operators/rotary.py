@@ -30,7 +30,9 @@ def rotary_embedding(
     rotation = Rotation(s, positions, cosines, sines, interleaved)
     if has_heads:
         return rotation.apply(x, size)
-    return join_heads(s, rotation.apply(split_heads(s, x, head_size(width, size), size), size), width)
+    return join_heads(
+        s, rotation.apply(split_heads(s, x, head_size(width, size), size), size), width
+    )
 
 
 class Rotation:

@@ -57,7 +57,9 @@ def move_inputs(s: Site, schema: OpSchema) -> Iterator[str]:
 def drop_defaults(s: Site, schema: OpSchema) -> Iterator[str]:
     for name, attribute in _strays(s.node, schema):
         known = _in_other_opsets(s.node, name)
-        defaults = [ir.serde.deserialize_attribute(a.default_value) for a in known if _has_default(a)]
+        defaults = [
+            ir.serde.deserialize_attribute(a.default_value) for a in known if _has_default(a)
+        ]
         is_default = bool(defaults) and all(each.value == attribute.value for each in defaults)
         if is_default or (known and name == "dilations" and _all_ones(attribute)):
             del s.node.attributes[name]
@@ -70,7 +72,9 @@ def convert_numbers(s: Site, schema: OpSchema) -> Iterator[str]:
         kinds, value = (attribute.type, wanted), attribute.value
         if kinds == (_A.INT, OpSchema.AttrType.FLOAT) and float(np.float32(value)) == value:
             s.node.attributes.add(ir.AttrFloat32(name, float(value)))
-        elif kinds == (_A.FLOAT, OpSchema.AttrType.INT) and value.is_integer() and abs(value) < 2**31:
+        elif (
+            kinds == (_A.FLOAT, OpSchema.AttrType.INT) and value.is_integer() and abs(value) < 2**31
+        ):
             s.node.attributes.add(ir.AttrInt64(name, int(value)))
         elif kinds == (_A.INT, OpSchema.AttrType.INTS) and name == "axes":
             s.node.attributes.add(ir.AttrInt64s(name, [value]))

@@ -61,7 +61,9 @@ def widen_norm(s: Site, schema: OpSchema) -> Iterator[str]:
     if schema.name != "BatchNormalization" or len(node.outputs) > 1 or not node.inputs[0]:
         return
     if dtype and dtype in _HALVES and set(others) == {_T.FLOAT} and schema.since_version < 15:
-        wide = s.op(schema.name, s.cast(node.inputs[0], _T.FLOAT), *node.inputs[1:], **node.attributes)
+        wide = s.op(
+            schema.name, s.cast(node.inputs[0], _T.FLOAT), *node.inputs[1:], **node.attributes
+        )
         s.finish([s.cast(wide, dtype)])
         yield "It is computed in FP32, which is the type of its statistics."
 
