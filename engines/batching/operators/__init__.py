@@ -1,6 +1,7 @@
 """The rules, by family. An operator that has none is never proved to keep rows apart."""
 
 from engines.batching.operators import (
+    classical,
     control,
     elementwise,
     indexing,
@@ -12,6 +13,7 @@ from engines.batching.operators import (
 )
 
 __all__ = [
+    "classical",
     "control",
     "elementwise",
     "indexing",

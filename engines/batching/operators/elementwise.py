@@ -4,11 +4,10 @@ from engines.batching.registry import rule
 from engines.batching.site import Site, Tensor
 from engines.batching.states import SHARED, Rows, State, Unproved
 from engines.operators.opsets import BY_TRAIT
-from engines.operators.traits import BROADCASTING, ELEMENTWISE, ML
+from engines.operators.traits import BROADCASTING, ELEMENTWISE
 
 
 @rule(*ELEMENTWISE, since=BY_TRAIT)
-@rule("Binarizer", "CategoryMapper", "LabelEncoder", domain=ML)
 def of_one(s: Site, x: Tensor) -> Rows:
     return s.rows_of(x)
 

@@ -3,7 +3,7 @@
 from engines.batching.registry import rule
 from engines.batching.site import Site, Tensor
 from engines.batching.states import Fault, Rows, State, Unproved
-from engines.operators.traits import ML, RECURRENT
+from engines.operators.traits import RECURRENT
 
 _FIRST = [0]
 
@@ -14,13 +14,8 @@ _FIRST = [0]
     "InstanceNormalization", "LpPool", "LRN", "QLinearConv", "SpaceToDepth", "STFT",
     "TfIdfVectorizer",
 )  # fmt: skip
-@rule(
-    "ArrayFeatureExtractor", "Imputer", "LinearClassifier", "LinearRegressor", "Normalizer",
-    "Scaler", "SVMRegressor", "TreeEnsemble", "TreeEnsembleClassifier",
-    "TreeEnsembleRegressor", domain=ML,
-)  # fmt: skip
 def of_each_item(s: Site, x: Tensor) -> Rows:
-    return s.carry((x, _FIRST if x.rank > 1 else []))  # A vector is the features of one item.
+    return s.carry((x, _FIRST if x.rank > 1 else []))
 
 
 @rule("MaxPool")

@@ -38,8 +38,9 @@ class Site:
 
     def dtype(self, *alike: Maybe) -> ir.DataType:
         """The type that these tensors share."""
-        if dtype := next(filter(None, (self.facts[value].dtype for value in alike)), None):
-            return dtype
+        for value in filter(None, alike):
+            if dtype := self.facts[value].dtype or (value.const_value and value.const_value.dtype):
+                return dtype
         raise Unknown(f"the type of {_named(alike[0])} is unknown")
 
     def shape(self, value: ir.Value) -> "tuple[Dim | None, ...]":

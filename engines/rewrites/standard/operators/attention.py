@@ -122,7 +122,10 @@ def _attend(
     if mask:
         penalty = s.number(max(settings.mask_filter_value, lowest(dtype)), dtype)
         kept = _kept(s, mask, total)
-        scores = s.plus(scores, s.op("Where", kept, s.number(0, dtype), penalty))
+        if settings.mask_filter_value < lowest(dtype) / 2:  # The sum would be that, or overflow.
+            scores = s.op("Where", kept, scores, penalty)
+        else:
+            scores = s.plus(scores, s.op("Where", kept, s.number(0, dtype), penalty))
     if settings.unidirectional:
         count = s.length(query, 2)
         places = s.plus(s.count_to(count), s.op("Sub", total, count))

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from engines.rewrites.standard.operators.attention import Settings, attend_to_self
 from engines.rewrites.standard.operators.heads import head_size
+from engines.rewrites.standard.operators.norms import embed
 from engines.rewrites.standard.operators.products import like
 from engines.rewrites.standard.registry import lowering
 from engines.rewrites.standard.site import Inexact, Maybe, Site
@@ -185,6 +186,28 @@ def attention(
     projected = integer_product(s, x, weights, x_scale, scale, x_zero, zero, bias)
     widths = [head_size(s.size(weights, 1), 3)] * 3
     return attend_to_self(s, Settings(_T.FLOAT, **attributes), projected, widths, mask, past)
+
+
+@lowering("QEmbedLayerNormalization", rounds=True)
+def embed_from_steps(
+    s: Site, ids: ir.Value, segment_ids: Maybe, *inputs: Maybe, epsilon: float = 1e-12
+) -> list[Maybe]:
+    """Its five tables come first, then the mask, then their scales, then their zero points."""
+
+    def real(table: ir.Value, scale: ir.Value, zero: ir.Value) -> ir.Value:
+        steps, step, start = map(s.stored, (table, scale, zero))
+        return s.weight(
+            _T.FLOAT,
+            steps.shape.numpy(),
+            lambda: (steps.numpy().astype(np.float32) - start.numpy()) * step.numpy(),
+        )
+
+    triples = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    words, places, segments, gain, shift = (a and b and c and real(a, b, c) for a, b, c in triples)
+    if not (words and places and gain and shift):
+        raise Inexact("it lacks a table, a scale or a zero point")
+    given = ids, segment_ids, words, places, segments, gain, shift, inputs[5], None
+    return embed(s, *given, epsilon=epsilon)
 
 
 def _plain(s: Site) -> str:

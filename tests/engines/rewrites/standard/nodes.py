@@ -46,14 +46,20 @@ class Node:
     def proto(self, opset=17):
         def port(name, x):
             dtype = helper.np_dtype_to_tensor_dtype(x.array.dtype)
-            return helper.make_tensor_value_info(name, dtype, [*x.names, *x.array.shape[len(x.names) :]])
+            return helper.make_tensor_value_info(
+                name, dtype, [*x.names, *x.array.shape[len(x.names) :]]
+            )
 
         graph = helper.make_graph(
             [self.node],
             "g",
             [port(name, self.given[name]) for name in self.feed],
             [helper.make_empty_tensor_value_info(name) for name in self.node.output if name],
-            [numpy_helper.from_array(np.asarray(x), name) for name, x in self.given.items() if name not in self.feed],
+            [
+                numpy_helper.from_array(np.asarray(x), name)
+                for name, x in self.given.items()
+                if name not in self.feed
+            ],
         )
         imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=imports, ir_version=10)

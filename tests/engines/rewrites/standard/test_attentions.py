@@ -35,7 +35,9 @@ def test_attention(mask, settings, past):
     cache = Fed(floats(2, 2, 2, past, 4)) if past else None
     offsets = None if past else Fed(floats(1, 2, 3, 3))
     given = X, floats(8, 24), floats(24), masks(3 + past)[mask], cache, offsets
-    Node("Attention", *given, outputs="yy" if past else "y", num_heads=2, **settings).check(within=3e-4 if mask == "pairs" and not settings else 2e-5)
+    Node("Attention", *given, outputs="yy" if past else "y", num_heads=2, **settings).check(
+        within=3e-4 if mask == "pairs" and not settings else 2e-5
+    )
 
 
 def test_attention_with_starts_and_narrow_values():
@@ -56,14 +58,18 @@ def test_multi_head_attention(mask, settings, past):
     key, value = (Fed(floats(2, 3, 8, seed=seed), X.names) for seed in (1, 2))
     cache = [Fed(floats(2, 2, past, 4, seed=seed)) for seed in (1, 2)] if past else []
     given = X, key, value, floats(24), masks(3 + past)[mask], Fed(floats(2, 1, 3, 3 + past)), *cache
-    Node("MultiHeadAttention", *given, outputs="yyy", num_heads=2, **settings).check(within=3e-4 if mask == "pairs" and not settings else 2e-5)
+    Node("MultiHeadAttention", *given, outputs="yyy", num_heads=2, **settings).check(
+        within=3e-4 if mask == "pairs" and not settings else 2e-5
+    )
 
 
 @pytest.mark.parametrize("shapes", [[(2, 5, 8), (2, 5, 6), (22,)], [(2, 2, 5, 4)] * 2 + [(24,)]])
 @pytest.mark.parametrize("has_bias", [False, True])
 def test_cross_attention(shapes, has_bias):
     key, value, bias = (floats(*shape, seed=seed) for seed, shape in enumerate(shapes))
-    Node("MultiHeadAttention", X, Fed(key), Fed(value), bias if has_bias else None, num_heads=2).check()
+    Node(
+        "MultiHeadAttention", X, Fed(key), Fed(value), bias if has_bias else None, num_heads=2
+    ).check()
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])
@@ -85,10 +91,19 @@ def test_rotary_embedding(interleaved, positions, shape, attributes):
 def grouped(count, past, lengths, total, *rest, packed=False, size=16, **attributes):
     rows = len(lengths)
     parts = [floats(rows, count, heads * size, seed=i) for i, heads in enumerate((4, 2, 2))]
-    given = [Fed(np.concatenate(parts, 2), X.names), None, None] if packed else [Fed(x, X.names) for x in parts]
-    given += [None if past is None else Fed(floats(rows, 2, past, size, seed=i), ("batch", 2, "past")) for i in (1, 2)]
+    given = (
+        [Fed(np.concatenate(parts, 2), X.names), None, None]
+        if packed
+        else [Fed(x, X.names) for x in parts]
+    )
+    given += [
+        None if past is None else Fed(floats(rows, 2, past, size, seed=i), ("batch", 2, "past"))
+        for i in (1, 2)
+    ]
     given += [Fed(ints(*lengths) - 1, ("batch",)), np.int32(total), *rest]
-    return Node("GroupQueryAttention", *given, outputs="yyy", num_heads=4, kv_num_heads=2, **attributes)
+    return Node(
+        "GroupQueryAttention", *given, outputs="yyy", num_heads=4, kv_num_heads=2, **attributes
+    )
 
 
 # New tokens, the past's length, each row's own length, and the longest.
@@ -143,7 +158,10 @@ LONGER = Fed(floats(2, 5, 8))
         (Node("Attention", *PROJECTED, Fed(ints(1, 2), ("m",)), num_heads=2), "is [m], for batch"),
         (Node("Attention", *PROJECTED, Fed(ints([[[1]]])), num_heads=2), "has 4 axes"),
         (Node("MultiHeadAttention", X, LONGER, LONGER, num_heads=2, unidirectional=1), "causal"),
-        (Node("MultiHeadAttention", Fed(floats(2, 3, 2, 3, 4)), num_heads=2), 'lacks the input "key"'),
+        (
+            Node("MultiHeadAttention", Fed(floats(2, 3, 2, 3, 4)), num_heads=2),
+            'lacks the input "key"',
+        ),
         (grouped(1, 4, [5], 5, *[None] * 7, floats(16), floats(16)), 'optional input "in14"'),
         (grouped(1, 4, [5], 5, sliding_window_cache=1), "sliding_window_cache"),
     ],

@@ -105,7 +105,9 @@ def test_fused_gemm(activation, parameters):
 )
 def test_fused_conv(rest, attributes):
     window = {"pads": [1] * 4, "strides": [2, 2], "group": 2}
-    Node("FusedConv", Fed(floats(2, 4, 6, 6)), floats(4, 2, 3, 3), *rest, **window, **attributes).check(11)
+    Node(
+        "FusedConv", Fed(floats(2, 4, 6, 6)), floats(4, 2, 3, 3), *rest, **window, **attributes
+    ).check(11)
 
 
 @pytest.mark.parametrize(

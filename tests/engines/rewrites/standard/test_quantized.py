@@ -38,7 +38,11 @@ def test_matmul_n_bits_with_fractional_zero_points():
 
 
 def test_symmetric_weights_keep_their_four_bits_where_the_opset_has_them():
-    given = Fed(floats(3, 64).astype(np.float16)), steps(U8, 6, 2, 16), floats(12).astype(np.float16)
+    given = (
+        Fed(floats(3, 64).astype(np.float16)),
+        steps(U8, 6, 2, 16),
+        floats(12).astype(np.float16),
+    )
     node = Node("MatMulNBits", *given, K=64, N=6, bits=4, block_size=32)
 
     stored = node.check(21, within=2e-3).model.graph.initializers.values()
@@ -50,7 +54,12 @@ def test_symmetric_weights_keep_their_four_bits_where_the_opset_has_them():
 @pytest.mark.parametrize(("bits", "blocks"), [(4, 2), (4, 3), (8, 3)])
 def test_gather_from_bytes(has_zeros, bits, blocks):
     zeros = steps(U8, 5, -(-blocks * bits // 8)) if has_zeros else None
-    given = steps(U8, 5, 2 * blocks * bits), Fed(np.array([[4, 0], [1, -1]])), floats(5, blocks), zeros
+    given = (
+        steps(U8, 5, 2 * blocks * bits),
+        Fed(np.array([[4, 0], [1, -1]])),
+        floats(5, blocks),
+        zeros,
+    )
     Node("GatherBlockQuantized", *given, bits=bits, block_size=16).check()
 
 
@@ -60,7 +69,9 @@ def test_gather_from_bytes(has_zeros, bits, blocks):
 def test_gather_from_nibbles(has_zeros, dtype, gathered, axis, by_block):
     zeros = steps(U8, *by_block).astype(dtype) if has_zeros else None
     given = steps(U8, 20, 40).astype(dtype), Fed(np.array([19, 0, 3])), floats(*by_block), zeros
-    Node("GatherBlockQuantized", *given, block_size=16, gather_axis=gathered, quantize_axis=axis).check(21)
+    Node(
+        "GatherBlockQuantized", *given, block_size=16, gather_axis=gathered, quantize_axis=axis
+    ).check(21)
 
 
 @pytest.mark.parametrize("dtype", [U8, I8, np.uint16, np.int16])
@@ -127,14 +138,20 @@ def test_gemm(dtype, columns, turned, rest):
     right = weights(I8, 8, 8), scales(*columns), steps(I8, *columns) // 16
     bias = steps(np.int16, 8).astype(np.int32)
     more = {"none": [], "bias": [bias], "rounded": [bias, F32(0.2), dtype(100)]}[rest]
-    Node("QGemm", *quantized(dtype, 8, 8), *right, *more, alpha=0.5, transA=turned, transB=turned).check()
+    Node(
+        "QGemm", *quantized(dtype, 8, 8), *right, *more, alpha=0.5, transA=turned, transB=turned
+    ).check()
 
 
 @BYTES
 @pytest.mark.parametrize("columns", [(), (6,)])
 @pytest.mark.parametrize("is_full", [False, True])
 def test_integer_products(dtype, columns, is_full):
-    (a, a_scale, a_zero), b, b_scale = quantized(U8, 2, 3, 8), weights(dtype, 8, 6), scales(*columns)
+    (a, a_scale, a_zero), b, b_scale = (
+        quantized(U8, 2, 3, 8),
+        weights(dtype, 8, 6),
+        scales(*columns),
+    )
     rest = [steps(dtype, *columns) // 4, floats(6)] if is_full else []
     Node("MatMulIntegerToFloat", a, b, a_scale, b_scale, *[a_zero] * is_full, *rest).check()
     Node("DynamicQuantizeMatMul", Fed(floats(2, 3, 8)), b, b_scale, *rest).check()
@@ -147,7 +164,21 @@ def test_attention(columns, past):
     given = x, weights(I8, 8, 24), floats(24), x_scale, scales(*columns) / 9, Fed(ints(2, 3))
     rest = x_zero, steps(I8, *columns) // 16, Fed(floats(2, 2, 2, past, 4)) if past else None
     outputs = "yy" if past else "y"
-    Node("QAttention", *given, *rest, outputs=outputs, num_heads=2, unidirectional=past // 2).check()
+    Node(
+        "QAttention", *given, *rest, outputs=outputs, num_heads=2, unidirectional=past // 2
+    ).check()
+
+
+@pytest.mark.parametrize("dtype", [U8, I8])
+@pytest.mark.parametrize("has_segments", [False, True])
+def test_embeddings(dtype, has_segments):
+    shapes = (7, 8), (5, 8), (2, 8) if has_segments else None, (8,), (8,)
+    tables = [shape and steps(dtype, *shape, seed=i) for i, shape in enumerate(shapes)]
+    factors = [shape and F32(0.01 * (i + 1)) for i, shape in enumerate(shapes)]
+    zeros = [shape and dtype(9 * i) for i, shape in enumerate(shapes)]
+    ids, mask = Fed(ints([5, 0, 2], [6, 6, 1])), Fed(ints([1, 1, 0], [1, 0, 0]))
+    given = ids, mask if has_segments else None, *tables, mask, *factors, *zeros
+    Node("QEmbedLayerNormalization", *given, outputs="yy", epsilon=0.1).check()
 
 
 NIBBLES = Fed(floats(3, 32)), steps(U8, 6, 1, 16), floats(6)
@@ -160,7 +191,10 @@ SIZES = {"K": 32, "N": 6, "block_size": 32}
         (Node("MatMulNBits", *NIBBLES, None, np.zeros(32, np.int32), **SIZES), "g_idx"),
         (Node("MatMulNBits", *NIBBLES, **SIZES, bits=8), "do not agree"),
         (Node("MatMulNBits", *NIBBLES[:2], Fed(floats(6)), **SIZES), '"in2" is not a constant'),
-        (Node("QLinearSoftmax", *quantized(U8, 2, 3, 4), F32(1), U8(0), axis=1, opset=11), "opset 11"),
+        (
+            Node("QLinearSoftmax", *quantized(U8, 2, 3, 4), F32(1), U8(0), axis=1, opset=11),
+            "opset 11",
+        ),
     ],
 )
 def test_an_unknown_form_is_left_as_it_is_with_the_reason(node, why):
