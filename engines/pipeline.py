@@ -227,7 +227,7 @@ class _Draft:
         named: set[str],
     ) -> None:
         self._options, self._target, self._samples = options, target, samples
-        self._named = {str(n.name) for n in model.graph.all_nodes() if origin(n) in named}
+        self._named = named
         self._widened: set[str | None] = set()
         self.rewrites: list[Rewrite] = []
         self.notes: list[Finding] = []

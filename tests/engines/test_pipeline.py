@@ -77,6 +77,27 @@ def test_any_other_default_becomes_a_constant_with_a_warning(check, text, defaul
     assert "default-made-constant" in codes(report)
 
 
+@pytest.mark.parametrize("refused", ["NonZero(s)", "com.example.Magic(x)"])
+def test_a_default_stays_optional_when_another_node_is_refused(check, refused):
+    text = f"(float[n] x, float gain) => (float[n] s, int64 y) {{ s = Mul(x, gain) y = {refused} }}"
+
+    report = check(proto(text, gain=np.float32(3)))
+
+    assert report.verdict == "unsupported"
+    assert [(port.name, port.optional) for port in report.inputs] == [("x", None), ("gain", True)]
+
+
+def test_only_the_default_that_is_in_the_way_becomes_a_constant(check):
+    nodes = "s = CumSum(x, k)  y = Mul(s, gain)"
+    text = f"(float[n, 3] x, int64 k, float gain) => (float[n, 3] y) {{ {nodes} }}"
+
+    report = check(proto(text, k=np.int64(1), gain=np.float32(3)))
+
+    assert (report.verdict, [port.name for port in report.inputs]) == ("supported", ["x", "gain"])
+    (found,) = (each for each in report.findings if each.code == "default-made-constant")
+    assert found.message.endswith('can set "k".')
+
+
 @pytest.mark.parametrize(("target", "converted"), [("orin-10", True), ("tensorrt-11", False)])
 def test_a_dla_policy_implies_fp16_only_where_there_is_a_dla(check, target, converted):
     model = proto("(float[1, 4, 8, 8] x) => (float[1, 4, 8, 8] y) { y = Relu(x) }")

@@ -1,21 +1,19 @@
 """Replaces ONNX Runtime's own operators by the standard ones that compute the same."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 import engines.rewrites.standard.operators  # noqa: F401  Registers the lowerings.
-from engines.graph.editing import origin
 from engines.graph.names import Names
 from engines.operators.traits import op_of
 from engines.records.report import Finding, Rewrite
+from engines.rewrites.standard.notes import as_rewrites, grouped
 from engines.rewrites.standard.operators.norms import HAS_LAYER_NORM
 from engines.rewrites.standard.registry import LOWERINGS
 from engines.rewrites.standard.site import Inexact, Site, Unknown
 from engines.rules import Facts, infer
 from engines.rules.findings import finding
-from engines.text import quote_all
 
 _OLDEST_OPSET, _USUAL_OPSET = 11, 17
 
@@ -30,24 +28,14 @@ class Lowered:
 
     @property
     def rewrites(self) -> list[Rewrite]:
-        """One for each operator, as a large model has hundreds of such nodes."""
-        return [
-            Rewrite(
-                code="lowered",
-                node=origin(nodes[0]),
-                message=f"{op} was written in standard operators{_others(nodes)}.",
-            )
-            for op, nodes in _grouped({node: op_of(node) for node in self.done}).items()
-        ]
+        notes = ((node, f"{op_of(node)} was written in standard operators.") for node in self.done)
+        return as_rewrites("lowered", notes)
 
     @property
     def findings(self) -> list[Finding]:
-        reasons = {n: f"{op_of(n)} stays as it is, because {why}" for n, why in self.left.items()}
+        notes = ((n, f"{op_of(n)} stays as it is, because {why}.") for n, why in self.left.items())
         fix = "To have it checked, verified and batched, export it as standard operators."
-        return [
-            finding("warning", "not-lowered", nodes[0], f"{reason}{_others(nodes)}.", fix)
-            for reason, nodes in _grouped(reasons).items()
-        ]
+        return [finding("warning", "not-lowered", node, text, fix) for node, text in grouped(notes)]
 
 
 def foreign_nodes(model: ir.Model) -> list[ir.Node]:
@@ -79,15 +67,3 @@ def lower(model: ir.Model, facts: Facts, nodes: list[ir.Node]) -> Lowered:
             break
         nodes, result.facts = waiting, infer(model)
     return result
-
-
-def _grouped(keys: dict[ir.Node, str]) -> dict[str, list[ir.Node]]:
-    groups = defaultdict(list)
-    for node, key in keys.items():
-        groups[key].append(node)
-    return groups
-
-
-def _others(nodes: list[ir.Node]) -> str:
-    others = quote_all(map(origin, nodes[1:]), most=3)
-    return f". The same goes for {others}" if nodes[1:] else ""

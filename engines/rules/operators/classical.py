@@ -57,7 +57,8 @@ def classify_by_vectors(
 def extract_features(s: Solver, x: Proxy, indices: Proxy, out: Proxy) -> None:
     @s.given(x.rank, indices.shape)
     def _(_rank: int, sizes: tuple[Dim, ...]) -> None:
-        s.equals(out.shape, [*(list(x.shape)[:-1] or [1]), product(sizes)])
+        leading = list(x.shape)[:-1]
+        s.equals(out.shape, [*leading, product(sizes)] if leading else [1, product(sizes)])
 
 
 @rule("OneHotEncoder", domain=ML)

@@ -198,8 +198,20 @@ def test_a_grid_for_a_fixed_number_of_images_is_refused():
         "k, p = ai.onnx.ml.LinearClassifier<coefficients=[1.0, 2.0, 3.0, 4.0],"
         " intercepts=[0.0, 1.0], classlabels_ints=[0, 1]>(s)"
         '  y = ai.onnx.ml.Normalizer<norm="L1">(p)',
+        "k, y = ai.onnx.ml.TreeEnsembleClassifier<nodes_treeids=[0,0,0], nodes_nodeids=[0,1,2],"
+        ' nodes_featureids=[1,0,0], nodes_modes=["BRANCH_LEQ","LEAF","LEAF"],'
+        " nodes_values=[-2.0,0.0,0.0], nodes_truenodeids=[1,0,0], nodes_falsenodeids=[2,0,0],"
+        " class_treeids=[0,0], class_nodeids=[1,2], class_ids=[0,0], class_weights=[0.2,0.9],"
+        " classlabels_int64s=[0,1]>(s)",
+        'k, y = ai.onnx.ml.SVMClassifier<kernel_type="RBF", kernel_params=[0.3,0.0,2.0],'
+        " support_vectors=[1.0,2.0,-1.0,0.0], vectors_per_class=[1,1], coefficients=[1.0,-1.0],"
+        " rho=[0.1], classlabels_ints=[0,1]>(s)",
+        "k = ArgMax<axis=1, keepdims=0>(s)  y = ai.onnx.ml.OneHotEncoder<cats_int64s=[0,1]>(k)",
+        "y = ai.onnx.ml.FeatureVectorizer<inputdimensions=[1,1]>(s, x)",
+        "c = Constant<value_floats=[5.0,7.0]>()  k = Constant<value_ints=[2]>()  v, i = TopK(s, k)"
+        "  p = ai.onnx.ml.ArrayFeatureExtractor(c, i)  n = Shape(s)  y = Reshape(p, n)",
     ],
-    ids=["regressor", "classifier"],
+    ids=["regressor", "classifier", "trees", "vectors", "one-hot", "joined", "classes looked up"],
 )
 def test_a_classical_pipeline_is_proved(head):
     scaled = "s = ai.onnx.ml.Scaler<scale=[2.0], offset=[1.0]>(x)"
@@ -209,6 +221,15 @@ def test_a_classical_pipeline_is_proved(head):
 
     assert str(infer(taken)[taken.graph.outputs[0]]) == "float32[n, 2]"
     assert (proved(taken).inputs, independent(model, [feed], ["x"])) == (["x"], True)
+
+
+def test_a_lookup_that_lays_the_rows_out_in_turns_is_refused():
+    nodes = "t = Transpose(x)  p = ai.onnx.ml.ArrayFeatureExtractor(c, t)  y = Reshape(p, pairs)"
+    model = proto(f"(int64[n, 2] x) => (y) {{ {nodes} }}", c=np.arange(6), pairs=[-1, 2])
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+
+    assert not independent(model, [{"x": np.arange(6).reshape(3, 2)}], ["x"])
+    assert not proved(intake.from_proto(model).model).inputs
 
 
 FIELD_REFUSALS = {

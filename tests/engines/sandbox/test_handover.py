@@ -8,6 +8,7 @@ from engines.graph import intake
 from engines.rules import inference
 from engines.sandbox import handover, verify
 from engines.sandbox.steps import Verify
+from tests.cases.fused import feed_forward
 from tests.cases.small import dense
 from tests.engines.verification.accuracy.versions import X, quantized, version
 
@@ -30,8 +31,12 @@ def test_a_plain_model_is_neither_read_nor_inferred_again(tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "samples", "options"),
-    [(dense()[0], [], {"precision": "fp16"}), (quantized(), [{"x": X}], {})],
-    ids=["converted", "quantized"],
+    [
+        (dense()[0], [], {"precision": "fp16"}),
+        (quantized(), [{"x": X}], {}),
+        (feed_forward(), [], {}),
+    ],
+    ids=["converted", "quantized", "lowered"],
 )
 def test_a_new_process_comes_to_the_same_result(tmp_path, model, samples, options):
     step = Verify(**vars(version(tmp_path / "version", model, samples, **options)), trace=True)
@@ -39,4 +44,5 @@ def test_a_new_process_comes_to_the_same_result(tmp_path, model, samples, option
     first = verify.run(step, None)
 
     assert handover.take(step.folder, step.submission) is None
-    assert verify.run(step, None) == first
+    again = verify.run(step, None)
+    assert again.model_copy(update={"footprint": first.footprint}) == first  # That is measured.

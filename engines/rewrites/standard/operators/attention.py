@@ -1,5 +1,6 @@
 """Attention and MultiHeadAttention."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,6 @@ import onnx_ir as ir
 
 from engines.rewrites.standard.operators.heads import (
     head_size,
-    hide,
     join_heads,
     lowest,
     scores_of,
@@ -122,7 +122,7 @@ def _attend(
     if mask:
         penalty = s.number(max(settings.mask_filter_value, lowest(dtype)), dtype)
         kept = _kept(s, mask, total)
-        if settings.mask_filter_value < lowest(dtype) / 2:  # The sum would be that, or overflow.
+        if settings.mask_filter_value < float(dtype.min) / 2:  # A sum would be that, or overflow.
             scores = s.op("Where", kept, scores, penalty)
         else:
             scores = s.plus(scores, s.op("Where", kept, s.number(0, dtype), penalty))
@@ -130,7 +130,9 @@ def _attend(
         count = s.length(query, 2)
         places = s.plus(s.count_to(count), s.op("Sub", total, count))
         later = s.op("Greater", s.count_to(total), s.along("Unsqueeze", places, 1))
-        scores = hide(s, scores, later, dtype)
+        # A later key loses even to a masked one.
+        never = -math.inf if dtype == ir.DataType.FLOAT16 else lowest(dtype)
+        scores = s.op("Where", later, s.number(never, dtype), scores)
     return s.op("MatMul", s.op("Softmax", scores, axis=3), value)
 
 

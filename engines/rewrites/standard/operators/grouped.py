@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from engines.rewrites.standard.operators.heads import (
     head_size,
-    hide,
     join_heads,
+    lowest,
     scores_of,
     split_heads,
 )
@@ -70,7 +70,8 @@ def group_query_attention(
     if softcap > 0:
         scores = s.times(s.op("Tanh", s.times(scores, 1 / softcap, dtype)), softcap, dtype)
     hidden = cache.hidden(local_window_size)
-    scores = hide(s, s.plus(scores, offsets and cache.padded(offsets)), hidden, dtype)
+    scores = s.plus(scores, offsets and cache.padded(offsets))
+    scores = s.op("Where", hidden, s.number(lowest(dtype), dtype), scores)
     if sinks or smooth_softmax == 1:
         sink = s.op("Reshape", sinks, [-1, 1, 1]) if sinks else s.number(0, dtype)
         shares = _softmax_with_sink(s, scores, sink)

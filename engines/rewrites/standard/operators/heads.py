@@ -29,8 +29,5 @@ def scores_of(
 
 
 def lowest(dtype: ir.DataType) -> float:
-    return float(dtype.min)
-
-
-def hide(s: Site, scores: ir.Value, hidden: ir.Value, dtype: ir.DataType) -> ir.Value:
-    return s.op("Where", hidden, s.number(lowest(dtype), dtype), scores)
+    """A finite score that gets no share. FP16's own lowest would count as close to overflow."""
+    return -10000 if dtype == ir.DataType.FLOAT16 else float(dtype.min)

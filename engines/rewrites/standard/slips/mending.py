@@ -2,9 +2,10 @@
 
 import onnx_ir as ir
 
-from engines.graph.editing import origin, schema_of
+from engines.graph.editing import schema_of
 from engines.graph.names import Names
 from engines.records.report import Rewrite
+from engines.rewrites.standard.notes import Note, as_rewrites
 from engines.rewrites.standard.site import Site
 from engines.rewrites.standard.slips import forms, types
 from engines.rules import Facts, infer
@@ -32,11 +33,11 @@ def slipped(model: ir.Model, facts: Facts) -> list[ir.Node]:
 
 def mend(model: ir.Model, facts: Facts) -> tuple[Facts, list[Rewrite]]:
     """Change the model in place, and return what is known of it then."""
-    rewrites: list[Rewrite] = []
+    notes: list[Note] = []
     opset, names = model.opset_imports.get("", 1), Names.of(model)
     for _ in range(_MOST_ROUNDS):
         made = [
-            Rewrite(code="mended", node=origin(node), message=message)
+            (node, message)
             for node in slipped(model, facts)
             if (schema := schema_of(node, opset))
             for kind in _KINDS
@@ -45,5 +46,5 @@ def mend(model: ir.Model, facts: Facts) -> tuple[Facts, list[Rewrite]]:
         ]
         if not made:
             break
-        facts, rewrites = infer(model), rewrites + made
-    return facts, rewrites
+        facts, notes = infer(model), notes + made
+    return facts, as_rewrites("mended", notes)
