@@ -21,6 +21,7 @@ from engines.comparison.tolerances import choose_tolerances, precision_of
 from engines.datatypes import Array
 from engines.errors import EngineError
 from engines.graph import saving
+from engines.graph.editing import origin
 from engines.graph.topology import name_of
 from engines.inputs.cases import Budget, is_servable
 from engines.inputs.generation import STYLES, generate
@@ -114,14 +115,15 @@ class _Hearing:
     def begin(self, inputs: Inputs) -> None:
         self.refusals = {}
         self._held: dict[str, Array] = dict(inputs)
-        self._makers = {name: node for node in self.pending for name in self._results(node)}
+        # Two branches of an If may use the same names for their tensors.
+        self._makers = {(n.name, name): n for n in self.pending for name in self._results(n)}
         self._holds = Counter(name for node in self.pending for name in self._tensors(node))
 
     def observe(self, node: ir.Node, _inputs: Sequence[Any], results: Sequence[Any]) -> None:
         for name, result in zip(map(name_of, node.outputs), results, strict=False):
             if self._holds[name] > 0:
                 self._held[name] = result
-            maker = self._makers.pop(name, None)
+            maker = self._makers.pop((origin(node), name), None)
             if maker and not self.failure and self._held.keys() >= {*self._results(maker)}:
                 self._hear(maker)
                 self._holds.subtract(self._tensors(maker))

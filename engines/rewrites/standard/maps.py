@@ -7,7 +7,6 @@ from engines.graph.names import Names
 from engines.graph.topology import name_of
 from engines.operators.traits import op_of
 from engines.records.report import Rewrite
-from engines.reference.kernels.classical import class_labels
 from engines.text import quote_all
 
 
@@ -22,9 +21,12 @@ def unzip(model: ir.Model) -> tuple[dict[str, list[str]], list[Rewrite]]:
     labels: dict[str, list[str]] = {}
     rewrites, names = [], Names.of(model)
     for node in zip_maps(model):
-        classes, copies = class_labels(node), _copies(node)
+        given, copies = node.attributes, _copies(node)
+        classes = given.get_strings("classlabels_strings") or given.get_ints(
+            "classlabels_int64s", ()
+        )
         outputs = [name_of(value) for value in copies if value.is_graph_output()]
-        labels |= dict.fromkeys(outputs, [] if classes is None else list(map(str, classes)))
+        labels |= dict.fromkeys(outputs, list(map(str, classes)))
         for value in copies:
             value.type, value.shape = ir.TensorType(ir.DataType.FLOAT), None
         Patch(node, names).become("Identity", node.inputs[0])

@@ -12,6 +12,13 @@ from engines.rewrites.standard.site import Inexact, Maybe, Site
 
 _T = ir.DataType
 _HAS_BLOCKS = 21
+# What each code of four bits stands for in bitsandbytes' two formats, FP4 and NF4.
+_FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+_CODES = np.array([
+    [*_FP4, *-_FP4],
+    [-1, -0.69619280, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0,
+     0.07958030, 0.16093020, 0.24611230, 0.33791524, 0.44070983, 0.56261700, 0.72295684, 1],
+], np.float32)  # fmt: skip
 
 
 @lowering("MatMulNBits", weight_prepacked=0)
@@ -41,6 +48,32 @@ def matmul_n_bits(
     else:
         weights = s.weight(s.dtype(scales), [K, N], lambda: blocks.values().T)
     return s.plus(s.op("MatMul", x, weights), bias)
+
+
+@lowering("MatMulBnb4", transB=1, training_mode=0)
+def matmul_bnb4(
+    s: Site,
+    x: ir.Value,
+    packed: ir.Value,
+    scales: ir.Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+) -> ir.Value:
+    """Its blocks run on from row to row, and a byte has its first number in the high bits."""
+    data, factors, count = s.stored(packed), s.stored(scales), K * N
+    sizes = -(-count // 2), -(-count // block_size)
+    if quant_type not in (0, 1) or (data.size, factors.size) != sizes:
+        raise Inexact("its format is unknown, or the sizes of its weights and scales do not agree")
+
+    def values() -> Array:
+        pairs = data.numpy().ravel()
+        codes = _CODES[quant_type][np.stack([pairs >> 4, pairs & 15], 1).ravel()[:count]]
+        return np.reshape(codes * factors.numpy().take(np.arange(count) // block_size), (N, K)).T
+
+    return s.op("MatMul", x, s.weight(s.dtype(scales), [K, N], values))
 
 
 @lowering("GatherBlockQuantized")

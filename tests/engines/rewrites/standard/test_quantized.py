@@ -37,6 +37,14 @@ def test_matmul_n_bits_with_fractional_zero_points():
     Node("MatMulNBits", *given, K=48, N=6, bits=4, block_size=16).check()
 
 
+@pytest.mark.parametrize("quant_type", [0, 1])
+def test_matmul_bnb4(quant_type):
+    given = Fed(floats(2, 3, 25)), steps(U8, 88), floats(11)
+    Node("MatMulBnb4", *given, K=25, N=7, block_size=16, quant_type=quant_type).check(
+        17, within=1e-6
+    )
+
+
 def test_symmetric_weights_keep_their_four_bits_where_the_opset_has_them():
     given = (
         Fed(floats(3, 64).astype(np.float16)),

@@ -45,9 +45,8 @@ def test_the_report_speaks_of_the_files_own_nodes(check):
     assert [node.name for node in report.graph] == report.stages[0].nodes == names
     assert [(each.code, each.node) for each in report.rewrites] == [("lowered", n) for n in names]
     assert {report.placement.nodes[name].device for name in names} == {"gpu"}
-    assert {name: fact.shape for name, fact in report.tensors.items()} == dict.fromkeys(
-        "pgy", ["batch", "sequence", 8]
-    )
+    assert [*report.tensors] == ["p", "g", "y"]
+    assert all(fact.shape == ["batch", "sequence", 8] for fact in report.tensors.values())
 
 
 def test_without_repair_nothing_is_lowered(check):
@@ -71,12 +70,15 @@ def test_a_deep_model_is_not_inferred_once_for_each_layer(check, monkeypatch):
     assert len(calls) == 2
 
 
-def test_a_node_inside_a_branch_is_lowered_and_witnessed(tmp_path):
-    text = """(float[n, 8] x, bool c) => (float[n, 8] y) { y = If(c) <
+@pytest.mark.parametrize("condition", [False, True])
+def test_a_node_inside_a_branch_is_lowered_and_witnessed(tmp_path, condition):
+    text = """(float[n, 8] x) => (float[n, 8] y) { y = If(c) <
         then_branch = a () => (float[n, 8] t) { t = com.microsoft.BiasGelu(x, k) },
-        else_branch = b () => (float[n, 8] e) { e = com.microsoft.FastGelu(x, k) }> }"""
+        else_branch = b () => (float[n, 8] t) { t = com.microsoft.QuickGelu(x) }> }"""
 
-    found = verified(tmp_path, with_domain(proto(text, 17, k=floats(8))))[0].verification
+    found = verified(tmp_path, with_domain(proto(text, 17, k=floats(8), c=condition)))[
+        0
+    ].verification
 
     assert (found.passed, found.witnessed) == (True, 1)
     assert any("ONNX Runtime's kernels for" in each.what for each in found.not_compared)
