@@ -29,7 +29,7 @@ class Lowered:
     @property
     def rewrites(self) -> list[Rewrite]:
         notes = ((node, f"{op_of(node)} was written in standard operators.") for node in self.done)
-        return as_rewrites("lowered", notes)
+        return as_rewrites("lowered-operator", notes)
 
     @property
     def findings(self) -> list[Finding]:

@@ -26,7 +26,7 @@ def unzip(model: ir.Model) -> tuple[dict[str, list[str]], list[Rewrite]]:
             "classlabels_int64s", ()
         )
         outputs = [name_of(value) for value in copies if value.is_graph_output()]
-        labels |= dict.fromkeys(outputs, list(map(str, classes)))
+        labels |= {name: list(map(str, classes)) for name in outputs}
         for value in copies:
             value.type, value.shape = ir.TensorType(ir.DataType.FLOAT), None
         Patch(node, names).become("Identity", node.inputs[0])

@@ -47,4 +47,4 @@ def mend(model: ir.Model, facts: Facts) -> tuple[Facts, list[Rewrite]]:
         if not made:
             break
         facts, notes = infer(model), notes + made
-    return facts, as_rewrites("mended", notes)
+    return facts, as_rewrites("mended-slip", notes)

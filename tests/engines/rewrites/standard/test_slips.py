@@ -22,7 +22,7 @@ def check(slip, opset, weights, dtype, expected):
     standard = standardize(graph(text(slip, dtype), opset, **weights))
 
     assert standard.facts.findings == []
-    assert {rewrite.code for rewrite in standard.rewrites} == {"mended"}
+    assert {rewrite.code for rewrite in standard.rewrites} == {"mended-slip"}
     (found,) = run(ir.to_proto(standard.model), {"x": X.astype(dtype)})
     np.testing.assert_array_equal(found, expected, strict=True)
 

@@ -43,7 +43,9 @@ def test_the_report_speaks_of_the_files_own_nodes(check):
 
     assert (report.verdict, report.batching.safe) == ("supported", True)
     assert [node.name for node in report.graph] == report.stages[0].nodes == names
-    assert [(each.code, each.node) for each in report.rewrites] == [("lowered", n) for n in names]
+    assert [(each.code, each.node) for each in report.rewrites] == [
+        ("lowered-operator", n) for n in names
+    ]
     assert {report.placement.nodes[name].device for name in names} == {"gpu"}
     assert [*report.tensors] == ["p", "g", "y"]
     assert all(fact.shape == ["batch", "sequence", 8] for fact in report.tensors.values())
