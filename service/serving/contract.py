@@ -50,7 +50,9 @@ class Contract:
         limits: RequestLimits,
         budget_bytes: int = sys.maxsize,
     ) -> None:
-        self.limits, self.labels, self.budget_bytes = limits, config.labels, budget_bytes
+        own_labels = {port.name: port.labels for port in signature.outputs if port.labels}
+        self.labels = own_labels | config.labels
+        self.limits, self.budget_bytes = limits, budget_bytes
         # To Triton's clients, a max_batch_size above 0 means that every tensor has a batch axis.
         batches = 0 < len(signature.batched_inputs) == len(signature.inputs)
         by_default = limits.batch_rows if batches else 0
