@@ -166,7 +166,7 @@ class Referee:
         zero = self._theirs.get(name_of(node.outputs[2]))
         if zero is None or zero.shape or zero == results[2]:
             return results
-        found = unrounded(node, [x])
+        found, zero = unrounded(node, [x]), zero.astype(np.uint8)
         if abs(found.steps.min(initial=0) + zero.item()) > 0.5 + 255 * self._tolerances.rtol:
             return results
         return [replace(found, zero=zero).rounded(), results[1], zero]

@@ -85,7 +85,7 @@ class ParserSurvey:
         """The most that a dim reaches at the profiles' upper ends."""
         if dim is None or isinstance(dim, int):
             return dim
-        reached = (evaluate(dim, sizes) for sizes in self._upper_ends)
+        reached = (evaluate(dim, sizes) for sizes in self.upper_ends)
         return max((size for size in reached if size is not None), default=None)
 
     def in_profile(self, dim: Dim | None) -> Dim | None:
@@ -117,7 +117,7 @@ class ParserSurvey:
         return live
 
     @cached_property
-    def _upper_ends(self) -> list[dict[str, int]]:
+    def upper_ends(self) -> list[dict[str, int]]:
         return [{symbol: high for symbol, _, high in self._bounds(p)} for p in self.profiles]
 
     @cached_property

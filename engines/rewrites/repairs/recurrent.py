@@ -1,10 +1,13 @@
-"""Turns a GRU, LSTM or RNN whose batch comes first into one whose time does."""
+"""Gives a GRU, LSTM or RNN its inputs in the form that a backend takes."""
 
 import onnx_ir as ir
 
 from engines.graph.editing import Patch
 from engines.graph.names import Names
 from engines.operators.traits import RECURRENT, op_of
+from engines.rewrites.repairs.axes import integers
+from engines.rules import Facts
+from engines.support.conditions.recurrent import trailing_axis_states
 
 _SWAP = [1, 0, 2]
 # The sequence, the first hidden state and an LSTM's first cell state.
@@ -28,3 +31,13 @@ def put_time_first(node: ir.Node, names: Names) -> str:
             after.hand_over(result, after.add("Transpose", result, perm=order))
             result.shape = None
     return "Its layout=1 became layout=0, between transposes."
+
+
+def gather_states(node: ir.Node, facts: Facts, opset: int, names: Names) -> str:
+    """The builder sees through any other copy, to the reshape that it fails on."""
+    patch = Patch(node, names)
+    directions = range(2 if node.attributes.get_string("direction") == "bidirectional" else 1)
+    for index in trailing_axis_states(node, facts):
+        copy = patch.add("Gather", node.inputs[index], integers(patch, *directions), axis=0)
+        node.replace_input_with(index, copy)
+    return "Its first states are copied by a Gather."

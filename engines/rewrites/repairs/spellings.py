@@ -8,8 +8,10 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch, is_read, schema_of
 from engines.graph.names import Names
-from engines.rewrites.repairs import caches, pools, powers, recurrent
+from engines.rewrites.repairs import caches, deconvolutions, pools, powers, recurrent
+from engines.rewrites.repairs.axes import on_axes
 from engines.rules import Facts
+from engines.support.conditions.recurrent import trailing_axis_states
 
 # Changes a node, given the facts and the opset, and says what it did.
 Edit = Callable[[ir.Node, Facts, int, Names], str]
@@ -27,6 +29,10 @@ def respelling(node: ir.Node, facts: Facts, opset: int) -> Edit | None:
     op, data = node.op_type, facts[node.inputs[0]]
     if recurrent.has_batch_first(node):
         return _put_time_first
+    if trailing_axis_states(node, facts):
+        return recurrent.gather_states
+    if deconvolutions.can_spread(node, facts):
+        return deconvolutions.spread_the_kernel
     has_spare = len(node.outputs) > max(schema.min_output, 1) and not is_read(node.outputs[-1])
     if has_spare and len(node.outputs) <= len(schema.outputs) and op not in _COUNTING_OUTPUTS:
         return _drop_output
@@ -75,17 +81,11 @@ def _drop_output(node: ir.Node, facts: Facts, opset: int, names: Names) -> str:
 
 def _add_a_row(node: ir.Node, facts: Facts, opset: int, names: Names) -> str:
     before, after, result = Patch(node, names), Patch(node, names, after=True), node.outputs[0]
-    node.replace_input_with(0, _on_first_axis("Unsqueeze", node.inputs[0], opset, before))
+    node.replace_input_with(0, on_axes("Unsqueeze", node.inputs[0], [0], opset, before))
     node.attributes.add(ir.AttrInt64("axis", 1))
-    after.hand_over(result, _on_first_axis("Squeeze", result, opset, after))
+    after.hand_over(result, on_axes("Squeeze", result, [0], opset, after))
     result.shape = None
     return "Its vector is treated as a matrix of one row."
-
-
-def _on_first_axis(op: str, value: ir.Value | None, opset: int, patch: Patch) -> ir.Value:
-    if opset < 13:
-        return patch.add(op, value, axes=[0])
-    return patch.add(op, value, patch.constant(np.zeros(1, np.int64)))
 
 
 def _name_the_axes(node: ir.Node, facts: Facts, opset: int, names: Names) -> str:

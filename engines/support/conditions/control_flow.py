@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from engines.graph.topology import subgraphs
+import onnx_ir as ir
+
+from engines.graph.topology import reads, subgraphs
 from engines.operators.traits import op_of
-from engines.rules import Expr
+from engines.rules import Expr, infer
 from engines.support.shapes import SHAPE_OPERANDS
 from engines.support.survey import TargetSite, values_read
 from engines.text import format_shape, quote
@@ -31,6 +33,47 @@ def unequal_branches_beside_dynamic_axis(site: TargetSite) -> str | None:
         if shared and any(None not in pair and pair[0] != pair[1] for pair in axes):
             return f"{text}, which {site.target} cannot build while they share a dynamic axis."
     return None
+
+
+def dead_branch_cannot_run(site: TargetSite) -> str | None:
+    """The builder works out the shapes of both branches, unless the condition is stored."""
+    condition, known, survey = site.input(0), site.constant(0), site.survey
+    if condition is None or known is None or survey.stored(condition):
+        return None
+    branch = site.attribute("else_branch" if known.any() else "then_branch")
+    facts = infer(_on_its_own(branch, site))
+    misfits = [f.node for f in facts.findings if f.code == "shape-conflict"]
+    misfits += [c.node.name for c in facts.constraints if not all(map(c.holds, survey.upper_ends))]
+    if not misfits:
+        return None
+    return (
+        f"In the branch that it never takes, {quote(misfits[0])} does not fit its inputs, but "
+        f"{site.target} builds both."
+    )
+
+
+def _on_its_own(branch: ir.Graph, site: TargetSite) -> ir.Model:
+    """A branch as a model, whose inputs are what it reads from outside."""
+    graph, model = branch.clone(allow_outer_scope_values=True), site.survey.model
+    stand_ins = {}
+    for value in dict.fromkeys(reads(site.node)):
+        fact = site.survey.facts[value]
+        dims = [
+            dim if dim is None or isinstance(dim, int) else str(dim) for dim in fact.shape or ()
+        ]
+        stand_in = stand_ins[value] = ir.val(value.name, fact.dtype)
+        if fact.constant is None:
+            stand_in.shape = None if fact.shape is None else ir.Shape(dims)
+            graph.inputs.append(stand_in)
+        else:
+            stand_in.const_value = ir.tensor(fact.constant)
+            graph.register_initializer(stand_in)
+    for node in graph.all_nodes():
+        for index, read in enumerate(node.inputs):
+            if read in stand_ins:
+                node.replace_input_with(index, stand_ins[read])
+    graph.opset_imports.update(model.opset_imports)
+    return ir.Model(graph, ir_version=model.ir_version)
 
 
 def _branch_shapes(site: TargetSite) -> Iterator[tuple[_Shape, _Shape, str]]:

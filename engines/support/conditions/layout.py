@@ -143,3 +143,13 @@ def shifted_nearest(site: TargetSite) -> str | None:
     if not shifted or site.attribute("nearest_mode", "round_prefer_floor") == "round_prefer_floor":
         return None
     return f'With tf_half_pixel_for_nn, {site.target} takes only nearest_mode "round_prefer_floor".'
+
+
+def strided_and_dilated(site: TargetSite) -> str | None:
+    strides, dilations = (site.attribute(name) or [1] for name in ("strides", "dilations"))
+    if max(strides) == 1 or max(dilations) == 1:
+        return None
+    return (
+        f"It has strides of {list(strides)} and dilations of {list(dilations)}, but {site.target} "
+        f"takes only one of the two."
+    )

@@ -140,8 +140,8 @@ _CONTROL_FLOW = [
 _QUANTIZATION = [
     Condition(QDQ, quantization.unsigned_or_asymmetric, code="unsupported-quantization",
               source=PARSER_TABLE, fix=QUANTIZE_SYMMETRICALLY),
-    Condition("QuantizeLinear", quantization.unsigned_as_signed, code="unsupported-quantization",
-              severity="warning", source=OBSERVED, fix=QUANTIZE_SYMMETRICALLY),
+    Condition("QuantizeLinear", quantization.unsigned_as_signed, code="ignored-attribute",
+              source=OBSERVED, fix=QUANTIZE_SYMMETRICALLY),
     Condition(QDQ, quantization.scale_not_positive, code="unsupported-value",
               source=PARSER_IMPORTERS, fix="Quantize again; an all-zero channel needs scale 1."),
     Condition(QDQ, quantization.odd_count_of_nibbles, code="unsupported-size", source=OBSERVED,

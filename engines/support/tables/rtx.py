@@ -1,6 +1,13 @@
 """TensorRT-RTX 1.7, as its builder was observed to behave with the default compute capabilities."""
 
-from engines.support.conditions import attention, control_flow, layout, operators, quantization
+from engines.support.conditions import (
+    attention,
+    control_flow,
+    layout,
+    operators,
+    quantization,
+    recurrent,
+)
 from engines.support.limits import Attribute, Condition, Limit, Rank, Stored
 from engines.support.tables.advice import EXPAND, QUANTIZE_SYMMETRICALLY
 from engines.support.tables.parser import (
@@ -102,6 +109,8 @@ UNDOCUMENTED_LIMITS: list[Limit] = [
               fix=FOR_INFERENCE),
     Condition("Resize", layout.sizes_beside_dynamic_axes, code="unsupported-attribute",
               source=OBSERVED, fix="Leave out axes, and give a size for every axis."),
+    Condition("If", control_flow.dead_branch_cannot_run, code="unsupported-size", source=OBSERVED,
+              fix="Keep only the branch that is taken, which repair=true does."),
 ]
 
 _OWN_LIMITS: list[Limit] = [
@@ -110,6 +119,10 @@ _OWN_LIMITS: list[Limit] = [
               fix=QUANTIZE_SYMMETRICALLY),
     Condition("Equal", operators.bytes_compared_unevenly, code="unsupported-dtype", source=OBSERVED,
               fix="Cast both operands to INT32 before this node."),
+    Condition("ConvTranspose", layout.strided_and_dilated, code="unsupported-attribute",
+              source=OBSERVED, fix="Write the dilation into the kernel as zeros."),
+    Condition("GRU LSTM RNN", recurrent.states_from_a_last_axis, code="unsupported-input",
+              source=OBSERVED, fix="Pack the states along their first axis."),
     Attribute("ScatterElements", "reduction", ("none",), source=OBSERVED,
               fix="If the indices do not repeat, combine with GatherElements and then scatter."),
 ]
