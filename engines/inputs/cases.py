@@ -10,19 +10,22 @@ import onnx_ir as ir
 
 from engines.comparison.decisions import hides_nan
 from engines.datatypes import NUMPY_TYPES, Array, datatype_name
-from engines.graph.topology import name_of
+from engines.graph.topology import data_dependent, name_of
 from engines.inputs.generation import STYLES, Style, generate
+from engines.operators.traits import RESIZES, op_of, ops
 from engines.records.report import InputRange, Profile
 from engines.records.verification import Omission
 from engines.reference.cost import Meter, OverBudget, Workload
-from engines.reference.evaluator import EvaluationError, Evaluator, chain
+from engines.reference.evaluator import EvaluationError, Evaluator, NodeFailed, chain
 from engines.reference.floats import is_float
-from engines.rules import Facts
+from engines.rules import Facts, symbols_of
 from engines.text import format_shape, quote
 
 SAMPLE = "the sample"
 _OVERRUN = 1.5  # An estimate misses loops, and sizes that depend on the data.
 _ROWS, _OTHERS = slice(1), slice(1, None)
+# The values of any of their inputs can make these fail.
+_STEERED = ops("BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range")
 _CORNERS = {"min": "smallest", "opt": "usual", "max": "largest"}
 
 
@@ -91,8 +94,23 @@ class Cases:
             try:
                 yield self._draw(corner, [seed, index], STYLES)
             except EvaluationError as error:
-                reason = f"{error} Upload a sample if the inputs need particular values."
+                advice = " Upload a sample if the inputs need particular values."
+                reason = f"{error}{advice if self._may_follow_from_values(error) else ''}"
                 self._omit(Omission(what=corner.name, reason=reason))
+
+    def _may_follow_from_values(self, error: EvaluationError) -> bool:
+        """Whether other values could get past it, as with an index, a size or a divisor."""
+        if not isinstance(error, NodeFailed):
+            return isinstance(error, OverBudget)
+        node, facts, varying = error.node, self._facts, data_dependent(self._model.graph)
+        for index, value in enumerate(node.inputs):
+            dtype, dims = facts[value].dtype, facts[value].shape or ()
+            is_whole = dtype is None or not dtype.is_floating_point()
+            steers = (index > 0 and (is_whole or op_of(node) in RESIZES)) or op_of(node) in _STEERED
+            sized = any(d is None or symbols_of(d) & facts.data_dependent.keys() for d in dims)
+            if value in varying and (steers or sized or dtype == ir.DataType.STRING):
+                return True
+        return op_of(node) == "Loop"
 
     def _affordable(self, profiles: Sequence[Profile]) -> Iterator[_Corner]:
         left, seen = self._budget.total, []

@@ -40,6 +40,7 @@ class NodeFailed(EvaluationError):
             error = error.__cause__
         cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
         super().__init__(f"The reference cannot run {node.op_type} {quote(node.name)}: {cause}.")
+        self.node = node
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from engines.reference.kernels import (  # noqa: F401  Importing them registers 
     quantized,
     recurrent,
     resize,
+    retired,
     text,
     unary,
     vision,
@@ -19,6 +20,7 @@ from engines.reference.kernels import (  # noqa: F401  Importing them registers 
 from engines.reference.kernels.borrowed import borrow
 from engines.reference.kernels.control import Body
 from engines.reference.kernels.registry import Kernel, bind, one_result, own_kernel
+from engines.reference.kernels.spellings import tolerant
 
 __all__ = ["Body", "find"]
 
@@ -29,5 +31,5 @@ def find(node: ir.Node, version: int, custom: Mapping[tuple[str, str], Kernel]) 
         # Its indices cost far more than its maxima, so they are computed only where they are read.
         if function is windows.max_pool and not one_result(node):
             function = windows.max_pool_with_indices
-        return bind(function, node)
-    return borrow(node, version)
+        return tolerant(bind(function, node), node, version)
+    return (borrowed := borrow(node, version)) and tolerant(borrowed, node, version)

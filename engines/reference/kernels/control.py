@@ -81,6 +81,29 @@ def scan(
     return (*state, *(np.stack(c[:: -1 if back else 1], axis) for c, axis, back in columns))
 
 
+@kernel("Scan", since=8)
+def batched_scan(
+    lengths: Array | None,
+    *inputs: Array,
+    body: Body,
+    num_scan_inputs: int,
+    directions: Sequence[int] = (),
+) -> tuple[Any, ...]:
+    """At opset 8 each input has rows, which may be of different lengths. Zeros fill the others."""
+    states, longest, rows = len(inputs) - num_scan_inputs, inputs[-1].shape[1], []
+    for row, length in enumerate([longest] * len(inputs[-1]) if lengths is None else lengths):
+        own = [np.asarray(x[row]) for x in inputs[:states]]
+        own += [x[row, :length] for x in inputs[states:]]
+        found = scan(
+            *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+        )
+        filled = [
+            np.pad(x, [(0, longest - length)] + [(0, 0)] * (x.ndim - 1)) for x in found[states:]
+        ]
+        rows.append([*found[:states], *filled])
+    return tuple(map(np.stack, zip(*rows, strict=True)))
+
+
 def _with_defaults(items: Sequence[Any], axes: Sequence[int], directions: Sequence[int]) -> Any:
     return itertools.zip_longest(items, axes, directions, fillvalue=0)
 

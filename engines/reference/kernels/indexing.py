@@ -52,6 +52,23 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> A
     return np.moveaxis(values[hot.astype(np.intp)], -1, axis)
 
 
+@kernel("SplitToSequence", since=11)
+def split_to_sequence(
+    data: Array, split: Array | None = None, *, axis: int = 0, keepdims: int = 1
+) -> list[Array]:
+    """ONNX ignores keepdims beside a split. PyTorch writes both, and ONNX Runtime heeds both."""
+    size = data.shape[axis]
+    if split is not None and split.ndim and split.size:
+        if split.sum() != size or (split < 0).any():
+            raise ValueError(f"parts of {split.tolist()} do not make up an axis of {size}")
+        return np.split(data, np.cumsum(split)[:-1], axis)
+    step = split.item() if split is not None and split.size else 1
+    if step < 1:
+        raise ValueError(f"a part cannot have a size of {step}")
+    parts = np.split(data, range(step, size, step), axis) if size else []
+    return parts if keepdims else [part.squeeze(axis) for part in parts]
+
+
 def _plain_reduction(node: ir.Node) -> bool:
     return node.attributes.get_string("reduction", "none") in ("none", *_REDUCTIONS)
 

@@ -25,12 +25,14 @@ OBSOLETE_ATTRIBUTE = "consumed_inputs"
 
 
 def kernel(
-    op_type: str, since: int, when: _Condition | None = None, domain: str = ""
+    op_type: str, since: int, when: _Condition | None = None, domain: str = "", until: int = 0
 ) -> Callable[[_K], _K]:
-    """Register a kernel. Nodes that fail `when` are left to `onnx.reference`."""
+    """Register a kernel. `onnx.reference` gets nodes that fail `when`, or come after `until`."""
 
     def register(function: _K) -> _K:
         _KERNELS.add((function, when), op_type, since=since, domain=domain)
+        if until:
+            _KERNELS.add((function, lambda _: False), op_type, since=until + 1, domain=domain)
         return function
 
     return register

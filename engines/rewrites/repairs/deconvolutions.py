@@ -29,7 +29,7 @@ def spread_the_kernel(node: ir.Node, facts: Facts, opset: int, names: Names) -> 
 
     def spread(data: Array) -> Array:
         result = np.zeros(shape, data.dtype)
-        result[(..., *(slice(None, None, step) for step in dilations))] = data
+        result[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = data
         return result
 
     if (stored := ir.convenience.get_const_tensor(weights)) is not None:

@@ -276,4 +276,4 @@ def _rounded(
 ) -> ir.Value:
     steps = patch.add("Round", patch.add("Div", x, scale))
     shifted = patch.add("Add", steps, zero) if zero else steps
-    return patch.add("Clip", shifted, *_numbers(patch, dtype.min, dtype.max))
+    return patch.add("Clip", shifted, *_numbers(patch, int(dtype.min), int(dtype.max)))

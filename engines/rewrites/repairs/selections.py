@@ -61,9 +61,10 @@ class Selections:
         """For `x[:, mask]`, where the other indices take whole axes: the vector and its axis."""
         join, whole = made_by(node.inputs[1], "Concat"), self._facts[node.inputs[0]].shape or ()
         shape = self._facts[node.inputs[1]].shape or ()
-        if join is None or not shape or shape[-1] != len(join.inputs) or len(whole) < shape[-1]:
+        if join is None or not shape or not shape[-1] == len(join.inputs) <= len(whole):
             return None
-        found, spans = [], set()
+        found: list[tuple[ir.Value, int]] = []
+        spans: set[int] = set()
         for axis, part in enumerate(join.inputs):
             lift = made_by(part, "Unsqueeze")
             stretch = lift and made_by(lift.inputs[0], "Expand")

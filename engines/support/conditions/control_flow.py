@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from engines.graph.topology import reads, subgraphs
+from engines.graph.topology import named_subgraphs, reads, subgraphs
 from engines.operators.traits import op_of
 from engines.rules import Expr, infer
 from engines.support.shapes import SHAPE_OPERANDS
@@ -35,21 +35,26 @@ def unequal_branches_beside_dynamic_axis(site: TargetSite) -> str | None:
     return None
 
 
-def dead_branch_cannot_run(site: TargetSite) -> str | None:
+def branch_cannot_run(site: TargetSite) -> str | None:
     """The builder works out the shapes of both branches, unless the condition is stored."""
     condition, known, survey = site.input(0), site.constant(0), site.survey
-    if condition is None or known is None or survey.stored(condition):
+    if condition is None or survey.stored(condition):
         return None
-    branch = site.attribute("else_branch" if known.any() else "then_branch")
-    facts = infer(_on_its_own(branch, site))
-    misfits = [f.node for f in facts.findings if f.code == "shape-conflict"]
-    misfits += [c.node.name for c in facts.constraints if not all(map(c.holds, survey.upper_ends))]
-    if not misfits:
-        return None
-    return (
-        f"In the branch that it never takes, {quote(misfits[0])} does not fit its inputs, but "
-        f"{site.target} builds both."
-    )
+    taken = None if known is None else "then_branch" if known.any() else "else_branch"
+    for name, branch in named_subgraphs(site.node).items():
+        if name == taken:
+            continue
+        facts = infer(_on_its_own(branch, site))
+        misfits = [f.node for f in facts.findings if f.code == "shape-conflict"]
+        # Ranges are chosen to fit each branch that can be taken.
+        for each in () if site.varies(0) else facts.constraints:
+            misfits += [] if all(map(each.holds, survey.upper_ends)) else [each.node.name]
+        if misfits:
+            return (
+                f"In its {name}, {quote(misfits[0])} does not fit its inputs, and {site.target} "
+                f"builds a branch even if it is never taken."
+            )
+    return None
 
 
 def _on_its_own(branch: ir.Graph, site: TargetSite) -> ir.Model:

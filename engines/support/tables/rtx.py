@@ -109,8 +109,8 @@ UNDOCUMENTED_LIMITS: list[Limit] = [
               fix=FOR_INFERENCE),
     Condition("Resize", layout.sizes_beside_dynamic_axes, code="unsupported-attribute",
               source=OBSERVED, fix="Leave out axes, and give a size for every axis."),
-    Condition("If", control_flow.dead_branch_cannot_run, code="unsupported-size", source=OBSERVED,
-              fix="Keep only the branch that is taken, which repair=true does."),
+    Condition("If", control_flow.branch_cannot_run, code="unsupported-size", source=OBSERVED,
+              fix="Export only the branch that is taken."),
 ]
 
 _OWN_LIMITS: list[Limit] = [
