@@ -47,7 +47,12 @@ def seconds_between(dtype="double"):
 
 
 def refused_by_the_builder():
-    """Two LSTMs whose states are cut from one input. The check passes it, and RTX does not."""
+    """A Max hides from the check what RTX fails on."""
+    return packed_states("Max")
+
+
+def packed_states(copy="Identity"):
+    """Two LSTMs whose states are cut from one input."""
     lines, weights = [], {"first": np.int64([0]), "second": np.int64([1]), "ends": np.int64([1, 3])}
     for i in range(2):
         weights |= {f"{kind}{i}": _weights(1, 16, 4, seed=i) / 2 for kind in "wr"}
@@ -56,7 +61,8 @@ def refused_by_the_builder():
             lines.append(
                 f"cut_{state} = Slice(states, from_{state}, to_{state}, ends)"
                 f"  flat_{state} = Squeeze(cut_{state}, ends)"
-                f"  {state} = Unsqueeze(flat_{state}, first)"
+                f"  lifted_{state} = Unsqueeze(flat_{state}, first)"
+                f"  {state} = {copy}(lifted_{state})"
             )
         lines.append(
             f"[lstm{i}] y{i} = LSTM<hidden_size = 4>(x{i}, w{i}, r{i}, , , h{i}, c{i})"

@@ -18,7 +18,7 @@ from engines.rules import Dim, Expr, Facts, evaluate, symbols_of
 # The sizes that each symbol can have.
 Sizes = Mapping[str, range]
 
-_MOST_TRIPS, _MOST_NODES = 64, 4096
+_MOST_TRIPS, _MOST_NODES = 64, 16384
 _MOST_SIZES_TRIED = 2**14
 _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
     "Equal": operator.eq,
@@ -27,6 +27,11 @@ _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
     "Less": operator.lt,
     "LessOrEqual": operator.le,
 }
+
+
+def has_room(node: ir.Node, copies: int) -> bool:
+    """Whether its graph stays of a size that can be checked, with that many copies of the node."""
+    return len(node.graph or ()) + copies * len(list(nested(node))) <= _MOST_NODES
 
 
 def inline(graph: ir.Graph, arguments: Sequence[ir.Value | None], patch: Patch) -> list[ir.Value]:
@@ -75,8 +80,7 @@ def known_trips(node: ir.Node, facts: Facts) -> int | None:
     goes_on = _element(node.attributes["body"].as_graph().outputs[0], facts)
     if not isinstance(trips, int) or goes_on != 1 or (first and _element(first, facts) != 1):
         return None
-    is_small = trips <= _MOST_TRIPS and trips * len(list(nested(node))) <= _MOST_NODES
-    return trips if trips > 0 and is_small else None
+    return trips if 0 < trips <= _MOST_TRIPS and has_room(node, trips) else None
 
 
 def unroll(node: ir.Node, trips: int, opset: int, names: Names) -> str:

@@ -13,6 +13,7 @@ from engines.rewrites.repairs.fp64 import spell_out_fp64
 from engines.rewrites.repairs.integers import keep_integers_exact
 from engines.rewrites.repairs.kernels import cast_around_missing_kernels, versions_without_kernel
 from engines.rewrites.repairs.opsets import LOWEST_OPSET, lower_opset, raise_opset
+from engines.rewrites.repairs.pads import pad_every_axis
 from engines.rewrites.repairs.recurrent import has_batch_first, put_time_first
 from engines.rewrites.repairs.sigmoids import spell_out_sigmoids
 from engines.rewrites.repairs.unfused import keep_unfused
@@ -24,6 +25,7 @@ from engines.support.kernels import OLDEST_OPSET
 _SURE_OPSET, _SURE_IR_VERSION = 23, 11
 _REPAIRS: tuple[Callable[[ir.Model, Facts], list[Rewrite]], ...] = (
     keep_unfused,
+    pad_every_axis,
     make_unsigned,
     spell_out_sigmoids,
     spell_out_fp64,

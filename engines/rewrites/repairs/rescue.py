@@ -142,9 +142,9 @@ class _Trial:
         steps = (
             self._convert,
             self._fold,
-            self._unquantize,
             self._widen,
             self._respell,
+            self._unquantize,
             self._expand,
         )
         rounds, unfolded = 0, 0

@@ -12,7 +12,7 @@ from engines.graph.names import Names
 from engines.graph.topology import input_at
 from engines.operators.traits import op_of, ops
 from engines.rewrites.repairs.axes import INPUTS_SINCE, integers, on_axes, stack
-from engines.rewrites.repairs.inlining import inline, replace_by
+from engines.rewrites.repairs.inlining import has_room, inline, replace_by
 from engines.rules import Facts
 
 SEQUENCE_OPERATORS = ops("""
@@ -85,7 +85,7 @@ def _map(node: ir.Node, length: int, facts: Facts, patch: Patch) -> bool:
         if column is None and facts[value].dtype is None:  # A sequence of unknown length.
             return False
         columns.append([value] * length if column is None else column)
-    if not length or any(len(column) != length for column in columns):
+    if not (length and has_room(node, length)) or any(len(column) != length for column in columns):
         return False
     body = node.attributes["body"].as_graph()
     rows = [inline(body, arguments, patch) for arguments in zip(*columns, strict=True)]
@@ -112,7 +112,9 @@ def _split(node: ir.Node, facts: Facts, opset: int, patch: Patch) -> bool:
         count = len(sizes)
     # ONNX ignores keepdims beside a split. PyTorch writes both, and ONNX Runtime heeds both.
     squeezes = not is_list and not node.attributes.get_int("keepdims", 1)
-    if not 0 < count <= _MOST_ELEMENTS or (squeezes and set(sizes or ()) != {1}):
+    if not (0 < count <= _MOST_ELEMENTS and has_room(node, count)) or (
+        squeezes and set(sizes or ()) != {1}
+    ):
         return False
     if opset < INPUTS_SINCE:
         split = ir.node("Split", [data], {"axis": axis, "split": sizes}, num_outputs=count)

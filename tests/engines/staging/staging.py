@@ -15,6 +15,7 @@ from engines.records.options import Options
 from engines.records.report import Finding, Refusal
 from engines.records.submission import Submission
 from engines.records.targets import TARGETS
+from engines.rewrites.repairs import adapt_for_onnxruntime
 
 
 def check(folder, model, refused=(), target="tensorrt-rtx", **options):
@@ -37,7 +38,7 @@ class Watched(OnnxRuntimeEngine):
     """Requires that what a plan would get lies within the ranges that it would be built for."""
 
     def __init__(self, part, folder):
-        super().__init__(save(part.model, folder))
+        super().__init__(save(adapt_for_onnxruntime(part.model)[0], folder))
         self._profile = part.profiles[0] if part.on_target else {}
         assert not part.on_target or set(self._profile) == set(_names(part.model.graph.inputs))
 

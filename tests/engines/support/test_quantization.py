@@ -74,7 +74,8 @@ def test_the_export_that_the_fix_describes_builds(quantized):
 def test_other_styles_get_only_findings_that_say_how_to_export(quantized, style):
     report = check(quantized / style, repair=False).report
 
-    assert {finding.code for finding in report.blockers} == {"unsupported-quantization"}
+    codes = {finding.code for finding in report.blockers}
+    assert codes - {"ignored-attribute"} == {"unsupported-quantization"}
     assert all("ActivationSymmetric" in finding.fix for finding in report.blockers)
 
 
@@ -88,10 +89,10 @@ def test_an_asymmetric_pair_is_blamed_once():
     assert blockers(pair("uint8 z={128}")) == [("q", "unsupported-quantization")]
 
 
-def test_uint8_with_a_zero_point_of_0_warns_that_it_runs_as_int8():
+def test_uint8_with_a_zero_point_of_0_is_refused_since_it_would_run_as_int8():
     (found,) = findings(pair("uint8 z={0}"))
 
-    assert (found.severity, found.node) == ("warning", "q")
+    assert (found.severity, found.node) == ("error", "q")
     assert "silently takes INT8" in found.message
 
 

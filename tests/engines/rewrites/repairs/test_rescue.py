@@ -244,9 +244,7 @@ def test_new_nodes_are_named_after_the_one_that_they_replace():
         pytest.param("(float[2] x) => (float[2] y) { c = Neg(w)  y = Celu(c) }", 18, id="fine"),
         pytest.param("(float[2, 2] x) => (float y) { y = Det(x) }", 18, id="no repair"),
         pytest.param(
-            "(float[2] x) => (uint8[2] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear(x) }",
-            18,
-            id="a body that is refused too",
+            "(int16[2] x) => (int16[2] y) { y = Relu(x) }", 18, id="a body that is refused too"
         ),
         pytest.param(
             "(uint8[2] x) => (uint8[2] y) { s = Add(x, x)  y = BitwiseNot(s) }",
@@ -276,15 +274,15 @@ def test_a_graph_that_no_repair_helps_stays_as_it_was(text, opset):
 
 
 def test_one_hopeless_node_does_not_keep_the_others_from_being_repaired():
-    text = """(float[2, 2] x) => (float y, uint8[2, 2] q, float[2, 2] z) {
-        [det] y = Det(x)  [quantize] q, s, zero = DynamicQuantizeLinear(x)
+    text = """(float[2, 2] x, int16[2] i) => (float y, int16[2] r, float[2, 2] z) {
+        [det] y = Det(x)  [relu] r = Relu(i)
         [bytes] b = Cast<to = 2>(x)  z = Cast<to = 1>(b) }"""
 
     model, rewrites = repaired(graph(text))
 
-    assert {finding.node for finding in blockers(model)} == {"det", "quantize"}
+    assert {finding.node for finding in blockers(model)} == {"det", "relu"}
     assert "bytes" in {rewrite.node for rewrite in rewrites}
-    assert "quantize" not in {rewrite.node for rewrite in rewrites}
+    assert "relu" not in {rewrite.node for rewrite in rewrites}
 
 
 def test_a_large_weight_is_folded_only_when_the_model_is_saved(tmp_path):

@@ -204,3 +204,14 @@ def test_the_true_patterns_are_left_to_be_fused(name, tmp_path):
 
     assert "kept-unfused" not in {rewrite.code for rewrite in rewrites}
     assert_same(run(adapted, feed, tmp_path), unoptimized(model, feed))
+
+
+def test_a_pad_that_names_its_axes_survives_a_transpose(tmp_path):
+    text = """(float[2,3,4] x) => (float[] y) { t = Transpose<perm=[1,2,0]>(x)
+        p = Pad(t, amounts, , axes)  y = Transpose<perm=[2,0,1]>(p) }"""
+    model = proto(text, amounts=np.array([1, 2, 3, 4]), axes=np.array([-1, 0]))
+    x = noise(2, 3, 4)
+
+    adapted, _ = adapt_for_onnxruntime(intake.from_proto(model).model)
+
+    assert_same(run(adapted, {"x": x}, tmp_path), {"y": np.pad(x, [(1, 3), (2, 4), (0, 0)])})
