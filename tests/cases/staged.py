@@ -48,21 +48,20 @@ def seconds_between(dtype="double"):
 
 def refused_by_the_builder():
     """A Max hides from the check what RTX fails on."""
-    return packed_states("Max")
+    return packed_states("flat_{0} = Squeeze(cut_{0}, last)  {0} = Max(flat_{0})")
 
 
-def packed_states(copy="Identity"):
+def packed_states(ending="flat_{0} = Squeeze(cut_{0}, ends)  {0} = Unsqueeze(flat_{0}, first)"):
     """Two LSTMs whose states are cut from one input."""
     lines, weights = [], {"first": np.int64([0]), "second": np.int64([1]), "ends": np.int64([1, 3])}
+    weights["last"] = np.int64([3])
     for i in range(2):
         weights |= {f"{kind}{i}": _weights(1, 16, 4, seed=i) / 2 for kind in "wr"}
         for j, state in enumerate((f"h{i}", f"c{i}")):
             weights |= {f"from_{state}": np.int64([i, j]), f"to_{state}": np.int64([i, j]) + 1}
             lines.append(
-                f"cut_{state} = Slice(states, from_{state}, to_{state}, ends)"
-                f"  flat_{state} = Squeeze(cut_{state}, ends)"
-                f"  lifted_{state} = Unsqueeze(flat_{state}, first)"
-                f"  {state} = {copy}(lifted_{state})"
+                f"cut_{state} = Slice(states, from_{state}, to_{state}, ends) "
+                + ending.format(state)
             )
         lines.append(
             f"[lstm{i}] y{i} = LSTM<hidden_size = 4>(x{i}, w{i}, r{i}, , , h{i}, c{i})"

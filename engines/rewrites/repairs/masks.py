@@ -56,17 +56,24 @@ class _Assignment:
         if (across := self._selections.across(self._node)) is None:
             return None
         source, is_stretched = self._source()
-        if not (is_stretched and source and self._is_single(source)):
+        adds_up = self._node.attributes.get_string("reduction", "none") != "none"
+        if not (is_stretched and source) or adds_up:
             return None
         return lambda: self._lifted(*across), lambda: self._scalar(source)
 
-    def _source(self) -> tuple[ir.Value | None, bool]:
-        """The updates, from before they were flattened, cut to length and stretched."""
+    def _source(self, rank: int | None = None) -> tuple[ir.Value | None, bool]:
+        """The updates before they were flattened and cut, and whether they were stretched too.
+
+        That is, a single element in any way, or several to whole rows of this rank.
+        """
         value = self._uncut(self._node.inputs[2])
+        is_whole = value is self._node.inputs[2]
         while (node := made_by(value, "Cast", *RESHAPES)) and self._keeps_type(node):
             value = node.inputs[0]
-        stretch = made_by(value, "Expand")
-        return (stretch.inputs[0], True) if stretch else (value, False)
+        source = stretch.inputs[0] if (stretch := made_by(value, "Expand")) else None
+        if source and (self._is_single(source) or (is_whole and self._rank(value) == rank)):
+            return source, True
+        return value, False
 
     def _keeps_type(self, node: ir.Node) -> bool:
         return self._facts[node.inputs[0]].dtype == self._facts[node.outputs[0]].dtype
@@ -81,9 +88,9 @@ class _Assignment:
 
     def _in_place(self, rows: ir.Value) -> _Make | None:
         """Values that are the same for each row, or computed from the elements in their place."""
-        source, is_stretched = self._source()
-        tail, own = self._shape[self._rank(rows) :], self._facts[source].shape
-        if source is None or own is None:
+        tail = self._shape[self._rank(rows) :]
+        source, is_stretched = self._source(1 + len(tail))
+        if source is None or (own := self._facts[source].shape) is None:
             return None
         if is_stretched and self._is_single(source):
             return lambda: self._scalar(source)
@@ -134,7 +141,7 @@ class _Assignment:
 
     def _in_order(self, mask: ir.Value, rows: ir.Value) -> _Make | None:
         """Values that are dealt out one after the other, as by masked_scatter."""
-        source, is_stretched = self._source()
+        source, is_stretched = self._source(1 + len(self._shape) - self._rank(rows))
         if is_stretched:
             mask = rows
         else:

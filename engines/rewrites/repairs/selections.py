@@ -35,7 +35,9 @@ class Selections:
     def mask_of(self, node: ir.Node) -> ir.Value | None:
         """The mask over the first axes of the node's data, if it takes just those places."""
         shape, columns = self._facts[node.inputs[1]].shape, self._columns(node.inputs[1])
-        if not (columns and shape and len(shape) == 2) or node.attributes.get_int("batch_dims"):
+        if not (columns and shape and shape[1:] == (len(columns),)) or node.attributes.get_int(
+            "batch_dims"
+        ):
             return None
         mask = columns[0].mask
         own, whole = self._facts[mask].shape or (), self._facts[node.inputs[0]].shape or ()

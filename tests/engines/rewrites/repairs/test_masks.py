@@ -7,7 +7,7 @@ from tests.cases.graphs import proto
 from tests.engines.rewrites.repairs.exports import assert_left_alone, assert_rescued, feeds
 
 PORTS = """(float[n,3,4] x, float[n,3,4] y) => (float[] z) <float nil={0}, float nine={9},
-    float[4] row={1,2,3,4}, float[3] column={1,2,3}, int64 i0={0}, int64 i1={1}, int64[1] v0={0},
+    float[4] row={1,2,3,4}, int64 i0={0}, int64 i1={1}, int64[1] v0={0},
     int64[1] v1={1}, int64[1] v2={2}, int64[1] v3={3}, int64[1] last={-1}, int64[2] upright={-1,1},
     int64[3] ones={1,1,1}>"""
 FIND = "m = Less(x, nil)  nz = NonZero(m)  at = Transpose(nz) "
@@ -39,6 +39,7 @@ ASSIGNMENTS = {
     + STRETCH.format("size")
     + PUT,
     "masked_scatter": FIND + "v = Identity(y) " + CUT + PUT,
+    "masked_scatter of a repeated row": FIND + "s = Shape(x)  v = Expand(row, s) " + CUT + PUT,
     "x[torch.where(m)] = 9": FIND + COLUMNS.format("a, again, c"),
     "x[:, m] = 9": ACROSS.format("i0") + PUT,
 }
