@@ -3,28 +3,25 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
 from engines.batching import prove
 from engines.datatypes import Array
 from engines.describing import describe_graph, describe_ports, describe_tensors
+from engines.draft import Draft
 from engines.graph import intake
 from engines.graph.defaults import inputs_behind, overridable, with_inputs
-from engines.graph.editing import origin
-from engines.operators.traits import QDQ, op_of
-from engines.placement import place, repair_for_dla
-from engines.profiles import choose_ranges
-from engines.records.options import Options, Precision
+from engines.operators.traits import op_of
+from engines.placement import place
+from engines.profiles import choose_ranges, declare_ranks
+from engines.records.options import Options
 from engines.records.report import (
     Batching,
     Finding,
     Placement,
-    Profile,
     Refusal,
     Report,
-    Rewrite,
     by_severity,
     has_errors,
 )
@@ -32,14 +29,10 @@ from engines.records.signature import Default, Signature
 from engines.records.submission import Submission
 from engines.records.targets import TARGETS, Target
 from engines.rewrites.standard import Standard, standardize
-from engines.rules import Facts, infer
-from engines.rules.copying import copy_with_facts
+from engines.rules import Facts
 from engines.staging import Part, Staged, stage
-from engines.support import check_support, shape_tensor_inputs
+from engines.support import shape_tensor_inputs
 from engines.text import quote_all
-
-if TYPE_CHECKING:
-    from engines.rewrites.precision import Converted
 
 _NO_BATCHING = Batching(safe=False, reason="Nothing is proved of an invalid model.")
 
@@ -53,9 +46,7 @@ class Graphs:
     staged: Staged
     signature: Signature
     batchable: list[str]  # The inputs whose rows are proved independent.
-    fused: (
-        Part | None
-    )  # For ONNX Runtime in place of `repaired`, with that library's own operators.
+    fused: Part | None  # For ONNX Runtime in place of `repaired`, with its own operators.
 
     @property
     def facts(self) -> Facts:
@@ -88,6 +79,7 @@ def _check_whole(submission: Submission, target: Target) -> Checked:
         taken = intake.load(submission.files)
     except intake.MalformedGraph as error:
         return Checked(_invalid(target, options, error.findings))
+    declare_ranks(taken.model, options)
 
     def keeping(defaults: dict[str, Default]) -> Checked:
         checked = _check(with_inputs(taken, defaults), defaults, submission, target)
@@ -126,6 +118,7 @@ def check_names(submission: Submission) -> None:
         _named_nodes(taken.model, submission.options)
         if not (submission.samples or submission.options.has_ranges):
             return
+        declare_ranks(taken.model, submission.options)
         model = with_inputs(taken, overridable(taken))
         standard = standardize(model, repair=submission.options.repair)
         if not has_errors(standard.facts.findings):
@@ -175,15 +168,16 @@ def _check(
 
     proof = prove(model, facts, defaults)
     named = _named_nodes(uploaded, options)
-    draft = _Draft(model, facts, options, target, load_samples(submission, model), named)
-    if options.repair:
-        draft.repair()
+    draft = Draft(model, facts, options, target, load_samples(submission, model), named)
+    draft.repair(quantization=False)
     narrow = draft.model
     draft.widen()
     ranges, fused = draft.ranges, None
     if standard.fused and draft.model is narrow:
         fused = Part(standard.fused, standard.facts_of(standard.fused), profiles=ranges.profiles)
     repaired = Part(draft.model, draft.facts, profiles=ranges.profiles)
+    draft.repair(quantization=True)  # Only for a GPU: a CPU is faster with the integers.
+    ranges = draft.ranges
     draft.specialize()
     nodes = uploaded.graph.all_nodes()
     placed = place(draft.model, draft.facts, target, options.placement, ranges.profiles, nodes)
@@ -212,124 +206,6 @@ def _check(
     staged = Staged([final], {})
     graphs = Graphs(uploaded, standard, repaired, final, staged, signature, proof.inputs, fused)
     return Checked(report, graphs)
-
-
-class _Draft:
-    """A graph on its way to a target. Each change makes a copy, which is then judged afresh."""
-
-    def __init__(
-        self,
-        model: ir.Model,
-        facts: Facts,
-        options: Options,
-        target: Target,
-        samples: list[dict[str, Array]],
-        named: set[str],
-    ) -> None:
-        self._options, self._target, self._samples = options, target, samples
-        self._named = named
-        self._widened: set[str | None] = set()
-        self.rewrites: list[Rewrite] = []
-        self.notes: list[Finding] = []
-        self.model, self.facts = model, facts
-        self.ranges = choose_ranges(model, facts, options, target)
-        self.support = check_support(model, facts, target, self._profiles)
-
-    @property
-    def _profiles(self) -> list[Profile]:
-        return self.ranges.profiles
-
-    def repair(self) -> None:
-        if not has_errors(self.support):
-            return
-        from engines.rewrites.repairs import repair
-
-        copy, facts = copy_with_facts(self.model, self.facts)
-        if rewrites := repair(copy, facts, self._target, self.support):
-            facts = infer(copy)
-            # A repair can turn an input into a shape tensor, or the reverse.
-            self.ranges = choose_ranges(copy, facts, self._options, self._target)
-            self._adopt(copy, rewrites, facts)
-
-    def widen(self) -> None:
-        """Move to FP32 the nodes of a narrow file that overflow, or that the user names."""
-        types = {fact.dtype for fact in self.facts.tensors.values()}
-        repair = self._options.repair and ir.DataType.FLOAT16 in types
-        if not (repair or (self._named and types & {ir.DataType.FLOAT16, ir.DataType.BFLOAT16})):
-            return
-        from engines.rewrites.precision import widen_halves
-
-        before = {node.name for node in self.model.graph.all_nodes()}
-        converted = widen_halves(
-            self.model, self.facts, self._profiles, self._samples, self._named, repair=repair
-        )
-        self._take(converted)
-        moved = {rewrite.node for rewrite in converted.rewrites}
-        nodes = self.model.graph.all_nodes()
-        self._widened = {n.name for n in nodes if origin(n) in moved or n.name not in before}
-
-    def specialize(self) -> None:
-        """Shape the graph for the DLA, and convert its precision."""
-        options, precision = self._options, self._options.precision
-        if options.placement != "gpu" and self._target.has_dla:
-            copy, facts = copy_with_facts(self.model, self.facts)
-            if options.repair and (
-                rewrites := repair_for_dla(copy, facts, self._target, self._profiles)
-            ):
-                self._adopt(copy, rewrites)
-            if precision in ("model", "fp32") and self._computes_in_fp32():
-                precision = "fp16"
-                self.notes.append(_FP16_FOR_DLA)
-        if precision != "model":
-            self._convert(precision)
-
-    def _convert(self, precision: Precision) -> None:
-        from engines.rewrites.precision import convert_precision, narrow_fp64
-
-        if precision == "fp32":
-            converted = narrow_fp64(self.model, self.facts)
-        else:
-            converted = convert_precision(
-                self.model,
-                self.facts,
-                precision,
-                self._profiles,
-                self._samples,
-                self._target,
-                self._named,
-                self._widened,
-            )
-        self._take(converted)
-
-    def _take(self, converted: "Converted") -> None:
-        self.notes += converted.findings
-        if converted.model is not self.model:
-            self._adopt(converted.model, converted.rewrites, converted.facts)
-
-    def _computes_in_fp32(self) -> bool:
-        nodes = list(self.model.graph.all_nodes())
-        if not self._target.strongly_typed and any(op_of(n) in QDQ for n in nodes):
-            return False  # The builder itself narrows what is not quantized.
-        return any(
-            self.facts[value].dtype == ir.DataType.FLOAT
-            for node in nodes
-            if op_of(node) != "Cast" and node.name not in self._widened
-            for value in node.outputs
-        )
-
-    def _adopt(self, model: ir.Model, rewrites: list[Rewrite], facts: Facts | None = None) -> None:
-        self.model, self.facts = model, facts or infer(model)
-        self.rewrites += rewrites
-        broken = [finding for finding in self.facts.findings if finding.severity == "error"]
-        self.support = broken + check_support(model, self.facts, self._target, self._profiles)
-
-
-_FP16_FOR_DLA = Finding(
-    severity="warning",
-    code="dla-implies-fp16",
-    message="The DLA has no FP32, so this placement converts the model as precision=fp16 does.",
-    fix="To keep FP32, use placement=gpu.",
-)
 
 
 def _invalid(target: Target, options: Options, findings: list[Finding]) -> Report:

@@ -11,6 +11,25 @@
       meaning: >-
         An input's [default value](checking.md#inputs-with-a-default-value) cannot be overridden
 
+- title: Standard operators
+  about: From putting an upload [into standard, valid ONNX](domains.md).
+  codes:
+    lowered-operator:
+      kind: rewrite
+      meaning: One of ONNX Runtime's own operators is written in standard ones
+    not-lowered:
+      kind: warning
+      meaning: A form of such an operator that has no exact lowering, and why
+    unzipped-map:
+      kind: rewrite
+      meaning: ZipMap's output is served as a tensor, with the classes as its `labels`
+    map-input:
+      kind: error
+      meaning: An input is a map, which no request can carry
+    mended-slip:
+      kind: rewrite
+      meaning: An invalid node that has [one reading](domains.md#slips) is made valid
+
 - title: Shapes and types
   about: From the [inference rules](inference-rules.md). An error makes the model `invalid`.
   codes:
@@ -178,6 +197,22 @@
       meaning: >-
         An operator that ONNX defines by a function body, such as Attention or LayerNormalization,
         is replaced by that body
+    inlined-subgraph:
+      kind: rewrite
+      meaning: >-
+        An If whose condition is known becomes its branch, or a Loop's
+        [trips are written out](repairs.md#branches-sequences-and-loops)
+    dissolved-sequence:
+      kind: rewrite
+      meaning: A sequence of constant length is held as separate tensors
+    masked-with-where:
+      kind: rewrite
+      meaning: NonZero and ScatterND, as [`x[mask] = value`](repairs.md#masked-assignment) is exported, become Where
+    rewrote-quantization:
+      kind: rewrite
+      meaning: >-
+        Asymmetric, unsigned or dynamic [quantization](repairs.md#quantization) is computed in FP32 with
+        the same steps. QLinearConv and QLinearMatMul become Q/DQ
 
 - title: Repairs for the CPU
   about: These [repairs](repairs.md) apply only where the installed ONNX Runtime needs them.
@@ -199,7 +234,8 @@
     respelled:
       kind: rewrite
       meaning: >-
-        A GRU, LSTM or RNN with `layout=1` gets `layout=0`, between transposes; or a Sigmoid
+        A GRU, LSTM or RNN with `layout=1` gets `layout=0`, between transposes; a Pad gets an
+        amount for every axis; or a Sigmoid
         that gives [scores](repairs.md#small-scores) is written with Exp
     cast-for-cpu:
       kind: rewrite

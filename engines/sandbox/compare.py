@@ -11,6 +11,7 @@ from engines.graph.defaults import with_inputs
 from engines.inputs.generation import STYLES, Style
 from engines.inputs.rows import Piece, pieces
 from engines.inputs.samples import read_samples
+from engines.profiles import declare_ranks
 from engines.records.files import ModelFiles
 from engines.rewrites.standard import standardize
 from engines.sandbox.steps import Compare, Compared, OnProgress
@@ -25,7 +26,9 @@ def run(step: Compare, _: OnProgress) -> Compared:
     signatures = step.new.signature, step.live.signature
     if reason := mismatch(*signatures):
         return Compared(not_compared=reason)
-    model = with_inputs(intake.load(step.submission.files), step.new.signature.defaults)
+    taken = intake.load(step.submission.files)
+    declare_ranks(taken.model, step.submission.options)
+    model = with_inputs(taken, step.new.signature.defaults)
     model = standardize(model, repair=step.submission.options.repair).model
     kinds = kinds_of(model, step.new.signature)
     with (

@@ -40,7 +40,7 @@ def measure(
 ) -> Measurement:
     """`final` is the graph in the precision that was asked for, and `engine` is what serves."""
     floor = step.submission.options.min_agreement
-    is_converted = any(each.code == "converted-precision" for each in step.prepared.report.rewrites)
+    is_converted = _is_converted(step)
     form, only_live = float_form(original), "So min_agreement holds only against a live version."
     if not (form.model or is_converted):
         if form.left:
@@ -66,6 +66,10 @@ def measure(
         )
     gaps = [Omission(what=what, reason=reason) for what, reason in _gaps(measured, form)]
     return Measurement(accuracy=[accuracy], not_measured=gaps, shortfall=shortfall)
+
+
+def _is_converted(step: Verify) -> bool:
+    return any(each.code == "converted-precision" for each in step.prepared.report.rewrites)
 
 
 def _unmeasured(reason: str, floor: float | None = None) -> Measurement:
@@ -117,9 +121,11 @@ def _stand_ins(step: Verify, final: ir.Model, engine: Engine) -> Iterator[Engine
     options = step.submission.options
     is_for_a_gpu = step.loadable.host.target(options.target).is_tensorrt
     lacks_gpu = is_for_a_gpu and engine.traits.device == "cpu" and has_halves(final)
-    if step.prepared.converted or lacks_gpu:
+    # Quantization that is rewritten for a plan gives the same answers as the engine.
+    is_narrower = step.prepared.converted and (_is_converted(step) or has_halves(final))
+    if is_narrower or lacks_gpu:
         yield MeteredRounding(final, _WORK_FOR_A_FLOOR if options.min_agreement else _WORK)
-    if not step.prepared.converted:
+    if not is_narrower:
         yield engine
 
 

@@ -14,6 +14,7 @@ from engines.errors import ModelRefused
 from engines.graph import intake
 from engines.graph.defaults import with_inputs
 from engines.inputs.samples import read_samples, runnable
+from engines.profiles import declare_ranks
 from engines.records.files import ModelFiles
 from engines.records.report import Batching
 from engines.records.verification import NodeTrace, Verification
@@ -103,7 +104,9 @@ def _unverified(step: Verify) -> Verified:
 def _read(step: Verify) -> tuple[handover.Uploaded, list[dict[str, Array]]]:
     defaults = step.loadable.signature.defaults
     if (uploaded := handover.take(step.folder, step.submission)) is None:
-        model = with_inputs(intake.load(step.submission.files), defaults)
+        taken = intake.load(step.submission.files)
+        declare_ranks(taken.model, step.submission.options)
+        model = with_inputs(taken, defaults)
         uploaded = handover.Uploaded(standardize(model, repair=step.submission.options.repair))
     return uploaded, list(read_samples(step.submission.samples, uploaded.standard.model, defaults))
 

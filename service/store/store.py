@@ -14,7 +14,7 @@ from service.store.catalog import Catalog
 from service.store.folder import Folder
 from service.store.storage import Entry, Storage
 
-_BUCKET_URL = re.compile(r"s3://(?P<bucket>[\w.-]+)(?P<prefix>(/[^/]+)*)/*", re.ASCII)
+_BUCKET_URL = re.compile(r"(?i:s3)://(?P<bucket>[\w.-]+)(?P<prefix>(/[^/]+)*)/*", re.ASCII)
 
 
 class Store:

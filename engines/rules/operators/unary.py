@@ -106,7 +106,7 @@ def convert(s: Solver, x: Proxy, out: Proxy) -> None:
             return on_dims(_truth, value)
         # NumPy rounds and saturates the narrow types in its own way.
         plain = value.dtype.kind in "biuf" and dtype.numpy().isbuiltin == 1
-        if (plain and value.dtype.isbuiltin == 1) or (is_symbolic(value) and dtype in _WIDE):
+        if (plain and value.dtype.isbuiltin != 2) or (is_symbolic(value) and dtype in _WIDE):
             return value
         raise NotFoldable
 

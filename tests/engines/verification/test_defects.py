@@ -8,6 +8,7 @@ import pytest
 from benchmarks.verification_harness import default_profiles, verify_on_onnxruntime
 from engines.inputs.cases import Budget
 from engines.records.options import Options
+from engines.verification.defects import NanWatch
 from engines.verification.rounding import RoundingEngine
 from engines.verification.verifier import verify
 from tests.cases.graphs import graph
@@ -222,3 +223,16 @@ class TestRuinedQuantization:
         nodes = f"h = MatMul(x, w)  {self.PAIR}  y = MatMul(d, w)"
 
         assert self.verdict(nodes, 0.04, x=np.zeros((1, 16), np.float32)).passed
+
+
+def test_a_nan_that_only_a_made_up_count_causes_rejects_nothing():
+    text = """(float[2] x, int64 n) => (float[2] y) {
+        enough = Greater(n, one)
+        factor = Cast<to = 1>(enough)
+        ratio = Div(factor, factor)
+        y = Mul(x, ratio)
+    }"""
+    model, watch = graph(text, one=np.int64(1)), NanWatch()
+    watch.see({"x": floats(2), "n": np.array(1)}, {"y": np.float32([np.nan] * 2)})
+
+    assert watch.verdict(RoundingEngine(model)) is None

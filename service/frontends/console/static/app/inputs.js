@@ -28,7 +28,7 @@ export function generate({ inputs, profiles }) {
 /** Read the two fields of an input. */
 export function parse({ name, datatype }, shapeText, valuesText) {
   const fault = (text) => new Error(`Input ${JSON.stringify(name)}: ${text}.`);
-  const sizes = shapeText.split(/[\s,x×[\]]+/).filter(Boolean);
+  const sizes = shapeText.split(/[\s,xX×[\]]+/).filter(Boolean);
   if (!sizes.every((size) => /^\d+$/.test(size)))
     throw fault(`expected a shape such as 1, 3, but got ${shapeText}`);
   const values = valuesText.match(TOKEN) ?? [];
