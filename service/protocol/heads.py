@@ -48,11 +48,10 @@ def check_head(message: InferenceRequest, contract: Contract) -> Head:
             raise BadRequest(f"Input {quote(tensor.name)} is given twice.")
         slots[tensor.name] = _make_slot(tensor, contract)
     shapes = contract.check_shapes({name: slot.shape for name, slot in slots.items()})
-    # Numbers can be four times the size of their text, so this is known before they are read.
-    if (
-        2 * (size := sum(s.count * s.dtype.itemsize for s in slots.values()))
-        > contract.budget_bytes
-    ):
+    # Numbers can be four times the size of their text. A count that no body could hold gets a 400.
+    possible = [slot for slot in slots.values() if slot.count <= contract.limits.request_bytes]
+    size = sum(slot.count * slot.dtype.itemsize for slot in possible)
+    if 2 * size > contract.budget_bytes:
         raise TooLarge(
             f"The inputs of this request take {in_mib(size)}, but the limit is half of "
             f"{in_mib(contract.budget_bytes)} (--memory-budget). Send smaller inputs."

@@ -1,6 +1,7 @@
 """Shares one amount of memory among loaded models, runs and unsent answers."""
 
 import asyncio
+import gc
 from collections import Counter
 from collections.abc import Callable
 from time import perf_counter
@@ -182,6 +183,8 @@ class Budget:
             floor = min(floor, resident)
             if chores or (may_trim and max(resident - floor, self._released) > _WORTH_TRIMMING):
                 self._released = 0
+                if not self._was_busy:  # An error's traceback can hold a request's body in a cycle.
+                    chores.append(gc.collect)
                 await asyncio.to_thread(do_chores, [*chores, give_back_memory])
                 floor, trimmed_at, self._most_runs = process.memory_info().rss, now, self.runs.cpu
 

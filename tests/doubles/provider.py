@@ -78,6 +78,10 @@ class Session:
         handle = self._cuda.hold(Resource("session", self._gpu, self._weights))
         weakref.finalize(self, self._cuda.drop, handle, "session")
 
+    @property
+    def _sess(self):
+        return self
+
     def get_providers(self):
         return [CUDA, CPU]
 

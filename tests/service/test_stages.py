@@ -95,10 +95,14 @@ def test_random_stages_answer_as_onnx_runtime_does_alone_and_batched(server, see
     assert server.report(name)["batching"]["confirmed"]
     feeds = [{"x": RNG.standard_normal((rows, 3, 8), "f")} for rows in (1, 2, 3, 1, 2, 19) * 3]
 
-    with ThreadPoolExecutor(len(feeds)) as pool:
-        list(pool.map(lambda feed: assert_answers(server, name, model, feed), feeds))
+    for rounds in range(1, 11):  # On a busy machine, the requests of one round may never meet.
+        with ThreadPoolExecutor(len(feeds)) as pool:
+            list(pool.map(lambda feed: assert_answers(server, name, model, feed), feeds))
+        runs = server.metric("tensorgate_batch_size_count", model=name)
+        if runs < rounds * len(feeds):
+            break
 
-    assert server.metric("tensorgate_batch_size_count", model=name) < len(feeds)
+    assert runs < rounds * len(feeds)
     assert server.metric("tensorgate_runs_beyond_range_total", model=name) == 0
 
 
