@@ -1,13 +1,14 @@
-"""A graph on its way to a target: repaired, shaped for the DLA, and converted."""
+"""A graph on its way to a target: repaired, shaped for the DLA, quantized and converted."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
 from engines.datatypes import Array
 from engines.graph.editing import origin
-from engines.operators.traits import QDQ, QUANTIZATION, op_of
-from engines.placement import repair_for_dla
+from engines.operators.traits import QDQ, QUANTIZATION, QUANTIZERS, op_of
+from engines.placement import meant_for_dla, repair_for_dla
 from engines.profiles import choose_ranges
 from engines.records.options import Options, Precision
 from engines.records.report import (
@@ -22,11 +23,17 @@ from engines.rules.copying import copy_with_facts
 from engines.support import check_support
 
 if TYPE_CHECKING:
+    from engines.quantization import Bench
     from engines.rewrites.precision import Converted
 
 
 class Draft:
-    """Each change makes a copy, which is then judged afresh."""
+    """Each change makes a copy, which is then judged afresh.
+
+    Attributes:
+        quantized: The graph with the rounding that was added to it, before any conversion. What
+            serves is verified against that, and measured against the upload.
+    """
 
     def __init__(
         self,
@@ -38,7 +45,8 @@ class Draft:
         named: set[str],
     ) -> None:
         self._options, self._target, self._samples = options, target, samples
-        self._named = named
+        self._named, self._standard = named, model
+        self.quantized: ir.Model | None = None
         self._widened: set[str | None] = set()
         self.rewrites: list[Rewrite] = []
         self.notes: list[Finding] = []
@@ -82,20 +90,74 @@ class Draft:
         nodes = self.model.graph.all_nodes()
         self._widened = {n.name for n in nodes if origin(n) in moved or n.name not in before}
 
-    def specialize(self) -> None:
+    def specialize(self, bench: Callable[[], "Bench"]) -> None:
         """Shape the graph for the DLA, and convert its precision."""
         options, precision = self._options, self._options.precision
+        is_quantized = any(op_of(n) in QUANTIZERS for n in self._standard.graph.all_nodes())
+        if precision == "int8" and is_quantized:
+            precision = "model"
+            self.notes.append(_ALREADY_QUANTIZED)
         if options.placement != "gpu" and self._target.has_dla:
             copy, facts = copy_with_facts(self.model, self.facts)
             if options.repair and (
                 rewrites := repair_for_dla(copy, facts, self._target, self._profiles)
             ):
                 self._adopt(copy, rewrites)
+            if options.repair and is_quantized and self._samples:
+                self._align(bench)
             if precision in ("model", "fp32") and self._computes_in_fp32():
                 precision = "fp16"
                 self.notes.append(_FP16_FOR_DLA)
-        if precision != "model":
+        if precision == "int8":
+            self._quantize(bench())
+        elif precision != "model":
             self._convert(precision)
+
+    @property
+    def _on_dla(self) -> set[str]:
+        return meant_for_dla(self.model, self._target, self._options.placement, self._profiles)
+
+    def _align(self, bench: Callable[[], "Bench"]) -> None:
+        from engines.quantization import align, misaligned
+
+        if misaligned(self.model, self.facts, on_dla := self._on_dla):
+            floor = self._options.min_agreement
+            if aligned := align(self.model, self.facts, self._standard, on_dla, bench(), floor):
+                self._adopt(aligned[0], [aligned[1]])
+                self.quantized = self.model
+
+    def _quantize(self, bench: "Bench") -> None:
+        from engines.quantization import quantize
+        from engines.rewrites.precision import convert_precision, for_quantizing
+
+        if has_errors(self.facts.findings):
+            return None
+        self._take(for_quantizing(self.model, self.facts))
+        on_dla, floor, target = self._on_dla, self._options.min_agreement, self._target
+        arguments = *copy_with_facts(self.model, self.facts), self._standard, bench, self._profiles
+        result = quantize(*arguments, floor=floor, on_dla=on_dla, named=self._named)
+        self.notes += result.findings
+        self.rewrites += result.rewrites
+        if not result.calibration.layers:
+            return self._convert("fp16") if target.is_tensorrt else None
+        final = self.quantized = result.applied_to(result.model)
+        # For a DLA that takes ranges, the builder itself narrows what is not quantized.
+        if target.is_tensorrt and (target.strongly_typed or not on_dla):
+            rest = convert_precision(
+                result.model,
+                result.facts,
+                "fp16",
+                self._profiles,
+                self._samples,
+                target,
+                self._named,
+                result.settled,
+            )
+            if rest.model is not result.model:
+                final = result.applied_to(rest.model)
+                self.notes += rest.findings
+                self.rewrites += rest.rewrites
+        return self._adopt(final, [])
 
     def _convert(self, precision: Precision) -> None:
         from engines.rewrites.precision import convert_precision, narrow_fp64
@@ -142,5 +204,12 @@ _FP16_FOR_DLA = Finding(
     severity="warning",
     code="dla-implies-fp16",
     message="The DLA has no FP32, so this placement converts the model as precision=fp16 does.",
-    fix="To keep FP32, use placement=gpu.",
+    fix="The DLA is fast only with precision=int8, which needs samples. To keep FP32, use "
+    "placement=gpu.",
+)
+_ALREADY_QUANTIZED = Finding(
+    severity="note",
+    code="nothing-to-convert",
+    message="The model is quantized already, so precision=int8 changes nothing.",
+    fix="Give the float model that it was made from.",
 )

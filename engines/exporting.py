@@ -1,19 +1,35 @@
 """The whole graph as a target gets it, in a form that needs nothing of ours to run."""
 
+import struct
+from collections.abc import Mapping
+
 import onnx_ir as ir
 
 from engines.graph.saving import without_declarations
 from engines.graph.topology import name_of
 from engines.pipeline import Graphs
+from engines.placement.lowering import lower
 from engines.records.report import Rewrite
 from engines.records.targets import Target
 from engines.rewrites.repairs import adapt_for_onnxruntime
 from engines.rules import Fact, Facts
 
+_CACHE_HEADER = "TRT-100300-EntropyCalibration2"  # JetPack 6's release, and the DLA's calibrator.
 
-def graph_for_target(graphs: Graphs, target: Target) -> tuple[ir.Model, list[Rewrite]]:
-    """A copy with its outputs declared, and the rewrites that the report does not have yet."""
-    final, facts = graphs.final.model, graphs.final.facts
+
+def graph_for_target(
+    graphs: Graphs, target: Target
+) -> tuple[ir.Model, list[Rewrite], dict[str, float]]:
+    """A copy with its outputs declared, and the rewrites that the report does not have yet.
+
+    Last come the INT8 ranges that stand for its Q/DQ nodes, on a DLA that takes none of those.
+    """
+    part, ranges = graphs.final, {}
+    final, facts = part.model, part.facts
+    if part.placed and part.placed.placement.dla_subgraphs:
+        lowered = lower(final, target, part.profiles)
+        if ranges := lowered.dynamic_ranges:
+            final, facts = lowered.scene.model, lowered.scene.facts
     adapted, rewrites = (final, []) if target.is_tensorrt else adapt_for_onnxruntime(final)
     model = without_declarations(adapted)
     graph, names = model.graph, _dim_names(final, facts)
@@ -30,7 +46,13 @@ def graph_for_target(graphs: Graphs, target: Target) -> tuple[ir.Model, list[Rew
     for node in graph.all_nodes():
         for key in [key for key in node.metadata_props if key.startswith("tensorgate.")]:
             del node.metadata_props[key]
-    return model, rewrites
+    return model, rewrites, ranges
+
+
+def calibration_cache(ranges: Mapping[str, float]) -> bytes:
+    """What trtexec's --calib reads: the scale of each tensor, as the bits of a float."""
+    lines = [f"{name}: {struct.pack('>f', limit / 127).hex()}" for name, limit in ranges.items()]
+    return "\n".join([_CACHE_HEADER, *lines, ""]).encode()
 
 
 def _dim_names(model: ir.Model, facts: Facts) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -16,6 +17,7 @@ from engines.operators.traits import op_of
 from engines.placement import place
 from engines.profiles import choose_ranges, declare_ranks
 from engines.records.options import Options
+from engines.records.progress import OnProgress
 from engines.records.report import (
     Batching,
     Finding,
@@ -29,10 +31,13 @@ from engines.records.signature import Default, Signature
 from engines.records.submission import Submission
 from engines.records.targets import TARGETS, Target
 from engines.rewrites.standard import Standard, standardize
-from engines.rules import Facts
+from engines.rules import Facts, infer
 from engines.staging import Part, Staged, stage
 from engines.support import shape_tensor_inputs
 from engines.text import quote_all
+
+if TYPE_CHECKING:
+    from engines.quantization import Bench
 
 _NO_BATCHING = Batching(safe=False, reason="Nothing is proved of an invalid model.")
 
@@ -47,6 +52,7 @@ class Graphs:
     signature: Signature
     batchable: list[str]  # The inputs whose rows are proved independent.
     fused: Part | None  # For ONNX Runtime in place of `repaired`, with its own operators.
+    quantized: Part | None  # With the rounding that was added to it, and otherwise in FP32.
 
     @property
     def facts(self) -> Facts:
@@ -60,12 +66,17 @@ class Checked:
     graphs: Graphs | None = None  # An invalid model has none.
 
 
-def check(submission: Submission, target: Target, refusals: Sequence[Refusal] = ()) -> Checked:
+def check(
+    submission: Submission,
+    target: Target,
+    refusals: Sequence[Refusal] = (),
+    on_progress: OnProgress = lambda _: None,
+) -> Checked:
     """Raises UnreadableModel and BadOptions. Whatever else is wrong is in the report.
 
     `refusals` are what a real builder made of an earlier result.
     """
-    checked = _check_whole(submission, target)
+    checked = _check_whole(submission, target, on_progress)
     if (graphs := checked.graphs) is None:
         return checked
     options = submission.options
@@ -73,7 +84,8 @@ def check(submission: Submission, target: Target, refusals: Sequence[Refusal] = 
     return Checked(report, replace(graphs, staged=staged))
 
 
-def _check_whole(submission: Submission, target: Target) -> Checked:
+def _check_whole(submission: Submission, target: Target, on_progress: OnProgress) -> Checked:
+    submission.check_complete()
     options = submission.options
     try:
         taken = intake.load(submission.files)
@@ -82,7 +94,7 @@ def _check_whole(submission: Submission, target: Target) -> Checked:
     declare_ranks(taken.model, options)
 
     def keeping(defaults: dict[str, Default]) -> Checked:
-        checked = _check(with_inputs(taken, defaults), defaults, submission, target)
+        checked = _check(with_inputs(taken, defaults), defaults, submission, target, on_progress)
         if frozen := [value for value in taken.defaults if value.name not in defaults]:
             return replace(checked, report=checked.report.adding([_frozen(frozen)]))
         return checked
@@ -123,15 +135,18 @@ def check_names(submission: Submission) -> None:
         standard = standardize(model, repair=submission.options.repair)
         if not has_errors(standard.facts.findings):
             choose_ranges(standard.model, standard.facts, submission.options, TARGETS["cpu"])
-            load_samples(submission, taken.model)
+            _load_samples(submission, taken.model, few=True, in_parts=True)
 
 
-def load_samples(submission: Submission, model: ir.Model) -> list[dict[str, Array]]:
+def _load_samples(
+    submission: Submission, model: ir.Model, *, few: bool, in_parts: bool
+) -> list[dict[str, Array]]:
     if not submission.samples:
         return []
-    from engines.inputs import samples
+    from engines.inputs.samples import Samples, runnable
 
-    return samples.load_samples(submission.samples, model)
+    samples = Samples(submission.samples, model, in_parts=in_parts and few)
+    return runnable(samples.few() if few else samples, model, {})
 
 
 def _named_nodes(model: ir.Model, options: Options) -> set[str]:
@@ -143,7 +158,11 @@ def _named_nodes(model: ir.Model, options: Options) -> set[str]:
 
 
 def _check(
-    uploaded: ir.Model, defaults: dict[str, Default], submission: Submission, target: Target
+    uploaded: ir.Model,
+    defaults: dict[str, Default],
+    submission: Submission,
+    target: Target,
+    on_progress: OnProgress,
 ) -> Checked:
     options = submission.options
     standard = standardize(uploaded, repair=options.repair)
@@ -168,7 +187,18 @@ def _check(
 
     proof = prove(model, facts, defaults)
     named = _named_nodes(uploaded, options)
-    draft = Draft(model, facts, options, target, load_samples(submission, model), named)
+    in_parts = Signature(inputs=inputs, outputs=[]).comes_in_rows(proof.inputs)
+    samples = _load_samples(submission, model, few=options.precision == "int8", in_parts=in_parts)
+
+    def bench() -> "Bench":
+        from engines.inputs.samples import Samples
+        from engines.quantization import Bench, Rows
+
+        signature = Signature(inputs=inputs, outputs=outputs, defaults=defaults)
+        read = Samples(submission.samples, model, defaults, in_parts)
+        return Bench(Rows(read, signature, proof.inputs), signature, on_progress)
+
+    draft = Draft(model, facts, options, target, samples, named)
     draft.repair(quantization=False)
     narrow = draft.model
     draft.widen()
@@ -178,7 +208,7 @@ def _check(
     repaired = Part(draft.model, draft.facts, profiles=ranges.profiles)
     draft.repair(quantization=True)  # Only for a GPU: a CPU is faster with the integers.
     ranges = draft.ranges
-    draft.specialize()
+    draft.specialize(bench)
     nodes = uploaded.graph.all_nodes()
     placed = place(draft.model, draft.facts, target, options.placement, ranges.profiles, nodes)
 
@@ -204,7 +234,13 @@ def _check(
     )
     final = Part(draft.model, draft.facts, profiles=ranges.profiles, placed=placed)
     staged = Staged([final], {})
-    graphs = Graphs(uploaded, standard, repaired, final, staged, signature, proof.inputs, fused)
+    quantized = None
+    if rounded := draft.quantized:
+        its_facts = draft.facts if rounded is draft.model else infer(rounded)
+        quantized = Part(rounded, its_facts, profiles=ranges.profiles)
+    graphs = Graphs(
+        uploaded, standard, repaired, final, staged, signature, proof.inputs, fused, quantized
+    )
     return Checked(report, graphs)
 
 

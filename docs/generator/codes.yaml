@@ -288,7 +288,26 @@
         Nodes were converted that no trace reached, for a missing kernel or a model over the budget
     nothing-to-convert:
       kind: note
-      meaning: The graph computes nothing in FP32
+      meaning: The graph computes nothing in FP32, or is quantized already
+
+- title: INT8
+  about: From [`precision=int8`](int8.md).
+  codes:
+    quantized:
+      kind: rewrite
+      meaning: The layers in INT8, the rows that calibrated them, and the agreement on other rows
+    kept-fp16:
+      kind: rewrite
+      meaning: A layer that is left in floats, with its cost or the reason. On `cpu` that is FP32
+    few-samples:
+      kind: warning
+      meaning: The samples have fewer than 32 different rows
+    nothing-quantized:
+      kind: warning
+      meaning: No layer computes in INT8
+    served-graph:
+      kind: note
+      meaning: Whether the quantized or the float graph serves on a CPU, and why
 
 - title: DLA
   about: From the [placement](dla.md) of nodes.
@@ -309,6 +328,12 @@
     dla-fp16:
       kind: warning
       meaning: Convolutions, or all DLA layers, run in FP16
+    dla-unaligned-scales:
+      kind: warning
+      meaning: An Add, a Concat or a pool between INT8 layers runs in FP16, as its scales differ
+    dla-aligned-scales:
+      kind: rewrite
+      meaning: Scales of uploaded Q/DQ nodes were widened to keep such layers in INT8
     dla-uncertain:
       kind: warning
       meaning: >-

@@ -26,7 +26,10 @@ class Piece:
 
 
 def pieces(
-    sample: Mapping[str, Array], signatures: Sequence[Signature], independent: Sequence[str] = ()
+    sample: Mapping[str, Array],
+    signatures: Sequence[Signature],
+    independent: Sequence[str] = (),
+    most_rows: int = _MOST_ROWS,
 ) -> Iterator[Piece]:
     """Pieces for all of these models at once, as far as the number of rows can see to that.
 
@@ -45,7 +48,7 @@ def pieces(
         yield Piece(dict(sample), count)
         return
     weight = sum(_weight(sample[name]) for name in names) // count
-    step = max(least, min(most, _MOST_ROWS, _MOST_ELEMENTS // max(weight, 1)))
+    step = max(least, min(most, most_rows, _MOST_ELEMENTS // max(weight, 1)))
     for start in range(0, count, step):
         rows = min(step, count - start)
         chosen = slice(start, start + rows) if rows >= least else start + np.arange(least) % rows

@@ -1,12 +1,14 @@
-"""Reads the inputs that a user gives for verification."""
+"""Reads the inputs that a user gives for verification and calibration."""
 
 import math
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -22,17 +24,70 @@ from engines.records.submission import MOST_SAMPLE_BYTES
 from engines.text import format_shape, quote, quote_all
 
 _MOST_RUNS = 100_000
+_PART_BYTES, _FEW_BYTES = 1 << 22, 1 << 24
 _HEADERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError
 )  # fmt: skip
 
 
-def load_samples(
-    paths: Sequence[Path], model: ir.Model, defaults: Mapping[str, Default] | None = None
-) -> list[dict[str, Array]]:
-    """`defaults` stand in for the inputs that a sample may leave out."""
-    return runnable(read_samples(paths, model, defaults or {}), model, defaults or {})
+@dataclass(frozen=True)
+class Samples:
+    """Reads one file at a time, afresh in each pass, with an array for each input of the model.
+
+    A file is an `.npz`, or an `.npy` for a lone input. It may have any number of rows. An array of
+    another type is converted if no more than a float's last digits change. Arrays for inputs that
+    the model holds as constants are left out.
+
+    Attributes:
+        optional: The inputs that a sample may leave out.
+        in_parts: Whether rows are independent, so that a large file may come as several samples.
+
+    Raises:
+        BadOptions: A file is neither, or does not fit the model, or all of them are too large.
+    """
+
+    paths: Sequence[Path]
+    model: ir.Model
+    optional: Container[str] = ()
+    in_parts: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.paths)
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        return (sample for _, sample in self.named())
+
+    def named(self) -> Iterator[tuple[str, dict[str, Array]]]:
+        """Each with the name of its file."""
+        reader = _Reader(self.model, self.optional, self.in_parts)
+        for path in self.paths:
+            try:
+                yield from ((path.name, sample) for sample in reader.read(path))
+            except BadOptions as error:
+                raise BadOptions(f"Sample {quote(path.name)}: {error}") from None
+
+    def few(self) -> list[dict[str, Array]]:
+        """The first ones, and those with the extremes of each size and of each input's values."""
+        kept, left = {}, _FEW_BYTES
+        records: dict[object, tuple[float, int, dict[str, Array]]] = {}
+        for index, sample in enumerate(self):
+            if left > 0:
+                kept[index] = sample
+                left -= sum(array.nbytes for array in sample.values())
+            for key, figure in _figures(sample):
+                if key not in records or figure > records[key][0]:
+                    records[key] = figure, index, sample
+        kept |= {index: sample for _, index, sample in records.values()}
+        return [kept[index] for index in sorted(kept)]
+
+
+def _figures(sample: Mapping[str, Array]) -> Iterator[tuple[object, float]]:
+    for name, array in sample.items():
+        figures = [*array.shape, *(-size for size in array.shape)]
+        if array.size and array.dtype.kind in "iuf":
+            figures += [float(array.max()), -float(array.min())]
+        yield from (((name, place), figure) for place, figure in enumerate(figures))
 
 
 def runnable(
@@ -56,103 +111,124 @@ def runnable(
     return loaded
 
 
-def read_samples(
-    paths: Sequence[Path], model: ir.Model, optional: Container[str] = ()
-) -> Iterator[dict[str, Array]]:
-    """Read one file at a time, with an array for each input of the model, in that input's type.
+class _Stored(NamedTuple):
+    """An array whose header has been read."""
 
-    A file is an `.npz`, or an `.npy` for a lone input. It may have any number of rows. An array of
-    another type is converted if no more than a float's last digits change. Arrays for inputs that
-    the model holds as constants are left out.
+    file: IO[bytes]
+    shape: tuple[int, ...]
+    is_by_columns: bool
+    dtype: np.dtype[Any]
 
-    Raises:
-        BadOptions: A file is neither, or does not fit the model, or all of them are too large.
-    """
-    reader = _Reader(model, optional)
-    for path in paths:
-        try:
-            sample = reader.read(path)
-        except BadOptions as error:
-            raise BadOptions(f"Sample {quote(path.name)}: {error}") from None
-        yield sample
+    def whole(self) -> Array:
+        self.file.seek(0)
+        return npy.read_array(self.file, allow_pickle=False)
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def next_rows(self, count: int) -> Array:
+        data = self.file.read(count * self.row_bytes)
+        return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
 
 
 class _Reader:
-    def __init__(self, model: ir.Model, optional: Container[str]) -> None:
-        self._model, self._left = model, MOST_SAMPLE_BYTES
+    def __init__(self, model: ir.Model, optional: Container[str], in_parts: bool) -> None:
+        self._model, self._left, self._in_parts = model, MOST_SAMPLE_BYTES, in_parts
         self._inputs = {name_of(value): value for value in model.graph.inputs}
         self._required = [name for name in self._inputs if name not in optional]
 
-    def read(self, path: Path) -> dict[str, Array]:
+    def read(self, path: Path) -> Iterator[dict[str, Array]]:
         try:
-            with path.open("rb") as file:
-                is_lone = file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX
-                file.seek(0)
-                sample = self._lone(file) if is_lone else self._archive(file)
+            with ExitStack() as opened:
+                files = self._files(opened.enter_context(path.open("rb")), opened)
+                stored = {name: self._judged(file, name) for name, file in files.items()}
+                for part in self._parts(stored):
+                    sample = {name: _convert(x, name, self._inputs[name]) for name, x in part}
+                    _check_shared_dims(sample, self._inputs)
+                    _check_rows(sample, self._model)
+                    yield sample
         except _DAMAGE as error:
             cause = getattr(error, "strerror", None) or str(error)[:200]
             raise BadOptions(
                 f"A sample must be an .npz or .npy file as NumPy writes it, but this one cannot be "
                 f"read: {quote(cause)}."
             ) from None
-        _check_shared_dims(sample, self._inputs)
-        _check_rows(sample, self._model)
-        return sample
 
-    def _lone(self, file: IO[bytes]) -> dict[str, Array]:
-        if len(self._required) != 1:
+    def _files(self, file: IO[bytes], opened: ExitStack) -> dict[str, IO[bytes]]:
+        """Each input's array."""
+        is_lone = file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX
+        file.seek(0)
+        if is_lone and len(self._required) != 1:
             raise BadOptions(
                 f"An .npy file holds one array, but the model has the inputs "
                 f"{quote_all(self._required)}. Save them by name with numpy.savez."
             )
-        return {name: self._array(file, name) for name in self._required}
+        if is_lone:
+            return dict.fromkeys(self._required, file)
+        archive = opened.enter_context(zipfile.ZipFile(file))
+        members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
+        given = set(members) - set(self._model.graph.initializers)
+        if not set(self._required) <= given <= set(self._inputs):
+            raise BadOptions(
+                f"The sample must hold the inputs {quote_all(self._required)}, but it holds "
+                f"{quote_all(members)}."
+            )
+        return {
+            n: opened.enter_context(archive.open(members[n])) for n in self._inputs if n in given
+        }
 
-    def _archive(self, file: IO[bytes]) -> dict[str, Array]:
-        with zipfile.ZipFile(file) as archive:
-            members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
-            given = set(members) - set(self._model.graph.initializers)
-            if not set(self._required) <= given <= set(self._inputs):
-                raise BadOptions(
-                    f"The sample must hold the inputs {quote_all(self._required)}, but it holds "
-                    f"{quote_all(members)}."
-                )
-            sample = {}
-            for name in (name for name in self._inputs if name in given):
-                with archive.open(members[name]) as member:
-                    sample[name] = self._array(member, name)
-        return sample
-
-    def _array(self, file: IO[bytes], name: str) -> Array:
+    def _judged(self, file: IO[bytes], name: str) -> _Stored:
         """The header is judged before anything is allocated or unpacked."""
-        value, (shape, dtype) = self._inputs[name], _header(file)
-        if dtype.hasobject:
+        value, stored = self._inputs[name], _header(file)
+        if stored.dtype.hasobject:
             raise BadOptions(
                 f"The sample's {quote(name)} is an array of objects, which would have to be "
                 f"unpickled. Save text as numpy.array([...], dtype=str)."
             )
-        self._left -= _bytes(shape, dtype, value)
+        self._left -= _bytes(stored.shape, stored.dtype, value)
         if self._left < 0:
             raise BadOptions(
                 f"The samples may hold {MOST_SAMPLE_BYTES:,} bytes together, but {quote(name)} of "
-                f"shape {format_shape(shape)} takes them beyond that."
+                f"shape {format_shape(stored.shape)} takes them beyond that."
             )
-        if (declared := _declared(value)) is not None and not _fits(shape, declared):
-            raise _wrong_shape(value, shape)
-        file.seek(0)
-        return _convert(npy.read_array(file, allow_pickle=False), name, value)
+        if (declared := _declared(value)) is not None and not _fits(stored.shape, declared):
+            raise _wrong_shape(value, stored.shape)
+        return stored
+
+    def _parts(self, stored: Mapping[str, _Stored]) -> Iterator[list[tuple[str, Array]]]:
+        counts = {each.shape[:1] for each in stored.values()}
+        can_cut = (
+            self._in_parts
+            and len(counts) == 1
+            and all(
+                each.shape
+                and each.row_bytes
+                and not each.is_by_columns
+                and (_declared(self._inputs[name]) or [None])[0] in (None, 1)
+                for name, each in stored.items()
+            )
+        )
+        (rows,) = counts.pop() if can_cut else (0,)
+        step = max(1, _PART_BYTES // (sum(each.row_bytes for each in stored.values()) or 1))
+        if rows <= step:
+            yield [(name, each.whole()) for name, each in stored.items()]
+            return
+        for start in range(0, rows, step):
+            yield [(name, x.next_rows(min(step, rows - start))) for name, x in stored.items()]
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _header(file: IO[bytes]) -> _Stored:
     version = npy.read_magic(file)
     if version not in _HEADERS:
         raise ValueError(f"an array has format {version}")
     try:
-        shape, _, dtype = _HEADERS[version](file)
+        stored = _Stored(file, *_HEADERS[version](file))
     except (TypeError, SyntaxError, tokenize.TokenError):  # NumPy parses it as a Python literal.
         raise ValueError("an array has a malformed header") from None
-    if any(size < 0 for size in shape):
+    if any(size < 0 for size in stored.shape):
         raise ValueError("an array has a negative size")
-    return shape, dtype
+    return stored
 
 
 def _bytes(shape: tuple[int, ...], dtype: np.dtype[Any], value: ir.Value) -> int:

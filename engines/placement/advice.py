@@ -11,7 +11,7 @@ from engines.placement import limits
 from engines.placement.eligibility import Ruling, tensor_bytes
 from engines.placement.islands import Island
 from engines.placement.lowering import Lowered
-from engines.placement.sites import Doubt, Scene
+from engines.placement.sites import DlaSite, Doubt, Scene
 from engines.records.report import Finding, Policy, Severity
 from engines.records.targets import LOADABLES_PER_CORE, TARGETS, Target
 from engines.text import quote_all
@@ -19,6 +19,7 @@ from engines.text import quote_all
 _PREFER = "use placement=dla-prefer, which runs such nodes on the GPU"
 _CONFIRM = "Build on the device, which confirms or corrects the placement."
 _MULTIPLYING = CONVOLUTIONS | MATRIX_PRODUCTS
+_NEED_ONE_RANGE = limits.EQUAL_INPUT_RANGES | limits.EQUAL_RANGES
 
 
 def no_dla(target: Target, policy: Policy) -> Finding:
@@ -45,6 +46,7 @@ def on_placement(
     findings += _doubts(rulings)
     findings += [finding for island in islands for finding in _memory(island, lowered.scene)]
     findings += _slow_in_fp16(rulings, work)
+    findings += _unaligned(rulings, lowered.scene)
     if count := len(lowered.dynamic_ranges):
         message = (
             f"This DLA takes no Q/DQ nodes, so the engine is built without them, with dynamic "
@@ -128,8 +130,27 @@ def _slow_in_fp16(
             f"The DLA does {share:.0%} of its work in FP16, where it is slow: a user measured "
             f"ResNet-50 on an AGX Orin at 17.7 ms in FP16, 1.3 ms in INT8, and 1.0 ms on the GPU."
         )
-        fix = "Quantize the model to INT8, with symmetric Q/DQ nodes before and after each layer."
+        fix = "Give the float model precision=int8, with 64 or so typical inputs as samples."
         yield _finding("warning", "dla-fp16", None, message, fix)
+
+
+def _unaligned(rulings: Mapping[ir.Node, Ruling], scene: Scene) -> Iterator[Finding]:
+    nodes = [
+        node
+        for node, ruling in rulings.items()
+        if ruling.eligible and not ruling.in_int8 and op_of(node) in _NEED_ONE_RANGE
+        if DlaSite(node, scene).touches_int8
+    ]
+    if nodes:
+        message = (
+            f"The DLA leaves INT8 for {quote_all(dict.fromkeys(map(origin, nodes)))}, since the "
+            f"tensors there do not all have one scale."
+        )
+        fix = (
+            "Give the float model precision=int8, which aligns them. In a model with Q/DQ nodes, "
+            "they are aligned only if samples show that this costs no accuracy."
+        )
+        yield _finding("warning", "dla-unaligned-scales", nodes[0], message, fix)
 
 
 def _finding(

@@ -13,6 +13,8 @@ from engines.placement.edges import fringes
 from engines.placement.eligibility import Ruling, judge
 from engines.placement.islands import Island, find_islands, give_back
 from engines.placement.lowering import Lowered, lower
+from engines.placement.quantization import multiplies_int8
+from engines.placement.sites import DlaSite
 from engines.placement.work import WorkEstimate
 from engines.records.report import Finding, NodePlacement, Placement, Policy, Profile
 from engines.records.targets import Target
@@ -48,11 +50,33 @@ def place(
         placed = _with_dla(model, lower(model, target, profiles), policy, profiles)
     else:
         placed = _on_one_device(model, target, policy)
-    nodes = placed.placement.nodes
+    nodes, in_int8 = placed.placement.nodes, placed.placement.int8_work_share
+    if not placed.placement.dla_subgraphs:
+        in_int8 = _share_in_int8(model, facts, profiles)
     removed = NodePlacement(device="none", reason="A rewrite removed it.")
     gone = {node.name or "": removed for node in uploaded if node.name not in nodes}
     nodes = nodes | gone | _expanded(model, nodes)
-    return replace(placed, placement=placed.placement.model_copy(update={"nodes": nodes}))
+    changes = {"nodes": nodes, "int8_work_share": round(in_int8, 6)}
+    return replace(placed, placement=placed.placement.model_copy(update=changes))
+
+
+def meant_for_dla(
+    model: ir.Model, target: Target, policy: Policy, profiles: Sequence[Profile]
+) -> set[str]:
+    """The nodes that the DLA would get, whatever their precision is now."""
+    if policy == "gpu" or not target.has_dla:
+        return set()
+    lowered = lower(model, target, profiles)
+    lowered = replace(lowered, scene=replace(lowered.scene, narrows_fp32=True))
+    places = _with_dla(model, lowered, policy, profiles).placement.nodes
+    return {name for name, place in places.items() if place.device == "dla"}
+
+
+def _share_in_int8(model: ir.Model, facts: Facts, profiles: Sequence[Profile]) -> float:
+    if not (layers := [node for node in model.graph if multiplies_int8(node, facts)]):
+        return 0
+    work = WorkEstimate(model, facts, profiles).work
+    return sum(map(work, layers)) / (sum(map(work, model.graph)) or 1)
 
 
 def _expanded(model: ir.Model, nodes: dict[str, NodePlacement]) -> dict[str, NodePlacement]:
@@ -100,10 +124,17 @@ def _with_dla(
     rulings = {node: ruling for node, ruling in rulings.items() if node not in hosted}
 
     total = sum(work.values()) or 1
+    in_int8 = [
+        node
+        for node in working
+        if (rulings[node].in_int8 if node in on_dla else multiplies_int8(node, scene.facts))
+        or (node not in on_dla and lowered.dynamic_ranges and DlaSite(node, scene).in_int8)
+    ]
     placement = Placement(
         policy=policy,
         dla_subgraphs=len(islands),
         dla_work_share=round(sum(work[node] for node in on_dla) / total, 6),
+        int8_work_share=sum(work[node] for node in in_int8) / total,
         nodes=_devices(model, rulings, hosted, islands),
     )
     findings = advice.on_placement(policy, lowered, rulings, islands, work)

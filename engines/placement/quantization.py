@@ -4,15 +4,25 @@ import onnx_ir as ir
 
 from engines.graph.editing import Patch, prune
 from engines.graph.names import Names
-from engines.operators.traits import QDQ, RESHAPES, op_of, ops
+from engines.operators.traits import (
+    CONVOLUTIONS,
+    DEQUANTIZE,
+    INTEGER_MATRIX_PRODUCTS,
+    MATRIX_PRODUCTS,
+    QDQ,
+    RESHAPES,
+    op_of,
+    ops,
+)
 from engines.rewrites.repairs.constants import Constants, fold
 from engines.rules import Facts
 
 _INT8_LIMIT = 127
+_BYTES = ir.DataType.INT8, ir.DataType.UINT8
 # Clipping these operators' input to a range is the same as clipping their output to it.
-_COMMUTING = RESHAPES | ops("Cast Concat GlobalMaxPool MaxPool Relu Slice Transpose")
+_COMMUTING = RESHAPES | ops("Cast Clip Concat GlobalMaxPool MaxPool Relu Slice Transpose")
 # Their output stays within the range of their input.
-_CONTAINED = (_COMMUTING - {"Concat"}) | {"AveragePool", "Resize", "Split"}
+_CONTAINED = (_COMMUTING - {"Clip", "Concat"}) | {"AveragePool", "Resize", "Split"}
 FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
@@ -28,6 +38,17 @@ def int8_range(node: ir.Node, facts: Facts, constants: Constants) -> float | Non
     if scale is None or scale.size != 1 or (zero_input and (zero is None or zero.any())):
         return None
     return _INT8_LIMIT * float(scale.item()) if scale.item() > 0 else None
+
+
+def multiplies_int8(node: ir.Node, facts: Facts) -> bool:
+    """Whether it is a convolution or a matrix product whose factors are both 8-bit integers."""
+    if op_of(node) in INTEGER_MATRIX_PRODUCTS | {"ConvInteger", "QLinearConv"}:
+        return True
+    makers = (value.producer() if value else None for value in node.inputs[:2])
+    return op_of(node) in CONVOLUTIONS | MATRIX_PRODUCTS and all(
+        maker and op_of(maker) in DEQUANTIZE and facts[maker.inputs[0]].dtype in _BYTES
+        for maker in makers
+    )
 
 
 def dynamic_ranges(model: ir.Model, facts: Facts, constants: Constants) -> dict[ir.Value, float]:

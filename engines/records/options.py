@@ -33,7 +33,7 @@ _SHAPE = re.compile(
     rf"\s*(.+?): *({_AXIS}(?:x{_AXIS})*|scalar)\s*(?:,|$)", re.DOTALL | re.ASCII | re.IGNORECASE
 )
 
-Precision = Literal["model", "fp32", "fp16", "bf16"]
+Precision = Literal["model", "fp32", "fp16", "bf16", "int8"]
 OPEN = -1  # In a shape, an axis that is left to its default.
 _Sizes = list[Annotated[int, Field(ge=OPEN, lt=2**63, strict=True)]]
 _Values = list[Annotated[int, Field(ge=-(2**63), lt=2**63, strict=True)]]
@@ -157,7 +157,7 @@ class Options(_Strict):
     dla_core: Annotated[int | None, Shown("INDEX", label="DLA core", hint="the less loaded")] = (
         Field(None, ge=0, description="The DLA core. By default the less loaded one.")
     )
-    precision: Precision = Field("model", description="model keeps the file's.")
+    precision: Precision = Field("model", description="model keeps the file's. int8 needs samples.")
     keep_fp32: Annotated[list[str], Shown("NODE", label="Keep in FP32", hint="node, /head/*")] = (
         Field(
             [], description="A node's name, or a glob, that precision leaves in FP32. May repeat."
@@ -195,7 +195,7 @@ class Options(_Strict):
         Shown("X", step="verify", label="Absolute tolerance", hint="by precision"),
     ] = Field(None, description="The absolute tolerance, likewise.")
     min_agreement: Annotated[
-        _Share | None, Shown("SHARE", step="verify", label="Least agreement", hint="from 0 to 1")
+        _Share | None, Shown("SHARE", label="Least agreement", hint="from 0 to 1")
     ] = Field(
         None,
         description="The least agreement on the samples, with the float form and with the live "

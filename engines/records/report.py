@@ -116,6 +116,7 @@ class Placement(Record):
     confirmed: bool = False
     dla_subgraphs: int = 0
     dla_work_share: float = 0.0
+    int8_work_share: float = 0.0
     nodes: dict[str, NodePlacement] = {}
 
     def joined(self, stages: Sequence[tuple[float, "Placement"]]) -> "Placement":
@@ -126,6 +127,7 @@ class Placement(Record):
             confirmed=bool(stages) and all(each.confirmed for _, each in stages),
             dla_subgraphs=sum(each.dla_subgraphs for _, each in stages),
             dla_work_share=round(on_dla, 6),
+            int8_work_share=self.int8_work_share,
             nodes=self.nodes | {n: place for _, each in stages for n, place in each.nodes.items()},
         )
 

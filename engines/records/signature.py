@@ -42,6 +42,11 @@ class Signature(Record):
         types = {port.name: str(port.datatype) for port in self.inputs}
         return {name: x.to_array(NUMPY_TYPES[types[name]]) for name, x in self.defaults.items()}
 
+    def comes_in_rows(self, independent: Sequence[str]) -> bool:
+        """Whether a sample may be cut along axis 0 of every input, given those with a proof."""
+        is_single = all(port.shape and port.shape[0] == 1 for port in self.inputs)
+        return is_single or {port.name for port in self.inputs} == set(independent)
+
     def splittable(self, shapes: Shapes) -> list[str]:
         """The inputs whose rows can be split. None can if they differ in rows, and so broadcast."""
         is_even = len({shapes[name][:1] for name in self.batched_inputs}) == 1

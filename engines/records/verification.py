@@ -7,6 +7,8 @@ from pydantic import Field
 from engines.records.report import Record, unless_none
 from engines.text import format_shape, printable
 
+ServedGraph = Literal["quantized", "float"]
+
 
 class OutputError(Record):
     """How far a tensor is from the reference, at worst. A figure is null where it is not finite."""

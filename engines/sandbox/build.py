@@ -4,7 +4,8 @@ import time
 
 from engines.backends.tensorrt.builder import build_plan
 from engines.backends.tensorrt.plans import BuildRefused
-from engines.sandbox.steps import Build, BuildResult, OnProgress, Progress
+from engines.records.progress import OnProgress, Progress
+from engines.sandbox.steps import Build, BuildResult
 
 
 def run(step: Build, on_progress: OnProgress) -> BuildResult:

@@ -4,8 +4,10 @@ import importlib
 import json
 import os
 import sys
+import tempfile
 import threading
 import traceback
+from pathlib import Path
 from typing import Any
 
 from engines import errors
@@ -17,6 +19,7 @@ from engines.startup import be_expendable
 def main() -> None:
     be_expendable()
     pool_memory()
+    tempfile.tempdir = str(Path.cwd().parent)  # The parent removes it, even after a kill.
     answers, lock = os.fdopen(os.dup(sys.stdout.fileno()), "w"), threading.Lock()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Native libraries print as they please.
 

@@ -10,11 +10,12 @@ from engines.graph import intake
 from engines.graph.defaults import with_inputs
 from engines.inputs.generation import STYLES, Style
 from engines.inputs.rows import Piece, pieces
-from engines.inputs.samples import read_samples
+from engines.inputs.samples import Samples
 from engines.profiles import declare_ranks
 from engines.records.files import ModelFiles
+from engines.records.progress import OnProgress
 from engines.rewrites.standard import standardize
-from engines.sandbox.steps import Compare, Compared, OnProgress
+from engines.sandbox.steps import Compare, Compared
 from engines.verification.accuracy.draws import Draws
 from engines.verification.accuracy.edges import Edges
 from engines.verification.accuracy.kinds import Kind, kinds_of
@@ -37,7 +38,8 @@ def run(step: Compare, _: OnProgress) -> Compared:
     ):
         new, live = Side(new_engine, step.new.signature), Side(live_engine, step.live.signature)
         duel, left_out = Duel(new, live, kinds, "sample"), None
-        for sample in read_samples(step.submission.samples, model, new.signature.defaults):
+        in_parts = new.signature.comes_in_rows(new.signature.batched_inputs)
+        for sample in Samples(step.submission.samples, model, new.signature.defaults, in_parts):
             duel.run(pieces(sample, signatures, new.signature.batched_inputs))
         if duel.obstacle:
             left_out = (

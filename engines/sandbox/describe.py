@@ -4,8 +4,9 @@ from engines.describing import describe_ports
 from engines.graph import intake
 from engines.graph.defaults import overridable, with_inputs
 from engines.graph.reading import read_with_data
+from engines.records.progress import OnProgress
 from engines.rewrites.standard import standardize
-from engines.sandbox.steps import Describe, Described, OnProgress
+from engines.sandbox.steps import Describe, Described
 
 
 def run(step: Describe, _: OnProgress) -> Described:

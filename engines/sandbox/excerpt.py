@@ -6,7 +6,8 @@ from engines.graph import intake
 from engines.graph.editing import origin, origin_op
 from engines.graph.saving import save_by_hash
 from engines.records.files import ModelFiles
-from engines.sandbox.steps import Excerpt, Excerpted, OnProgress
+from engines.records.progress import OnProgress
+from engines.sandbox.steps import Excerpt, Excerpted
 from engines.staging.windows import window
 
 

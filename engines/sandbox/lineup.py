@@ -1,5 +1,6 @@
 """Decides which stages get a plan on this host, what serves, and whether that is allowed."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from engines.backends import backend
@@ -51,7 +52,16 @@ class Lineup:
         if backend(assigned.backend).traits.device == "gpu":
             return assigned
         # A CPU computes FP16 no faster than FP32, so it converts only where it is the target.
-        return Assigned(graphs.fused or graphs.repaired, assigned.backend, 0, assigned.reason)
+        part = graphs.quantized or graphs.fused or graphs.repaired
+        return Assigned(part, assigned.backend, 0, assigned.reason)
+
+    @property
+    def rival(self) -> Assigned | None:
+        """The graph before it was quantized, where a CPU stands in. That may be the faster one."""
+        graphs, (first, *_) = self._graphs, self.serving
+        if not self._target.is_tensorrt or first.part is not graphs.quantized:
+            return None
+        return replace(first, part=graphs.fused or graphs.repaired)
 
     @property
     def gpu_share(self) -> float | None:

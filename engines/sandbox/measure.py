@@ -1,7 +1,7 @@
 """The part of the step `Verify` that measures a model against its float form."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -11,10 +11,10 @@ from engines.backends import backend
 from engines.backends.base import Engine
 from engines.backends.loading import Loadable, open_engine
 from engines.backends.spare import WithSpare
-from engines.datatypes import Array
 from engines.errors import ModelRefused
 from engines.graph.saving import save
 from engines.inputs.rows import pieces
+from engines.inputs.samples import Samples
 from engines.records.accuracy import percent
 from engines.records.verification import Omission
 from engines.rules import infer
@@ -36,13 +36,13 @@ def measure(
     original: ir.Model,
     final: ir.Model,
     engine: Engine,
-    samples: Sequence[Mapping[str, Array]],
+    samples: Samples,
 ) -> Measurement:
     """`final` is the graph in the precision that was asked for, and `engine` is what serves."""
     floor = step.submission.options.min_agreement
     is_converted = _is_converted(step)
     form, only_live = float_form(original), "So min_agreement holds only against a live version."
-    if not (form.model or is_converted):
+    if not (form.model or is_converted or step.prepared.quantized):
         if form.left:
             return _unmeasured(f"None can be made of {quote_all(form.left)}.", floor)
         if form.rounded_weights:
@@ -65,6 +65,9 @@ def measure(
             f"{floor:g}."
         )
     gaps = [Omission(what=what, reason=reason) for what, reason in _gaps(measured, form)]
+    if step.prepared.quantized and step.prepared.converted and has_halves(final):
+        reason = "A CPU has computed that part in FP32. `rounding` compares the two."
+        gaps.append(Omission(what="the FP16 beside the INT8 layers", reason=reason))
     return Measurement(accuracy=[accuracy], not_measured=gaps, shortfall=shortfall)
 
 
@@ -95,14 +98,14 @@ def _run(
     form: ir.Model | None,
     final: ir.Model,
     engine: Engine,
-    samples: Sequence[Mapping[str, Array]],
+    samples: Samples,
 ) -> Measured:
     """Without a `form`, the original is its own."""
     signature, spare = step.loadable.signature, step.spare
     kinds = kinds_of(original, signature)
     with ExitStack() as opened:
         wide = engine
-        if form or not step.prepared.converted:
+        if form or step.prepared.quantized or not step.prepared.converted:
             wide = opened.enter_context(closing(_open_on_cpu(step, form or original, opened)))
         if spare:
             engine = WithSpare(engine, partial(_open_until_closed, spare, opened))
@@ -118,6 +121,9 @@ def _run(
 
 def _stand_ins(step: Verify, final: ir.Model, engine: Engine) -> Iterator[Engine]:
     """What can run the narrowed graph, the best first. A CPU computes most of FP16 in FP32."""
+    if step.prepared.quantized:  # Every row counts, and the evaluator could afford but a few.
+        yield engine
+        return
     options = step.submission.options
     is_for_a_gpu = step.loadable.host.target(options.target).is_tensorrt
     lacks_gpu = is_for_a_gpu and engine.traits.device == "cpu" and has_halves(final)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from engines import errors
+from engines.records.progress import Progress
 from engines.records.report import Record
 from engines.sandbox.forking import Child, ForkServerDied, fork
-from engines.sandbox.steps import Progress, Step
+from engines.sandbox.steps import Step
 
 _Result = TypeVar("_Result", bound=Record)
 _WATCH_SECONDS = 0.1

@@ -6,15 +6,16 @@ from engines import pipeline
 from engines.backends.assigning import Saver, assign
 from engines.backends.stages import StoredStage
 from engines.needs import find_needs
+from engines.records.progress import OnProgress
 from engines.sandbox import handover
 from engines.sandbox.lineup import Lineup
-from engines.sandbox.steps import OnProgress, Prepare, Prepared, WantedPlan
+from engines.sandbox.steps import Prepare, Prepared, WantedPlan
 
 
-def run(step: Prepare, _: OnProgress) -> Prepared:
+def run(step: Prepare, on_progress: OnProgress) -> Prepared:
     options, host = step.submission.options, step.host
     target = host.target(options.target)
-    checked = pipeline.check(step.submission, target, step.refusals)
+    checked = pipeline.check(step.submission, target, step.refusals, on_progress)
     if (graphs := checked.graphs) is None:
         return Prepared(report=checked.report)
     lineup, saver = (
@@ -56,6 +57,8 @@ def run(step: Prepare, _: OnProgress) -> Prepared:
         left_out=None if lineup.is_whole else graphs.staged.left_out,
         converted=saver.graph(final).model if lineup.for_target and not serves_final else None,
         batchable=graphs.batchable,
+        quantized=saver.graph(graphs.quantized.model).model if graphs.quantized else None,
+        rival=saver.stage(lineup.rival)[0] if lineup.rival else None,
     )
     left = handover.Uploaded(standard, saver.file_of(standard.model))
     handover.leave(step.folder, step.submission, left)

@@ -1,6 +1,5 @@
 """What a child is asked to do, and what it answers. The module of the same name does each step."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
@@ -25,18 +24,9 @@ from engines.records.report import (
 from engines.records.signature import Signature
 from engines.records.submission import Submission
 from engines.records.targets import Target
-from engines.records.verification import NodeTrace, Omission, Verification
+from engines.records.verification import NodeTrace, Omission, ServedGraph, Verification
 
 _Result = TypeVar("_Result", bound=Record)
-
-
-class Progress(Record):
-    phase: str
-    done: int
-    total: int
-
-
-OnProgress = Callable[[Progress], None]
 
 
 class Step(Record, Generic[_Result]):
@@ -94,6 +84,8 @@ class Prepared(Record):
     left_out: dict[str, str] | None = None  # Why nodes are off the target, if it was cut.
     converted: str | None = None  # That in the precision asked for, if another one serves.
     batchable: list[str] = []  # The inputs whose rows are proved independent.
+    quantized: str | None = None  # The graph that defines the answers, if rounding was added.
+    rival: StoredStage | None = None  # The graph without that, which serves if it is faster here.
 
 
 class Prepare(Step[Prepared]):
@@ -165,6 +157,8 @@ class Verified(Record):
     batching: Batching | None = None  # What became of a proof that rows are independent.
     measurement: Measurement | None = unless_none()  # The outcome takes it over.
     footprint: Footprint = Footprint()
+    served_graph: ServedGraph | None = unless_none()  # Where rounding was added.
+    choice: str | None = unless_none()  # Why that one, where there was a rival.
 
     @property
     def failure(self) -> Verification | None:
@@ -183,6 +177,7 @@ class Verify(Step[Verified]):
     folder: Path
     loadable: Loadable
     spare: Loadable | None = None
+    rival: Loadable | None = None
     trace: bool = False
 
 

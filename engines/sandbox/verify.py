@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 import onnx_ir as ir
 
@@ -13,16 +12,19 @@ from engines.datatypes import Array
 from engines.errors import ModelRefused
 from engines.graph import intake
 from engines.graph.defaults import with_inputs
-from engines.inputs.samples import read_samples, runnable
+from engines.inputs.rows import pieces
+from engines.inputs.samples import Samples, runnable
 from engines.profiles import declare_ranks
 from engines.records.files import ModelFiles
+from engines.records.progress import OnProgress
 from engines.records.report import Batching
 from engines.records.verification import NodeTrace, Verification
 from engines.rewrites.standard import standardize
-from engines.rules import Facts
+from engines.rules import Facts, infer
 from engines.sandbox import handover
 from engines.sandbox.measure import measure
-from engines.sandbox.steps import OnProgress, Verified, Verify
+from engines.sandbox.racing import fastest_runs
+from engines.sandbox.steps import Verified, Verify
 from engines.sandbox.variants import reopen
 from engines.verification.batching import confirm, unconfirmed
 from engines.verification.exposure import Reopen
@@ -32,12 +34,47 @@ from engines.verification.witness import witness
 
 
 def run(step: Verify, _: OnProgress) -> Verified:
+    options, prepared = step.submission.options, step.prepared
+    if options.verify == "off" and not (options.min_agreement or step.rival):
+        verified = _unverified(step, None)
+    else:
+        judge = _unverified if options.verify == "off" else _verified
+        verified = judge(step, given := _Given(step))
+        if step.rival:
+            return _faster(step, given, verified, judge)
+    return verified.model_copy(update={"served_graph": "quantized" if prepared.quantized else None})
+
+
+class _Given:
+    """The upload and its samples. `few` are those that the reference may run."""
+
+    def __init__(self, step: Verify) -> None:
+        submission, signature = step.submission, step.loadable.signature
+        if (uploaded := handover.take(step.folder, submission)) is None:
+            taken = intake.load(submission.files)
+            declare_ranks(taken.model, submission.options)
+            model = with_inputs(taken, signature.defaults)
+            uploaded = handover.Uploaded(standardize(model, repair=submission.options.repair))
+        self.uploaded, self.standard, self._folder = uploaded, uploaded.standard, step.folder
+        model, is_int8 = uploaded.standard.model, submission.options.precision == "int8"
+        in_parts = is_int8 and signature.comes_in_rows(step.prepared.batchable)
+        self.samples = Samples(submission.samples, model, signature.defaults, in_parts)
+        self.few = runnable(
+            self.samples.few() if is_int8 else self.samples, model, signature.defaults
+        )
+
+    def load(self, file: str | None) -> ir.Model:
+        assert file
+        if file == self.uploaded.saved_as:
+            return self.standard.model
+        return intake.load(ModelFiles(self._folder / file)).model
+
+
+def _verified(step: Verify, given: _Given, *, measures: bool = True) -> Verified:
     prepared, options, signature = step.prepared, step.submission.options, step.loadable.signature
-    assert prepared.served
-    if options.verify == "off":
-        return _unverified(step)
-    uploaded, samples = _read(step)
-    original, facts = uploaded.standard.model, uploaded.standard.facts
+    original, facts, runs = given.standard.model, given.standard.facts, given.few
+    if prepared.quantized:
+        facts = infer(original := given.load(prepared.quantized))
     trace: list[NodeTrace] = []
 
     def compare(
@@ -50,24 +87,23 @@ def run(step: Verify, _: OnProgress) -> Verified:
             original, candidate, engine, opener, profiles, options, runs, trace=tracer, facts=facts
         )
 
-    runs = runnable(samples, original, signature.defaults)
     rounding = measurement = spare_failure = None
     engine, footprint = open_and_measure(step.loadable)
     with closing(engine):
-        final = _load(step.folder / prepared.served, uploaded)
+        final = given.load(prepared.served)
         verification = compare(final, engine, partial(reopen, step, step.loadable), step.trace)
-        verification = witness(verification, uploaded.standard, signature.profiles, options, runs)
+        verification = witness(verification, given.standard, signature.profiles, options, runs)
         batching = _batching(step, engine, verification, original, facts, next(iter(runs), None))
-        may_serve = verification.passed is not False or options.verify == "warn"
+        may_serve = verification.passed is not False or options.verify == "warn" or bool(step.rival)
         if may_serve and prepared.converted:
-            final = _load(step.folder / prepared.converted, uploaded)
-            if verification.passed is not False:
+            final = given.load(prepared.converted)
+            if verification.passed is not False or step.rival:
                 rounding = compare(final, RoundingEngine(final), RoundingEngine, step.trace)
                 may_serve = rounding.passed is not False or options.verify == "warn"
-        if may_serve:
-            measurement = measure(step, original, final, engine, samples)
+        if may_serve and measures:
+            measurement = measure(step, given.standard.model, final, engine, given.samples)
     if may_serve:
-        spare_failure = _try_spare(step, compare, uploaded)
+        spare_failure = _try_spare(step, compare, given)
     return Verified(
         verification=verification,
         rounding=rounding,
@@ -79,7 +115,7 @@ def run(step: Verify, _: OnProgress) -> Verified:
     )
 
 
-def _unverified(step: Verify) -> Verified:
+def _unverified(step: Verify, given: _Given | None, *, measures: bool = True) -> Verified:
     """It must still load, and meet `min_agreement`."""
     measurement = None
     engine, footprint = open_and_measure(step.loadable)
@@ -87,11 +123,9 @@ def _unverified(step: Verify) -> Verified:
         reason = "Verification is turned off."
         skipped = Verification(passed=None, backend=engine.traits.backend, reason=reason)
         batching = _batching(step, engine, skipped)
-        if step.submission.options.min_agreement:
-            uploaded, samples = _read(step)
-            file = step.prepared.converted or step.prepared.served
-            final = _load(step.folder / str(file), uploaded)
-            measurement = measure(step, uploaded.standard.model, final, engine, samples)
+        if given and measures and step.submission.options.min_agreement:
+            final = given.load(step.prepared.converted or step.prepared.served)
+            measurement = measure(step, given.standard.model, final, engine, given.samples)
     return Verified(
         verification=skipped,
         batching=batching,
@@ -101,28 +135,47 @@ def _unverified(step: Verify) -> Verified:
     )
 
 
-def _read(step: Verify) -> tuple[handover.Uploaded, list[dict[str, Array]]]:
-    defaults = step.loadable.signature.defaults
-    if (uploaded := handover.take(step.folder, step.submission)) is None:
-        taken = intake.load(step.submission.files)
-        declare_ranks(taken.model, step.submission.options)
-        model = with_inputs(taken, defaults)
-        uploaded = handover.Uploaded(standardize(model, repair=step.submission.options.repair))
-    return uploaded, list(read_samples(step.submission.samples, uploaded.standard.model, defaults))
+def _faster(
+    step: Verify, given: _Given, quantized: Verified, judge: Callable[..., Verified]
+) -> Verified:
+    """Of the quantized graph and its rival, the faster one that passes."""
+    rival, stage = step.rival, step.prepared.rival
+    assert rival
+    assert stage
+    inputs = next(pieces(given.few[0], [rival.signature], step.prepared.batchable)).inputs
+    ours, theirs = fastest_runs([step.loadable, rival], inputs)
+    why = (
+        f"On this CPU the quantized graph takes {ours / theirs:.2f} times as long as the float one."
+    )
+    has_failed = quantized.verification.passed is False
+    if has_failed or theirs < ours:
+        files = {"served": stage.file, "quantized": None, "converted": None}
+        prepared = step.prepared.model_copy(update=files)
+        changes = {"loadable": rival, "rival": None, "prepared": prepared, "trace": False}
+        plain = judge(step.model_copy(update=changes), given, measures=False)
+        if plain.verification.passed is not False:
+            if has_failed:
+                why = f"The quantized graph fails verification. {quantized.verification.reason}"
+            own = {name: getattr(plain, name) for name in ("verification", "batching", "footprint")}
+            return quantized.model_copy(update=own | {"served_graph": "float", "choice": why})
+        why = f"The float graph fails verification. {plain.verification.reason}"
+    return quantized.model_copy(update={"served_graph": "quantized", "choice": why})
 
 
 def _try_spare(
     step: Verify,
     compare: Callable[[ir.Model, Engine, Reopen], Verification] | None,
-    uploaded: handover.Uploaded | None = None,
+    given: _Given | None = None,
 ) -> str | None:
     """Why the spare must not serve. It is held to the same standard as the engine."""
     if (spare := step.spare) is None:
         return None
     try:
         with closing(open_engine(spare)) as engine:
-            found = compare and compare(
-                _load(spare.paths[0], uploaded), engine, partial(reopen, step, spare)
+            found = (
+                compare
+                and given
+                and compare(given.load(spare.stages[0].file), engine, partial(reopen, step, spare))
             )
     except ModelRefused as error:
         return str(error)
@@ -150,9 +203,3 @@ def _batching(
         return unconfirmed(proved, verification.reason or "Verification ran nothing.")
     signature = step.loadable.signature.model_copy(update={"batched_inputs": batchable})
     return confirm(proved, model, signature, engine, verification.tolerances, sample, facts)
-
-
-def _load(path: Path, uploaded: handover.Uploaded | None) -> ir.Model:
-    if uploaded and path.name == uploaded.saved_as:
-        return uploaded.standard.model
-    return intake.load(ModelFiles(path)).model

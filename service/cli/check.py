@@ -1,6 +1,7 @@
 """`tensorgate check`."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ from engines.records.submission import Submission
 from engines.records.targets import choose_target
 from service.cli.exits import NO
 from service.cli.output import check_destination, one_line, replacing
+from service.cli.progress import ProgressLine
 from service.cli.reports import format_report
 from service.frontends.console.standalone import render
 
@@ -21,7 +23,8 @@ def run(submission: Submission, page: Path | None, as_json: bool) -> None:
     target = choose_target(name, installed_target())
     if page:
         check_destination(page, "page", [*files_read(submission.files), *submission.samples])
-    report = pipeline.check(submission, target).report
+    with ProgressLine() as line:
+        report = pipeline.check(submission, target, (), partial(line.show, "checking")).report
     if page:
         with replacing(page) as file:
             file.write(render(report, one_line(title)).encode())

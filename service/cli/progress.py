@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from engines.sandbox.steps import Progress
+from engines.records.progress import Progress
 from service.cli.output import one_line
 
 _TICK_SECONDS = 0.25

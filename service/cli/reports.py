@@ -136,6 +136,8 @@ def _stages(report: Report) -> Iterator[str]:
 
 
 def _placement(placement: Placement) -> Iterator[str]:
+    if placement.int8_work_share:
+        yield f"  {placement.int8_work_share:.1%} of the work is in INT8."
     if placement.policy == "gpu" or not placement.nodes:
         return
     on_gpu: dict[str, list[str]] = {}

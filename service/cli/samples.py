@@ -5,9 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+import click
+
 from engines.errors import BadOptions
 from engines.records.submission import MOST_SAMPLE_BYTES, MOST_SAMPLES, too_many_samples
-from engines.text import quote
+from engines.text import quote, quote_all
+from service.cli.output import one_line
 
 _ENDINGS = ".npz", ".npy"
 _HEADER_BYTES = 1 << 16  # Of each file, which the limit on its arrays does not count.
@@ -37,15 +40,21 @@ def sample_files(given: Sequence[Path]) -> list[Path]:
 
 def _in_folder(folder: Path) -> Iterator[Path]:
     """By name, with those of the folders inside it. Hidden files and folders are left out."""
-    is_empty = True
+    is_empty, strays = True, []
     for parent, folders, names in os.walk(folder, onerror=_unreadable):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(names):
-            if name.lower().endswith(_ENDINGS) and not name.startswith("."):
+        for name in sorted(name for name in names if not name.startswith(".")):
+            if name.lower().endswith(_ENDINGS):
                 is_empty = False
                 yield Path(parent, name)
+            else:
+                strays.append(str(Path(parent, name).relative_to(folder)))
     if is_empty:
-        raise BadOptions(f"The folder {quote(folder)} holds no sample: no .npz or .npy file.")
+        only = f", only {quote_all(strays, most=3)}" if strays else ""
+        raise BadOptions(f"The folder {quote(folder)} holds no sample: no .npz or .npy file{only}.")
+    if strays:
+        message = f"Left out of the samples, which are .npz and .npy files: {quote_all(strays)}."
+        click.echo(one_line(message), err=True)
 
 
 def _unreadable(error: OSError) -> NoReturn:

@@ -23,7 +23,9 @@ def format_verified(
     blocks = [section("Trace", [f"  {one_line(str(node))}" for node in verified.trace])]
     for verification in filter(None, [verified.verification, verified.rounding]):
         blocks += _blocks(file_name, verification)
-    lines = facts(accuracy_facts(accuracy, not_measured))
+    served = f"The {verified.served_graph} graph. {verified.choice}"
+    choice = [("Serves here", served)] if verified.choice else []
+    lines = facts(choice + accuracy_facts(accuracy, not_measured))
     return stacked(*blocks, "\n".join(lines), *map(_agreements, accuracy))
 
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from engines.errors import BadOptions, DeviceLost, ModelRefused, StalePlan, UnreadableModel
+from engines.records.progress import Progress
 from engines.sandbox.parent import ChildBug
-from engines.sandbox.steps import Progress
 from service import logs
 from service.errors import StoreDown, describe
 from service.lifecycle.builder import Builder

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, field_validator
 
 from engines.records.accuracy import Accuracy
+from engines.records.progress import Progress
 from engines.records.report import Finding, Record, StageSummary, Verdict, unless_none
-from engines.records.verification import Omission, Verification
-from engines.sandbox.steps import Progress
+from engines.records.verification import Omission, ServedGraph, Verification
 from service.store.artifacts import EngineRecord
 
 State = Literal[
@@ -44,6 +44,9 @@ class VersionRecord(Record):
     verification: Verification | None
     accuracy: list[Accuracy] = []
     not_measured: list[Omission] = Field([], description="What `accuracy` lacks, and why.")
+    served_graph: ServedGraph | None = Field(
+        None, description="Which serves, if rounding was added to the model."
+    )
     held: str | None = Field(None, description="Why it has not taken over from the live version.")
     warning: str | None = unless_none()
     rounding: Verification | None = unless_none()

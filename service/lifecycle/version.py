@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import ExitStack
 
-from engines.sandbox.steps import Progress
+from engines.records.progress import Progress
 from engines.text import quote
 from service import logs
 from service.errors import StoreDown

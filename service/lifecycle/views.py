@@ -57,6 +57,7 @@ def version_record(lifecycle: Lifecycle, version: Version) -> VersionRecord:
         verification=verified.verification if verified else None,
         accuracy=outcome.accuracy + decision.accuracy,
         not_measured=outcome.not_measured + decision.not_measured,
+        served_graph=verified.served_graph if verified else None,
         held=version.held,
         warning=outcome.warning,
         rounding=verified.rounding if verified else None,

@@ -1,20 +1,23 @@
-"""Moves to FP32 those nodes of an FP16 file that a conversion would have left there."""
+"""Moves to FP32 the nodes of an FP16 file that need it, or all of them for a calibration."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 import onnx_ir as ir
 
 from engines.datatypes import Array
-from engines.records.report import Profile
-from engines.rewrites.precision import roles
+from engines.errors import BadOptions
+from engines.graph.editing import origin
+from engines.records.report import Profile, Rewrite
+from engines.rewrites.precision import opsets, roles
 from engines.rewrites.precision.conversion import Converted
 from engines.rewrites.precision.retyping import find_ports, obstacle, retype
 from engines.rewrites.precision.selection import Selection
 from engines.rewrites.precision.survey import Survey
-from engines.rules import Facts
+from engines.rules import Facts, infer
 
 _FP16, _FP32 = ir.DataType.FLOAT16, ir.DataType.FLOAT
 _HALVES = (_FP16, ir.DataType.BFLOAT16)
+_PER_CHANNEL = 13
 
 
 def widen_halves(
@@ -54,3 +57,20 @@ def widen_halves(
     if not selection.kept:
         return Converted(model, [], [], facts)
     return Converted(selection.build(), selection.rewrites("Moved to"), [])
+
+
+def for_quantizing(model: ir.Model, facts: Facts) -> Converted:
+    """The model in FP32, and in an opset that has a scale for each channel."""
+    rewrites, opset = [], model.opset_imports.get("", _PER_CHANNEL)
+    if opset < _PER_CHANNEL:
+        if (upgraded := opsets.upgrade(model, facts, _PER_CHANNEL)) is None:
+            raise BadOptions(
+                f"precision=int8 needs opset {_PER_CHANNEL}, and this model cannot be converted "
+                f"from {opset}. Export it with a later one."
+            )
+        message = f"The model was converted from opset {opset} to {_PER_CHANNEL}, to have INT8."
+        rewrites.append(Rewrite(code="converted-opset", message=message))
+        model, facts = upgraded, infer(upgraded)
+    everyone = set(map(origin, model.graph.all_nodes()))
+    widened = widen_halves(model, facts, [], [], everyone, repair=False)
+    return Converted(widened.model, rewrites, [], widened.facts)

@@ -11,10 +11,8 @@ INTEGER_OPERATORS = ops("""
 """)
 
 QUANTIZE_SYMMETRICALLY = (
-    "Quantize the FP32 model again as symmetric INT8 Q/DQ: with NVIDIA's ModelOpt, or with "
-    "onnxruntime.quantization.quantize_static(quant_format=QuantFormat.QDQ, "
-    "activation_type=QuantType.QInt8, weight_type=QuantType.QInt8, extra_options="
-    '{"ActivationSymmetric": True, "WeightSymmetric": True, "QuantizeBias": False}).'
+    "Give the float model precision=int8, with 64 or so typical inputs as samples. Any other "
+    "quantizer must write symmetric INT8 Q/DQ with float biases, best with weights per channel."
 )
 
 EXPAND = "Replace it by its ONNX function body, which repair=true does."

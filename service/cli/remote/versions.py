@@ -73,6 +73,7 @@ def format_version(client: Client, record: VersionRecord, *, is_default: bool) -
         *(("Plan", _plan(engine)) for engine in record.engines),
         ("Verified", _verification(record.verification)),
         ("Rounding", _verification(record.rounding)),
+        ("Serves", f"the {record.served_graph} graph" if record.served_graph else ""),
         *accuracy_facts(record.accuracy, record.not_measured, record.verification),
         *(_stages(record) if is_ready else ()),
         ("Endpoint", endpoint if is_ready else ""),

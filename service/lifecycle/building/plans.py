@@ -6,8 +6,9 @@ from pathlib import Path
 from engines import fingerprint
 from engines.backends.machine import Machine
 from engines.backends.stages import Buildable
+from engines.records.progress import OnProgress
 from engines.sandbox.parent import Sandbox
-from engines.sandbox.steps import Build, OnProgress, WantedPlan
+from engines.sandbox.steps import Build, WantedPlan
 from service.store.artifacts import EngineRecord, Obtained, Plan
 from service.store.catalog import key_of
 from service.store.store import Store

@@ -6,10 +6,11 @@ from contextlib import suppress
 
 from engines.backends.host import Host
 from engines.backends.stages import Buildable
+from engines.records.progress import OnProgress, Progress
 from engines.records.report import Finding, Refusal
 from engines.records.targets import Target
 from engines.sandbox.parent import Crashed, LimitExceeded, Sandbox
-from engines.sandbox.steps import Build, Excerpt, Excerpted, OnProgress, Progress
+from engines.sandbox.steps import Build, Excerpt, Excerpted
 from engines.text import quote_all
 
 _MOST_BUILDS, _MOST_SECONDS = 48, 600

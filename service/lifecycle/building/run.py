@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,11 @@ from engines.backends.host import Host
 from engines.backends.loading import Loadable
 from engines.backends.stages import StoredStage
 from engines.errors import ModelRefused
+from engines.records.progress import Progress
 from engines.records.report import LEAST_GPU_SHARE, Batching, Finding, Refusal, Report
 from engines.records.submission import Submission
 from engines.sandbox.parent import Crashed, LimitExceeded, Sandbox
-from engines.sandbox.steps import (
-    Measurement,
-    Prepare,
-    Prepared,
-    Progress,
-    Verified,
-    Verify,
-    WantedPlan,
-)
+from engines.sandbox.steps import Measurement, Prepare, Prepared, Verified, Verify, WantedPlan
 from service.lifecycle.building.plans import obtain_plan
 from service.lifecycle.building.reduction import Reducer, all_nodes, stopped_build
 from service.lifecycle.records import State
@@ -78,7 +72,7 @@ class BuildRun:
                 serve=serve,
                 refusals=refusals,
             )
-            prepared = await self._sandbox.run(step)
+            prepared = await self._sandbox.run(step, partial(self._enter, "checking"))
             refused = [each for each in self.outcome.plans if not each.plan.blob]
             self._update(signature=prepared.signature, plans=refused)
             await self._publish(prepared.report)
@@ -152,6 +146,7 @@ class BuildRun:
             folder=folder,
             loadable=of(outcome.stages),
             spare=of([outcome.spare]) if outcome.spare else None,
+            rival=of([prepared.rival]) if prepared.rival else None,
             trace=trace,
         )
         verified = await self._sandbox.run(step)
@@ -169,6 +164,13 @@ class BuildRun:
             )
         if measurement.shortfall:
             raise ModelRefused(measurement.shortfall)
+        if prepared.rival and verified.served_graph == "float":
+            self._update(stages=[prepared.rival])
+        if verified.choice:
+            assert self.report
+            message = f"The {verified.served_graph} graph serves. {verified.choice}"
+            note = Finding(severity="note", code="served-graph", message=message)
+            await self._publish(self.report.adding([note]))
         if verified.batching:
             await self._settle_batching(verified.batching, prepared.batchable)
         if why := verified.spare_failure:

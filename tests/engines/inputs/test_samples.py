@@ -6,13 +6,17 @@ import pytest
 
 from engines.errors import BadOptions
 from engines.inputs import samples
-from engines.inputs.samples import load_samples
+from engines.inputs.samples import Samples, runnable
 from engines.records.signature import Default
 from engines.reference.floats import BF16
 from tests.cases.graphs import graph
 
 MODEL = "(float[n,2] x, int64[n] k) => (float[n,2] y) { y = Gather(x, k) }"
 X, K = np.ones((3, 2), np.float32), np.arange(3)
+
+
+def load_samples(paths, model, defaults=None):
+    return runnable(Samples(paths, model, defaults or {}), model, defaults or {})
 
 
 def load_sample(path, model):
