@@ -129,7 +129,7 @@ def test_a_model_stays_in_the_server_if_the_budget_has_no_room_for_a_process(tmp
     with Server(tmp_path, *CPU, "--run-timeout", 1, "--memory-budget", 120) as server:
         server.deploy("windows", sliding_window(), target="cpu")
 
-        assert slide(server, 1_000_000).status_code == 504
+        assert slide(server, 400_000).status_code == 504
 
         assert slide(server, 2).json()["outputs"][0]["data"] == [2, 2, 2]
 

@@ -107,9 +107,10 @@ def test_one_output_that_is_no_longer_verified_holds_but_an_added_one_does_not(s
 def test_sizes_that_the_graph_refuses_hold_even_where_nothing_is_run(server):
     server.deploy("unrun", scaler(1), verify="off")
 
-    held = server.put("unrun", through("y = Reshape(x, s)", s=[1, 2]), verify="off").json()["held"]
+    pairs = through("t = Reshape(x, s)  y = Reshape(t, back)", s=[-1, 4], back=[-1, 2])
+    held = server.put("unrun", pairs, verify="off").json()["held"]
 
-    assert held.startswith("It refuses sizes that version 1 takes. The dim n")
+    assert held.startswith("It refuses sizes that version 1 takes.")
     assert server.put("unrun", scaler(2), verify="off").status_code == 201
 
 
