@@ -12,6 +12,14 @@ from engines.reference.kernels.registry import kernel
 _REDUCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
+@kernel("GatherElements", since=11)
+def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Array:
+    """Older releases of onnx.reference wrap an index that is out of range."""
+    places: list[Any] = list(np.indices(indices.shape, sparse=True))
+    places[axis] = indices
+    return np.asarray(data[tuple(places)], data.dtype)
+
+
 @kernel("GatherND", since=11)
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Any:
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]

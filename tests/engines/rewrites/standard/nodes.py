@@ -5,11 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 from onnx import helper, numpy_helper
 
 from engines.graph import intake
 from engines.reference.evaluator import Evaluator
 from engines.rewrites.standard import standardize
+
+recent = pytest.mark.skipif(
+    tuple(map(int, ort.__version__.split(".")[:2])) < (1, 32),
+    reason="The kernel's answers for this form are known from ONNX Runtime 1.32.",
+)
 
 
 @dataclass

@@ -1,18 +1,13 @@
 """Attentions and rotary embeddings, each beside ONNX Runtime's kernel."""
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 
 from engines.reference.evaluator import EvaluationError, Evaluator
-from tests.engines.rewrites.standard.nodes import Fed, Node, floats, ints
+from tests.engines.rewrites.standard.nodes import Fed, Node, floats, ints, recent
 
 X = Fed(floats(2, 3, 8), ("batch", "length"))
 COSINES, SINES = np.cos(3 * floats(12, 8)), np.sin(3 * floats(12, 8))
-recent = pytest.mark.skipif(
-    tuple(map(int, ort.__version__.split(".")[:2])) < (1, 32),
-    reason="The kernel's answers for padding and windows are known from ONNX Runtime 1.32.",
-)
 
 
 def masks(total):

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.engines.rewrites.standard.nodes import Fed, Node, floats, ints, steps
+from tests.engines.rewrites.standard.nodes import Fed, Node, floats, ints, recent, steps
 
 U8, I8, F32 = np.uint8, np.int8, np.float32
 BYTES = pytest.mark.parametrize("dtype", [U8, I8])
@@ -23,7 +23,7 @@ def weights(dtype, *shape):
     return steps(dtype, *shape) // 2
 
 
-@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("bits", [pytest.param(2, marks=recent), 4, 8])
 @pytest.mark.parametrize("depth", [96, 72])
 @pytest.mark.parametrize("zeros", ["none", "packed"])
 def test_matmul_n_bits(bits, depth, zeros):
@@ -59,7 +59,7 @@ def test_symmetric_weights_keep_their_four_bits_where_the_opset_has_them():
 
 
 @pytest.mark.parametrize("has_zeros", [False, True])
-@pytest.mark.parametrize(("bits", "blocks"), [(4, 2), (4, 3), (8, 3)])
+@pytest.mark.parametrize(("bits", "blocks"), [(4, 2), pytest.param(4, 3, marks=recent), (8, 3)])
 def test_gather_from_bytes(has_zeros, bits, blocks):
     zeros = steps(U8, 5, -(-blocks * bits // 8)) if has_zeros else None
     given = (
