@@ -15,7 +15,7 @@ from service.limits import MIB, MemoryLimits
 from service.serving.sizes import in_mib
 
 # What must be called, on a thread, before the memory that was granted is really free.
-Chores = list[Callable[[], None]]
+Chores = list[Callable[[], object]]
 
 _RETRY_SECONDS = 0.02  # A model falls idle without a word to the budget.
 _TURN_SECONDS = 1  # A load waits this long for models to fall idle, and then they must give way.
@@ -177,7 +177,7 @@ class Budget:
             now, resident = perf_counter(), process.memory_info().rss
             since = now - self.limits.keep_seconds
             unused = [t for t in self._tenants if t.last_used < since and not t.is_live]
-            chores = [tenant.evict(for_room=False) for tenant in unused if tenant.is_idle]
+            chores: Chores = [each.evict(for_room=False) for each in unused if each.is_idle]
             # Under load, the next run would only take the same pages again.
             may_trim = not self._was_busy or now - trimmed_at > _MOST_SECONDS_UNTRIMMED
             floor = min(floor, resident)
