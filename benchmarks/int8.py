@@ -32,7 +32,12 @@ MODELS = {
 }
 DLA = "--target orin-11 --placement dla-only"  # Its export keeps the Q/DQ nodes, so it can be run.
 OURS = {"tensorgate": "", "tensorgate, for the DLA": DLA}
-PEERS = "ONNX Runtime, min and max", "ONNX Runtime, percentile", "ModelOpt, entropy", "ModelOpt, max"
+PEERS = (
+    "ONNX Runtime, min and max",
+    "ONNX Runtime, percentile",
+    "ModelOpt, entropy",
+    "ModelOpt, max",
+)
 
 
 def photographs(folder, mean, spread):
@@ -51,7 +56,11 @@ def sentences():
     found = sorted(set(re.findall(r"(?<=\. )[A-Z][A-Za-z ,-]{30,200}\.", text)))
     tokenizer = AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     return [
-        dict(tokenizer([line], padding="max_length", max_length=48, truncation=True, return_tensors="np"))
+        dict(
+            tokenizer(
+                [line], padding="max_length", max_length=48, truncation=True, return_tensors="np"
+            )
+        )
         for line in random.Random(0).sample(found, 264)
     ]
 
@@ -159,9 +168,16 @@ def compare(name, arguments, folder):
             print(f"| {name} | {tool} | Fails: {log.read_text()[-200:]!r} |", flush=True)
             continue
         given = answers(output, others)
-        agreement = f"{(given == right).mean():.1%}" if MODELS[name] else f"{(given * right).sum(1).mean():.4f}"
+        agreement = (
+            f"{(given == right).mean():.1%}"
+            if MODELS[name]
+            else f"{(given * right).sum(1).mean():.4f}"
+        )
         share = share_in_int8(output, others[0], folder)
-        print(f"| {name} | {tool} | {agreement} | {share:.1%} | {cost[0]:.0f} | {cost[1]:,.0f} |", flush=True)
+        print(
+            f"| {name} | {tool} | {agreement} | {share:.1%} | {cost[0]:.0f} | {cost[1]:,.0f} |",
+            flush=True,
+        )
 
 
 def main():

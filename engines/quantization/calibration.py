@@ -104,7 +104,9 @@ def calibrate(
     usable = [layer for name, layer in layers.items() if layout.needs[name] <= ranged.keys()]
     drifts = {layer.source: Channels(layer.axis) for layer in usable}
     with bench.open(model, list(drifts)) as run:
-        for _, tensors in bench.over(bench.rows.calibrating[:_DRIFT_ROWS], run, "Correcting biases"):
+        for _, tensors in bench.over(
+            bench.rows.calibrating[:_DRIFT_ROWS], run, "Correcting biases"
+        ):
             for name, each in drifts.items():
                 each.add(ranged[name].error(tensors[name]))
     rounded = {
