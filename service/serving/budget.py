@@ -15,7 +15,7 @@ from service.limits import MIB, MemoryLimits
 from service.serving.sizes import in_mib
 
 # What must be called, on a thread, before the memory that was granted is really free.
-Chores = list[Callable[[], object]]
+Chores = list[Callable[[], None]]
 
 _RETRY_SECONDS = 0.02  # A model falls idle without a word to the budget.
 _TURN_SECONDS = 1  # A load waits this long for models to fall idle, and then they must give way.
@@ -177,14 +177,14 @@ class Budget:
             now, resident = perf_counter(), process.memory_info().rss
             since = now - self.limits.keep_seconds
             unused = [t for t in self._tenants if t.last_used < since and not t.is_live]
-            chores: Chores = [each.evict(for_room=False) for each in unused if each.is_idle]
+            chores = [tenant.evict(for_room=False) for tenant in unused if tenant.is_idle]
             # Under load, the next run would only take the same pages again.
             may_trim = not self._was_busy or now - trimmed_at > _MOST_SECONDS_UNTRIMMED
             floor = min(floor, resident)
             if chores or (may_trim and max(resident - floor, self._released) > _WORTH_TRIMMING):
                 self._released = 0
-                if not self._was_busy:  # An error's traceback can hold a request's body in a cycle.
-                    chores.append(gc.collect)
+                if not self._was_busy:
+                    chores.append(_collect_cycles)
                 await asyncio.to_thread(do_chores, [*chores, give_back_memory])
                 floor, trimmed_at, self._most_runs = process.memory_info().rss, now, self.runs.cpu
 
@@ -221,6 +221,11 @@ class Budget:
         waiters, self._waiters, self._retry = self._waiters, {}, None
         for ask_again in waiters:
             ask_again()
+
+
+def _collect_cycles() -> None:
+    """An error's traceback can hold a request's body in a cycle."""
+    gc.collect()
 
 
 def do_chores(chores: Chores) -> None:
