@@ -135,18 +135,23 @@ def check_names(submission: Submission) -> None:
         standard = standardize(model, repair=submission.options.repair)
         if not has_errors(standard.facts.findings):
             choose_ranges(standard.model, standard.facts, submission.options, TARGETS["cpu"])
-            _load_samples(submission, taken.model, few=True, in_parts=True)
+            _load_samples(submission, taken.model, {}, few=True, in_parts=True)
 
 
 def _load_samples(
-    submission: Submission, model: ir.Model, *, few: bool, in_parts: bool
+    submission: Submission,
+    model: ir.Model,
+    defaults: dict[str, Default],
+    *,
+    few: bool,
+    in_parts: bool,
 ) -> list[dict[str, Array]]:
     if not submission.samples:
         return []
     from engines.inputs.samples import Samples, runnable
 
-    samples = Samples(submission.samples, model, in_parts=in_parts and few)
-    return runnable(samples.few() if few else samples, model, {})
+    samples = Samples(submission.samples, model, defaults, in_parts and few)
+    return runnable(samples.few() if few else samples, model, defaults)
 
 
 def _named_nodes(model: ir.Model, options: Options) -> set[str]:
@@ -188,7 +193,9 @@ def _check(
     proof = prove(model, facts, defaults)
     named = _named_nodes(uploaded, options)
     in_parts = Signature(inputs=inputs, outputs=[]).comes_in_rows(proof.inputs)
-    samples = _load_samples(submission, model, few=options.precision == "int8", in_parts=in_parts)
+    samples = _load_samples(
+        submission, model, defaults, few=options.precision == "int8", in_parts=in_parts
+    )
 
     def bench() -> "Bench":
         from engines.inputs.samples import Samples

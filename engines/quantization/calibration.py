@@ -80,6 +80,7 @@ def calibrate(
         for _, tensors in bench.over(bench.rows.calibrating, run, "Measuring channels"):
             for name, each in channels.items():
                 each.add(tensors[name])
+    everyone = layers
     layers = {name: layer for name, layer in layers.items() if channels[layer.source].is_usable}
     balanced = _balance_streams(model, facts, layers, channels)
     readers: dict[str, list[Layer]] = defaultdict(list)
@@ -115,7 +116,7 @@ def calibrate(
         )
         for x in usable
     }
-    return Calibration(ranged, rounded, layers)
+    return Calibration(ranged, rounded, everyone | layers)
 
 
 def _balance_streams(

@@ -162,6 +162,8 @@ def _read(node: ir.Node, facts: Facts, constants: Constants) -> Layer | None:
 def _complete(node: ir.Node, layer: Layer, constants: Constants, names: Names) -> Layer:
     node.attributes.pop("alpha", None)
     node.attributes.pop("beta", None)
+    if op_of(node) in CONVOLUTIONS:  # TensorRT 10.3 cannot tell it from quantized weights.
+        node.attributes.add(ir.AttrInt64s("kernel_shape", layer.shape[2:]))
     result, reader = node.outputs[0], only_reader(node.outputs[0])
     if node.op_type != "MatMul":
         return _absorb_norm(node, layer, reader, constants, names) if reader else layer

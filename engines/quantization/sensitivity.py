@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from itertools import chain
 
 import numpy as np
@@ -53,7 +54,8 @@ def listening(
     model: ir.Model, facts: Facts, calibration: Calibration, bench: Bench, rows: int
 ) -> Iterator[Noise]:
     """On so many of the rows that calibration did not see."""
-    inputs = [piece.inputs for _, piece in bench.rows.read(bench.rows.unseen[:rows])]
+    # A row that is not copied would keep the rest of its file in memory.
+    inputs = [deepcopy(piece.inputs) for _, piece in bench.rows.read(bench.rows.unseen[:rows])]
     with bench.open(with_switches(model, calibration), _ends(model, facts, calibration)) as run:
         yield Noise(run, calibration, inputs)
 

@@ -61,7 +61,7 @@ class Channels:
 
     def peaks(self, offsets: Array | float = 0) -> Array:
         """The largest magnitudes, and then those without the row that has them."""
-        return np.maximum(self.highs - offsets, offsets - self.lows).astype(np.float64)
+        return np.maximum(self.highs - offsets, offsets - self.lows).astype(np.float64).clip(0)
 
     def scale(self, factors: Array) -> None:
         self.lows, self.highs = self.lows * factors, self.highs * factors
