@@ -227,6 +227,11 @@
       meaning: >-
         An operator that changed after the opset that the model is lowered to is replaced by its
         function body
+    long-sum:
+      kind: rewrite
+      meaning: >-
+        A normalization, a Softmax, a mean or a sum that the ranges let grow beyond 131,072 terms is
+        computed in FP64 when it does, as the FP32 kernels then lose digits. For CumSum that is 16,384
     converted-ir-version:
       kind: rewrite
       meaning: >-

@@ -11,7 +11,7 @@ from engines.pipeline import Graphs
 from engines.records.options import Options
 from engines.records.report import LEAST_GPU_SHARE, Report, Stage
 from engines.records.targets import Target
-from engines.staging import Part
+from engines.staging import Part, guessed_sizes
 
 
 class Lineup:
@@ -92,6 +92,8 @@ class Lineup:
             for axis, dim in enumerate(port.shape or ())
             if not isinstance(dim, int)
         ]
+        if not self.is_whole and guessed_sizes(self._graphs.final.model, self._graphs.final.facts):
+            is_bound.append(False)
         return self.runs_plans and self._options.placement != "dla-only" and not all(is_bound)
 
     @property

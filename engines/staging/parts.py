@@ -17,7 +17,7 @@ from engines.rules import Facts, infer
 from engines.staging.cutting import Group, cut
 from engines.staging.extraction import Excerpt, as_model, excerpt
 from engines.staging.outline import Outline
-from engines.staging.ranges import InnerRanges
+from engines.staging.ranges import USUAL_COUNT, InnerRanges
 from engines.support import check_support, shape_tensor_inputs
 from engines.text import quote
 
@@ -25,7 +25,6 @@ from engines.text import quote
 _LEAST_SHARE = 0.002
 _MOST_PLANS = 16
 _MOST_ROUNDS = 32
-_USUAL_DETECTIONS = 100  # For a size that depends on the data.
 _AVOID = 1 << 40  # The cost of a cut at a tensor that only some stages can take.
 _MOST_REASONS = 3
 _TOO_LITTLE = "It is too little work for a plan of its own."
@@ -74,7 +73,7 @@ def all_off_target(whole: Part, reason: str) -> Staged:
 
 
 def estimate_work(model: ir.Model, facts: Facts, profiles: Sequence[Profile]) -> WorkEstimate:
-    return WorkEstimate(model, facts, profiles, unknown_size=_USUAL_DETECTIONS)
+    return WorkEstimate(model, facts, profiles, unknown_size=USUAL_COUNT)
 
 
 class _Cutter:

@@ -1,5 +1,6 @@
 """The range of a tensor inside the model, which follows from those of the model's inputs."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -7,12 +8,25 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
+from engines.operators.traits import CONVOLUTIONS, op_of
 from engines.records.report import InputRange, Profile, Range
-from engines.rules import Dim, Expr, Facts, evaluate, infer
+from engines.rules import Dim, Expr, Facts, evaluate, infer, symbols_of
 
 _CORNERS = "min", "opt", "max"
 _PROBES = 64
+USUAL_COUNT = 100  # For a size that depends on the data.
+_LARGEST_COUNT, _MOST_ELEMENTS = 4096, 1 << 28
 Sizes = dict[str, int]
+
+
+def guessed_sizes(model: ir.Model, facts: Facts) -> set[str]:
+    """Those that depend on the data, and get a range all the same as a convolution reads them.
+
+    A vocoder does nearly all its work on such a length. The spare answers beyond the guess.
+    """
+    images = (facts[node.inputs[0]].shape for node in model.graph if op_of(node) in CONVOLUTIONS)
+    symbols = {symbol for shape in images for dim in shape or () for symbol in symbols_of(dim)}
+    return symbols & facts.data_dependent.keys()
 
 
 class InnerRanges:
@@ -55,7 +69,26 @@ class _InProfile:
             }
             for corner in _CORNERS
         ]
+        if guessed := guessed_sizes(model, facts):
+            counts = 1, USUAL_COUNT, self._largest_count(guessed)
+            for sizes, count in zip(self._sizes, counts, strict=True):
+                sizes.update(dict.fromkeys(guessed, count))
         self._steady: dict[Dim | None, bool] = {}
+
+    def _largest_count(self, guessed: set[str]) -> int:
+        shapes = {
+            shape
+            for fact in self._facts.tensors.values()
+            if (shape := fact.shape) and any(symbols_of(dim) & guessed for dim in shape)
+        }
+        count = _LARGEST_COUNT
+        while count > 2 * USUAL_COUNT:
+            sizes = self._sizes[-1] | dict.fromkeys(guessed, count)
+            largest = max(math.prod(evaluate(dim, sizes) or 1 for dim in each) for each in shapes)
+            if largest <= _MOST_ELEMENTS:
+                break
+            count //= 2
+        return count
 
     def range_of(self, value: ir.Value) -> InputRange | None:
         if value.is_graph_input():

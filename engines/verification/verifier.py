@@ -12,7 +12,7 @@ from engines.backends.base import Engine
 from engines.comparison.differences import worst
 from engines.comparison.tolerances import choose_tolerances, precision_of
 from engines.datatypes import NUMPY_TYPES, Array, datatype_name
-from engines.errors import BadInput, EngineError, OutOfMemory
+from engines.errors import BadInput, EngineError, OutOfMemory, OutOfRange
 from engines.graph import saving
 from engines.graph.topology import name_of
 from engines.inputs.cases import Budget, Case, Cases
@@ -168,11 +168,11 @@ class _Verifier:
                 refusal = str(error)
         try:
             outputs = {} if refusal else self._run(piece.inputs, whole=True)
-        except BadInput as error:
-            refusal = str(error)
-        except OutOfMemory as error:
+        except (OutOfMemory, OutOfRange) as error:  # Its data can take it beyond a later stage.
             self._omissions.append(Omission(what=piece.name, reason=str(error)))
             return
+        except BadInput as error:
+            refusal = str(error)
         if not refusal:
             if case and self._judge(case, outputs):
                 self._from_samples.append(case)

@@ -87,6 +87,22 @@ def test_a_detector_keeps_the_gpu(server):
     assert_answers(server, "detector", detector(), {"image": RNG.random((1, 3, 64, 48), "f")})
 
 
+def test_convolutions_on_a_length_that_the_data_decides_get_a_plan_and_a_spare(server):
+    text = """(float[8, 5000] x, float[5000] keep) => (float[1, 32, ?] y) {
+        wanted = Greater(keep, one)  kept = Compress<axis = 1>(x, wanted)  row = Unsqueeze(kept, zero)
+        y = Conv<pads = [15, 15]>(row, w)
+    }"""
+    model = proto(text, one=np.float32(1), zero=[0], w=RNG.standard_normal((32, 8, 31), "f") / 16)
+
+    record = server.deploy("vocoder", model)
+
+    assert (where(record), record["verification"]["passed"]) == ([PLAN, CPU, PLAN], True)
+    for count, beyond in (300, 0), (4500, 1):
+        feed = {"x": RNG.random((8, 5000), "f"), "keep": np.float32(2 * (np.arange(5000) < count))}
+        assert_answers(server, "vocoder", model, feed)
+        assert server.metric("tensorgate_runs_beyond_range_total", model="vocoder") == beyond
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_stages_answer_as_onnx_runtime_does_alone_and_batched(server, seed):
     name, model = f"random{seed}", random_staged(seed)

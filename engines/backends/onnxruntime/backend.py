@@ -26,11 +26,13 @@ class CpuBackend(Backend):
 
     def prepare(self, part: Part, target: Target) -> Adapted:
         from engines.rewrites.division import guard_divisions
+        from engines.rewrites.long_sums import widen_long_sums
         from engines.rewrites.repairs import adapt_for_onnxruntime
 
-        adapted, rewrites = adapt_for_onnxruntime(part.model)
+        widened, sums = widen_long_sums(part.model, part.facts, part.profiles)
+        adapted, rewrites = adapt_for_onnxruntime(widened)
         guarded, guards = guard_divisions(adapted)
-        return Adapted(guarded, rewrites + guards)
+        return Adapted(guarded, sums + rewrites + guards)
 
     def open(self, stage: StoredStage, path: Path, host: Resources, cache: Path | None) -> Engine:
         from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
