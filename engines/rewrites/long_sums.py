@@ -107,10 +107,10 @@ def _fork(
     for name, (tape, value) in results.items():
         value.type = ir.TensorType(_FP32)
         branches[name] = ir.Graph([], [value], nodes=tape.nodes, name=name)
-    chosen, name = patch.add("If", is_long, **branches), node.name
+    chosen, own_name = patch.add("If", is_long, **branches), node.name
     patch.replace(chosen)
     if fork := chosen.producer():
-        fork.name = name
+        fork.name = own_name
 
 
 def _normalize(

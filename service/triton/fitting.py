@@ -215,6 +215,6 @@ def _precision_options(config: TritonConfig) -> dict[str, str]:
     if mode not in _PRECISIONS:
         raise BadRequest(
             f"Expected the precision_mode {', '.join(_PRECISIONS)}, but got {quote(mode)}; "
-            f"for INT8, quantize the model with Q/DQ nodes."
+            f"for INT8, quantize the model with `tensorgate export --precision int8`."
         )
     return {"precision": _PRECISIONS[mode]}

@@ -89,8 +89,8 @@ def test_a_detector_keeps_the_gpu(server):
 
 def test_convolutions_on_a_length_that_the_data_decides_get_a_plan_and_a_spare(server):
     text = """(float[8, 5000] x, float[5000] keep) => (float[1, 32, ?] y) {
-        wanted = Greater(keep, one)  kept = Compress<axis = 1>(x, wanted)  row = Unsqueeze(kept, zero)
-        y = Conv<pads = [15, 15]>(row, w)
+        wanted = Greater(keep, one)  kept = Compress<axis = 1>(x, wanted)
+        row = Unsqueeze(kept, zero)  y = Conv<pads = [15, 15]>(row, w)
     }"""
     model = proto(text, one=np.float32(1), zero=[0], w=RNG.standard_normal((32, 8, 31), "f") / 16)
 
