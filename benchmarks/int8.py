@@ -78,6 +78,10 @@ def quantize_with_peer(peer, model, samples, output):
         )  # fmt: skip
     from onnxruntime import quantization as q
 
+    if (loaded := onnx.load(model)).opset_import[0].version < 13:  # It would write an invalid file.
+        onnx.save(onnx.version_converter.convert_version(loaded, 13), model := f"{output}.13")
+    del loaded
+
     class Reader(q.CalibrationDataReader):
         def get_next(self):
             return rows.pop() if rows else None

@@ -87,6 +87,18 @@ def test_a_detector_keeps_the_gpu(server):
     assert_answers(server, "detector", detector(), {"image": RNG.random((1, 3, 64, 48), "f")})
 
 
+@pytest.mark.parametrize("fill", ["", "<value = float[1] {0.5}>"])
+def test_a_filled_tensor_added_to_a_convolution_stays_in_the_plan(server, fill):
+    text = f"""(float[n, 8, t] x) => (float[n, 16, t] y) {{ c = Conv<pads = [2, 2]>(x, w, b)
+        sizes = Shape(c)  filled = ConstantOfShape{fill}(sizes)  s = Add(c, filled)  y = Tanh(s) }}"""
+    model = proto(text, w=RNG.standard_normal((16, 8, 5), "f") / 8, b=RNG.standard_normal(16, "f"))
+
+    record = server.deploy(name := f"filled{len(fill)}", model)
+
+    assert (record["verdict"], where(record)) == ("supported", [PLAN])
+    assert_answers(server, name, model, {"x": RNG.random((2, 8, 30), "f")})
+
+
 def test_convolutions_on_a_length_that_the_data_decides_get_a_plan_and_a_spare(server):
     text = """(float[8, 5000] x, float[5000] keep) => (float[1, 32, ?] y) {
         wanted = Greater(keep, one)  kept = Compress<axis = 1>(x, wanted)

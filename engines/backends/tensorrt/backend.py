@@ -30,11 +30,13 @@ class TensorRTBackend(Backend):
         from engines.describing import describe_tensors
         from engines.graph.editing import origin, origin_op
         from engines.placement import prepare_build
+        from engines.rewrites.fills import add_fills_as_numbers
         from engines.rules import infer
 
         assert part.placed
         placement = part.placed.placement
-        build = prepare_build(part.model, target, placement, part.profiles)
+        whole, rewrites = add_fills_as_numbers(part.model, part.facts)
+        build = prepare_build(whole, target, placement, part.profiles)
         model = build.model
         nodes = {str(node.name): node for node in model.graph.all_nodes()}
         request = BuildRequest(
@@ -47,7 +49,7 @@ class TensorRTBackend(Backend):
             expected=describe_tensors(model, part.facts if model is part.model else infer(model)),
         )
         edges = {name: edge.shape for name, edge in build.edges.items()}
-        return Adapted(model, request=request, edges=edges)
+        return Adapted(model, rewrites, request=request, edges=edges)
 
     def open(self, stage: StoredStage, path: Path, host: Resources, cache: Path | None) -> Engine:
         from engines.backends.tensorrt.engine import TensorRTEngine
