@@ -190,8 +190,8 @@
       kind: rewrite
       meaning: >-
         An unread optional output is dropped; a vector for Softmax, LogSoftmax, Hardmax, ArgMax or
-        ArgMin becomes one row; Slice gets its axes; Relu on integers becomes Max; a filled
-        tensor that is added to a convolution becomes one number; or one of the
+        ArgMin becomes one row; Slice gets its axes; Relu on integers becomes Max; one number
+        that is added to a 1-D convolution is repeated for each channel; or one of the
         [other spellings](repairs.md#other-spellings) is used
     expanded-function:
       kind: rewrite

@@ -87,13 +87,21 @@ def test_a_detector_keeps_the_gpu(server):
     assert_answers(server, "detector", detector(), {"image": RNG.random((1, 3, 64, 48), "f")})
 
 
-@pytest.mark.parametrize("fill", ["", "<value = float[1] {0.5}>"])
-def test_a_filled_tensor_added_to_a_convolution_stays_in_the_plan(server, fill):
-    text = f"""(float[n, 8, t] x) => (float[n, 16, t] y) {{ c = Conv<pads = [2, 2]>(x, w, b)
-        sizes = Shape(c)  filled = ConstantOfShape{fill}(sizes)  s = Add(c, filled)  y = Tanh(s) }}"""
+@pytest.mark.parametrize(
+    "then",
+    [
+        "sizes = Shape(c)  k = ConstantOfShape(sizes)  s = Add(c, k)",
+        "sizes = Shape(c)  k = ConstantOfShape<value = float[1] {0.5}>(sizes)  s = Add(k, c)",
+        "k = Constant<value_float = 0.25>()  s = Sub(c, k)",
+    ],
+)
+def test_one_number_added_to_a_convolution_of_one_axis_stays_in_the_plan(server, then):
+    text = f"""(float[n, 8, t] x) => (float[n, 16, t] y) {{
+        c = Conv<pads = [2, 2]>(x, w, b)  {then}  y = Tanh(s)
+    }}"""
     model = proto(text, w=RNG.standard_normal((16, 8, 5), "f") / 8, b=RNG.standard_normal(16, "f"))
 
-    record = server.deploy(name := f"filled{len(fill)}", model)
+    record = server.deploy(name := f"added{len(then)}", model)
 
     assert (record["verdict"], where(record)) == ("supported", [PLAN])
     assert_answers(server, name, model, {"x": RNG.random((2, 8, 30), "f")})

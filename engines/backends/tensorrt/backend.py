@@ -30,12 +30,12 @@ class TensorRTBackend(Backend):
         from engines.describing import describe_tensors
         from engines.graph.editing import origin, origin_op
         from engines.placement import prepare_build
-        from engines.rewrites.fills import add_fills_as_numbers
+        from engines.rewrites.biases import spread_biases
         from engines.rules import infer
 
         assert part.placed
         placement = part.placed.placement
-        whole, rewrites = add_fills_as_numbers(part.model, part.facts)
+        whole, rewrites = spread_biases(part.model, part.facts)
         build = prepare_build(whole, target, placement, part.profiles)
         model = build.model
         nodes = {str(node.name): node for node in model.graph.all_nodes()}
