@@ -132,6 +132,8 @@ class Draft:
 
         if has_errors(self.facts.findings):
             return None
+        if any(fact.dtype == ir.DataType.DOUBLE for fact in self.facts.tensors.values()):
+            self._convert("fp32")
         self._take(for_quantizing(self.model, self.facts))
         on_dla, floor, target = self._on_dla, self._options.min_agreement, self._target
         arguments = *copy_with_facts(self.model, self.facts), self._standard, bench, self._profiles

@@ -308,6 +308,9 @@
     few-samples:
       kind: warning
       meaning: The samples have fewer than 32 different rows
+    odd-sample:
+      kind: warning
+      meaning: A row is thirty times as loud as most
     nothing-quantized:
       kind: warning
       meaning: No layer computes in INT8

@@ -17,7 +17,7 @@ from engines.operators.traits import MOVES, op_of
 from engines.records.verification import Tolerances
 from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.floats import FP64, is_float, widen
-from engines.reference.kernels.quantized import rounds
+from engines.reference.kernels.quantized import rounds, unrounded
 
 FEW_ELEMENTS = 64
 _MOST_RUNS = 12
@@ -35,6 +35,7 @@ class Noise:
     """Runs in which every float is off by about `size`, and near ties fall either way.
 
     A choice that `referee` saw is not made anew. `varied` collects the other nodes with near ties.
+    With `by_ranges` the backend got ranges in place of the quantizers, so one run has none.
     """
 
     def __init__(
@@ -43,7 +44,10 @@ class Noise:
         tolerances: Tolerances,
         size: float,
         referee: Referee,
+        *,
+        by_ranges: bool = False,
     ) -> None:
+        self._by_ranges = by_ranges
         self._evaluator, self._tolerances = evaluator, tolerances
         self._size, self._settled, self._overruled = size, referee.settled, set(referee.overruled)
         self._table = np.random.default_rng(0).standard_normal(_TABLE, np.float32)
@@ -67,6 +71,10 @@ class Noise:
         doubter = Doubter(self._evaluator, self._tolerances)
 
         def observe(node: ir.Node, given: Sequence[Any], results: Sequence[Any]) -> Sequence[Any]:
+            if self._by_ranges and number == 0 and rounds(node):
+                self.varied[node] = "a tensor that has only a range need not be rounded"
+                found = unrounded(node, given)
+                return [np.asarray(found.steps + found.zero.astype(found.steps.dtype))]
             doubt = doubter(node, given, results)
             if node in self._settled:
                 return self._settled[node]

@@ -18,6 +18,7 @@ from engines.text import quote_all
 
 _PREFER = "use placement=dla-prefer, which runs such nodes on the GPU"
 _CONFIRM = "Build on the device, which confirms or corrects the placement."
+_LEAST_SLOW_SHARE = 0.005
 _MULTIPLYING = CONVOLUTIONS | MATRIX_PRODUCTS
 _NEED_ONE_RANGE = limits.EQUAL_INPUT_RANGES | limits.EQUAL_RANGES
 
@@ -126,11 +127,15 @@ def _slow_in_fp16(
     halves = [node for node in on_dla if not rulings[node].in_int8]
     if len(halves) == len(on_dla) or any(op_of(node) in _MULTIPLYING for node in halves):
         share = sum(work[node] for node in halves) / (sum(work[node] for node in on_dla) or 1)
+        if share < _LEAST_SLOW_SHARE:
+            return
         message = (
             f"The DLA does {share:.0%} of its work in FP16, where it is slow: a user measured "
             f"ResNet-50 on an AGX Orin at 17.7 ms in FP16, 1.3 ms in INT8, and 1.0 ms on the GPU."
         )
         fix = "Give the float model precision=int8, with 64 or so typical inputs as samples."
+        if share < 1:
+            fix += " There, a lower min_agreement leaves fewer layers in FP16."
         yield _finding("warning", "dla-fp16", None, message, fix)
 
 

@@ -22,11 +22,11 @@ class Judge:
     def on_unseen(self, narrow: Run) -> Accuracy | None:
         rows = self._bench.rows
         return self._measure(
-            narrow, (piece for _, piece in rows.read(rows.unseen)), len(rows.unseen)
+            narrow, (piece for _, piece in rows.read(rows.unseen)), rows.count(rows.unseen)
         )
 
     def on_all(self, narrow: Run) -> Accuracy | None:
-        return self._measure(narrow, self._bench.rows.as_verified(), self._bench.rows.count)
+        return self._measure(narrow, self._bench.rows.as_verified(), self._bench.rows.count())
 
     def _measure(self, narrow: Run, pieces: Iterable[Piece], total: int) -> Accuracy | None:
         """None if no output has an element."""

@@ -26,6 +26,7 @@ _PASS_FACTORS = ops("AveragePool GlobalAveragePool GlobalMaxPool LeakyRelu MaxPo
 _BY_PEAK, _BY_WEIGHTS = (0.25, 0.5, 0.75), (0, 0.25, 0.5)
 # A channel that was nearly silent in the samples may be loud in other inputs.
 _QUIETEST = 0.125
+_FEWEST_VALUES = 16  # Of a channel. Fewer say too little about it.
 _WIDEST = 64  # The largest factor, and the inverse of the smallest.
 _LEAST_GAIN = 1.5  # A node is added for the purpose only if it divides the error by this.
 
@@ -97,6 +98,8 @@ def choose_factors(
         np.clip(weights**by_weights / loudness**by_peak, 1 / _WIDEST, _WIDEST)
         for by_peak, by_weights in itertools.product(_BY_PEAK, _BY_WEIGHTS)
     ]
+    if min(each.count for each in channels.values()) < _FEWEST_VALUES:
+        del candidates[1:]
     totals = [
         sum(error.under(factors) for error in errors)
         + sum(_rounding(each, influence, factors) for each in indirect)
@@ -113,7 +116,7 @@ def choose_adjustment(
     plain = sum(_Error(x, channels, channels.peaks()[0]).under(np.ones(1)) for x in readers)
     factors, error = choose_factors(readers, own)
     # A convolution pads with zeros, which an offset would not move.
-    if all(len(layer.shape) == 2 for layer in readers):
+    if channels.count >= _FEWEST_VALUES and all(len(layer.shape) == 2 for layer in readers):
         offsets = (channels.lows[-1] / 2 + channels.highs[-1] / 2).astype(np.float32)
         others, less = choose_factors(readers, own, offsets)
         if less * _LEAST_GAIN < min(error, plain / _LEAST_GAIN):

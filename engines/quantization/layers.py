@@ -90,7 +90,7 @@ def find_layers(model: ir.Model, facts: Facts, names: Names, among: Container[st
             layer = _read(node, facts, constants)
             if layer and axes.setdefault(layer.source, layer.axis) == layer.axis:
                 found.append((node, layer))
-    layers = [_complete(node, layer, constants, names) for node, layer in found]
+    layers = [_complete(node, layer, constants, names, among) for node, layer in found]
     # Absorbing a node can rename what a later layer reads.
     return [
         replace(layer, source=name_of(node.inputs[0] or node))
@@ -159,12 +159,15 @@ def _read(node: ir.Node, facts: Facts, constants: Constants) -> Layer | None:
     )
 
 
-def _complete(node: ir.Node, layer: Layer, constants: Constants, names: Names) -> Layer:
+def _complete(
+    node: ir.Node, layer: Layer, constants: Constants, names: Names, among: Container[str]
+) -> Layer:
     node.attributes.pop("alpha", None)
     node.attributes.pop("beta", None)
     if op_of(node) in CONVOLUTIONS:  # TensorRT 10.3 cannot tell it from quantized weights.
         node.attributes.add(ir.AttrInt64s("kernel_shape", layer.shape[2:]))
     result, reader = node.outputs[0], only_reader(node.outputs[0])
+    reader = reader if reader and name_of(reader) in among else None
     if node.op_type != "MatMul":
         return _absorb_norm(node, layer, reader, constants, names) if reader else layer
     if reader and op_of(reader) == "Add":

@@ -15,6 +15,7 @@ from engines.quantization.agreement import judging
 from engines.quantization.calibration import Calibration, calibrate
 from engines.quantization.layers import find_layers, nodes_by_name, store
 from engines.quantization.layout import lay_out
+from engines.quantization.rows import Rows
 from engines.quantization.running import Bench
 from engines.quantization.sparing import Search, Spared
 from engines.quantization.writing import with_quantization
@@ -69,10 +70,16 @@ def quantize(
         on_dla: The nodes that are meant for a DLA.
         named: The uploaded nodes that the user wants in FP32.
     """
-    if floor and bench.rows.count < 2:
+    if floor and bench.rows.unseen == bench.rows.calibrating:
         raise BadOptions(
             "With precision=int8, min_agreement is measured on rows that calibration does not see, "
-            "but the samples have only one. Give 64 or so."
+            "but the samples make only one run. Give 64 rows or so, in several files if the "
+            "model's rows are not independent."
+        )
+    if named and on_dla:
+        raise BadOptions(
+            "keep_fp32 cannot hold with precision=int8 on a DLA, which has no FP32. Leave it out, "
+            "and min_agreement decides which layers are in FP16. Or use placement=gpu."
         )
     names, everyone = Names.of(model), nodes_by_name(model)
     wanted = {name for name, node in everyone.items() if origin(node) not in named}
@@ -83,7 +90,7 @@ def quantize(
     facts = infer(model)
     # The Add that a product has gained goes with it.
     on_dla = {layer.adder[0] for layer in layers.values() if layer.name in on_dla} | {*on_dla}
-    layout = lay_out(model, facts, layers, on_dla - (everyone.keys() - wanted))
+    layout = lay_out(model, facts, layers, on_dla)
     whole = calibrate(model, facts, layers, layout, bench) if layers else Calibration({}, {}, {})
     facts, spared = infer(model), Spared([], None)
     estimate = WorkEstimate(model, facts, profiles)
@@ -99,8 +106,8 @@ def quantize(
     rewrites = list(_spared_layers(whole, spared, nodes, work))
     rewrites += _other_layers(model, whole, wanted)
     if chosen.layers:
-        rewrites.insert(0, _summary(chosen, spared, bench, work))
-    findings = list(_findings(whole, chosen, bench))
+        rewrites.insert(0, _summary(chosen, spared, bench.rows))
+    findings = list(_findings(whole, chosen, bench.rows))
     return Quantized(model, facts, chosen, _settled(model, chosen), rewrites, findings)
 
 
@@ -126,15 +133,13 @@ def _settled(model: ir.Model, calibration: Calibration) -> set[str]:
     return settled | (after & before)
 
 
-def _summary(
-    chosen: Calibration, spared: Spared, bench: Bench, work: Mapping[str, float]
-) -> Rewrite:
-    share, rows = sum(work[name] for name in chosen.layers), bench.rows
+def _summary(chosen: Calibration, spared: Spared, rows: Rows) -> Rewrite:
+    count, seen = len(chosen.layers), rows.count(rows.calibrating)
     message = (
-        f"{len(chosen.layers)} of the {len(chosen.plain)} layers now compute in INT8, which is "
-        f"{share:.1%} of the work. Calibrated on {len(rows.calibrating):,} of the samples' rows."
+        f"{count} {'layer now computes' if count == 1 else 'layers now compute'} in INT8, "
+        f"calibrated on {seen:,} of the samples' rows."
     )
-    if (unseen := spared.unseen) and rows.count > 1:
+    if (unseen := spared.unseen) and rows.unseen != rows.calibrating:
         message += (
             f" On {unseen.rows:,} more, the agreement with the float form is "
             f"{percent(unseen.agreement)} ({unseen.measure})."
@@ -179,17 +184,19 @@ def _other_layers(model: ir.Model, whole: Calibration, wanted: set[str]) -> Iter
         )
 
 
-def _findings(whole: Calibration, chosen: Calibration, bench: Bench) -> Iterator[Finding]:
+def _findings(whole: Calibration, chosen: Calibration, rows: Rows) -> Iterator[Finding]:
     if not chosen.layers:
-        why = (
-            "each costs too much agreement" if whole.layers else "none has weights that it can take"
-        )
+        why = "each costs too much agreement" if whole.layers else "each reads what is not finite"
+        why = why if whole.plain else "none has weights that it can take"
         message = f"No convolution or matrix product computes in INT8, since {why}."
         yield Finding(severity="warning", code="nothing-quantized", message=message)
-    elif bench.rows.count < _FEW_ROWS:
+    elif (count := rows.count()) < _FEW_ROWS:
         message = (
-            f"The ranges come from samples with only {bench.rows.count} different "
-            f"{'row' if bench.rows.count == 1 else 'rows'}, so other inputs may go beyond them."
+            f"The ranges come from samples with only {count} different "
+            f"{'row' if count == 1 else 'rows'}, so other inputs may go beyond them."
         )
         fix = "Give 64 or more, as varied as the inputs that the model will get."
         yield Finding(severity="warning", code="few-samples", message=message, fix=fix)
+    if odd := rows.odd_one():
+        fix = "Prepare it as the others were, or take it out."
+        yield Finding(severity="warning", code="odd-sample", message=odd, fix=fix)

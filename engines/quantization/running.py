@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
@@ -18,6 +19,7 @@ from engines.inputs.rows import Piece
 from engines.quantization.rows import Rows
 from engines.records.progress import OnProgress, Progress
 from engines.records.signature import Signature
+from engines.reference.floats import is_float
 from engines.rewrites.repairs import adapt_for_onnxruntime
 from engines.text import quote
 
@@ -67,4 +69,13 @@ class Bench:
                 results = run(piece.inputs)
             except BadInput as error:
                 raise BadOptions(f"Sample {quote(file)}: {error}") from None
+            # A model may mend NaN in its inputs, as a stand-in for missing values.
+            if (name := _with_nan(piece.inputs)) and _with_nan(results):
+                raise BadOptions(
+                    f"Sample {quote(file)}: {quote(name)} has NaN, which has no range."
+                )
             yield piece, results
+
+
+def _with_nan(arrays: Mapping[str, Array]) -> str | None:
+    return next((name for name, x in arrays.items() if is_float(x) and np.isnan(x).any()), None)

@@ -75,6 +75,7 @@ def _verified(step: Verify, given: _Given, *, measures: bool = True) -> Verified
     original, facts, runs = given.standard.model, given.standard.facts, given.few
     if prepared.quantized:
         facts = infer(original := given.load(prepared.quantized))
+    by_ranges = any(plan.buildable.request.dynamic_ranges for plan in prepared.plans)
     trace: list[NodeTrace] = []
 
     def compare(
@@ -84,7 +85,16 @@ def _verified(step: Verify, given: _Given, *, measures: bool = True) -> Verified
             trace.clear()
         tracer, profiles = trace.append if traced else None, signature.profiles
         return verify(
-            original, candidate, engine, opener, profiles, options, runs, trace=tracer, facts=facts
+            original,
+            candidate,
+            engine,
+            opener,
+            profiles,
+            options,
+            runs,
+            trace=tracer,
+            facts=facts,
+            by_ranges=by_ranges,
         )
 
     rounding = measurement = spare_failure = None

@@ -67,10 +67,11 @@ class Examiner:
         *,
         in_steps: bool,
         repeatable: bool,
+        by_ranges: bool = False,
     ) -> None:
         self._evaluator, self._facts, self._exposure = evaluator, facts, exposure
         self._tolerances, self._own_precision, self._in_steps = tolerances, own_precision, in_steps
-        self._repeatable = repeatable
+        self._repeatable, self._by_ranges = repeatable, by_ranges
         self._graph = graph = evaluator.model.graph
         self._defaults = default_tolerances(tolerances.precision)
         self._quantized = downstream(graph, filter(rounds, graph.all_nodes()))
@@ -208,7 +209,8 @@ class Examiner:
     ) -> None:
         """Hold each tensor to what rounding, and the choices that were not shown, can do to it."""
         expected, referee = replay.expected, replay.referee
-        noise = Noise(self._evaluator, self._defaults, noise_of(self._own_precision), referee)
+        size = noise_of(self._own_precision)
+        noise = Noise(self._evaluator, self._defaults, size, referee, by_ranges=self._by_ranges)
         spreads = {name: Spread(expected[name]) for name in map(name_of, failing)}
         scales: dict[str, float] = {}
         if self._tolerances.precision != self._own_precision:

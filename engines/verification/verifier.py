@@ -47,6 +47,7 @@ def verify(
     trace: Trace | None = None,
     budget: Budget = _BUDGET,
     facts: Facts | None = None,
+    by_ranges: bool = False,
 ) -> Verification:
     """Run `engine` beside the reference, and stop at the first case that is out of tolerance.
 
@@ -58,12 +59,14 @@ def verify(
         samples: The user's inputs. They run first, and generated ones after them.
         trace: Gets every node's results for the case that failed, or else a sample or the usual.
         facts: What the rules infer of `original`, if that is at hand.
+        by_ranges: Whether the engine was built with dynamic ranges in place of Q/DQ nodes.
 
     Raises:
         MachineFault: The backend's machine is at fault. Nothing about the model raises.
     """
     facts = infer(original) if facts is None else facts
-    with closing(_Verifier(original, facts, candidate, engine, reopen, options, budget)) as run:
+    parts = original, facts, candidate, engine, reopen, options, budget
+    with closing(_Verifier(*parts, by_ranges=by_ranges)) as run:
         run.check_all(profiles, samples, seed)
         if trace:
             run.trace(trace)
@@ -80,6 +83,8 @@ class _Verifier:
         reopen: Reopen,
         options: Options,
         budget: Budget,
+        *,
+        by_ranges: bool,
     ) -> None:
         self._original, self._engine = original, engine
         self._exposure = Exposure(candidate, reopen)
@@ -106,6 +111,7 @@ class _Verifier:
             in_steps=in_steps,
             # A GPU's libraries time their kernels, and may pick others for each variant.
             repeatable=engine.traits.device == "cpu",
+            by_ranges=by_ranges and not in_steps,
         )
         self._nan, self._hidden_nan = NanWatch(), HiddenNanWatch(self._cases)
         self._from_samples: list[Case] = []

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from tritonclient.utils import InferenceServerException
 
@@ -11,7 +12,8 @@ from tests.cases.graphs import proto
 from tests.cases.small import determinant, scaler
 from tests.doubles.control import H100, ORIN, RTX_4090
 from tests.doubles.serving import serving
-from tests.servers import eventually
+from tests.engines.quantization.models import pictures, residual
+from tests.servers import eventually, tensorgate
 
 pytestmark = [pytest.mark.rtx, pytest.mark.slow]
 X = {"x": np.float32([[1, 2]])}
@@ -165,3 +167,19 @@ def test_a_dla_placement_is_confirmed_by_the_build(tmp_path):
     assert report["placement"]["nodes"]["conv"]["device"] == "dla"
     assert "dla-implies-fp16" in [finding["code"] for finding in report["findings"]]
     assert (y.dtype, y.shape) == (np.float32, (1, 16))
+
+
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_int8_on_the_dla_need_not_round_each_tensor_but_must_be_right(tmp_path, is_faulty):
+    np.save(sample := tmp_path / "x.npy", pictures(40))
+    onnx.save(residual(), path := tmp_path / "m.onnx")
+    flags = "--precision", "int8", "--placement", "dla-only", "--sample", sample
+
+    with serving(tmp_path, ORIN) as (server, gpu):
+        if is_faulty:
+            gpu.inject("wrong-numbers")
+        tensorgate("push", path, *flags, "--url", server.url)
+        record = server.record("m")
+
+    assert record["verification"]["passed"] is not is_faulty
+    assert record["state"] == ("rejected" if is_faulty else "ready")

@@ -129,7 +129,7 @@ def test_a_sensitive_layer_is_left_out_and_listed_with_its_cost(tmp_path, option
     assert node == "delicate"
     assert float(re.search(r"([\d.]+)% of the model's error", message)[1]) > 95
     assert (
-        "Calibrated on 48 of the samples' rows. On 16 more" in rewrites(checked, "quantized")[None]
+        "calibrated on 48 of the samples' rows. On 16 more" in rewrites(checked, "quantized")[None]
     )
     assert error(checked, needle(), normal(100, 16, seed=1)) < 0.06
 
@@ -226,6 +226,46 @@ def test_few_rows_are_a_warning_however_often_they_repeat(tmp_path):
 def test_samples_that_cannot_serve_are_an_error(tmp_path, samples, options, message):
     with pytest.raises(BadOptions, match=message):
         check(tmp_path, residual(), samples, **options)
+
+
+def test_a_sample_with_nan_or_at_another_scale_is_named(tmp_path):
+    odd = check(tmp_path, residual(), [pictures(20), 255 * pictures(1)])
+
+    assert '"s1.npz", "x" reaches' in findings(odd)["odd-sample"].message
+    with pytest.raises(BadOptions, match=r'"s1\.npz": "x" has NaN'):
+        check(tmp_path, residual(), [pictures(8), np.where(pictures(8) > 1, np.nan, pictures(8))])
+
+
+def test_one_row_gives_a_coarse_graph_but_a_sound_one(tmp_path):
+    model = proto("(float[n, 16] x) => (float[n, 12] y) { y = Gemm(x, w) }", w=normal(16, 12))
+
+    checked = check(tmp_path, model, [2 * normal(1, 16)])
+
+    assert error(checked, model, normal(50, 16)) < 0.05
+
+
+def test_an_fp64_file_is_quantized(tmp_path):
+    model = proto(PRODUCT.replace("float", "double"), w=normal(16, 12).astype(float))
+
+    checked = check(tmp_path, model, [normal(64, 5, 16)])
+
+    assert in_int8(checked) == {"layer"}
+    assert error(checked, model, normal(20, 5, 16).astype(float)) < 0.025
+
+
+def test_a_named_batch_norm_is_not_folded_and_a_dla_takes_no_names(tmp_path):
+    checked = check(tmp_path, residual(), [pictures(64)], keep_fp32="norm")
+
+    assert "norm" in rewrites(checked, "kept-fp32")
+    with pytest.raises(BadOptions, match="keep_fp32 cannot hold"):
+        check(
+            tmp_path,
+            residual(),
+            [pictures(8)],
+            keep_fp32="norm",
+            target="orin-10",
+            placement="dla-only",
+        )
 
 
 def test_a_sample_that_the_model_cannot_run_is_named(tmp_path):
