@@ -232,7 +232,8 @@
       kind: rewrite
       meaning: >-
         A normalization, a Softmax, a mean or a sum that the ranges let grow beyond 131,072 terms is
-        computed in FP64 when it does, as the FP32 kernels then lose digits. For CumSum that is 16,384
+        computed in FP64 when it does, as the FP32 kernels then lose digits. For CumSum that is 16,384,
+        from which on the input of an InstanceNormalization is also centered first
     converted-ir-version:
       kind: rewrite
       meaning: >-

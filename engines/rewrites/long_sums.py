@@ -14,7 +14,9 @@ from engines.records.report import Profile, Rewrite
 from engines.rules import Expr, Facts, evaluate
 
 _FP32, _FP64 = ir.DataType.FLOAT, ir.DataType.DOUBLE
-_LONG, _LONG_RUNNING_SUM = 1 << 17, 1 << 14  # From here on, an error can exceed 1e-4.
+# From so many terms on, an error can exceed 1e-4. The second is for the operators in `_WARY`.
+_LONG, _SENSITIVE = 1 << 17, 1 << 14
+_WARY = ops("CumSum InstanceNormalization")
 _LOWEST_OPSET = 11
 _OVER_SPACE = ops("GlobalAveragePool InstanceNormalization")
 _OVER_AXES = REDUCTIONS - ops("ReduceMax ReduceMin ReduceProd")
@@ -30,23 +32,30 @@ def widen_long_sums(
         fact = facts[input_at(node, 0)]
         if fact.dtype == _FP32 and fact.shape and len(node.outputs) == 1:
             axes = _summed_axes(node, len(fact.shape), facts, opset)
-            length = math.prod(evaluate(fact.shape[axis], largest) or 1 for axis in axes)
-            if length > _limit(node):
-                found[index] = axes, len(fact.shape), [facts[v].dtype for v in node.inputs]
+            sizes = (evaluate(fact.shape[axis], largest) for axis in axes)
+            length = math.prod(_LONG + 1 if size is None else size for size in sizes)
+            if length > (_SENSITIVE if node.op_type in _WARY else _LONG):
+                found[index] = axes, len(fact.shape), [facts[v].dtype for v in node.inputs], length
     if not found:
         return model, []
     model = model.clone()
     nodes, names, rewrites = list(model.graph), Names.of(model), []
-    for index, (axes, rank, types) in found.items():
-        node = nodes[index]
-        message = f"{node.op_type} is computed in FP64 when it sums over {_limit(node):,} terms."
+    for index, (axes, rank, types, length) in found.items():
+        node, message = nodes[index], "Its input is centered first, so that a flat one stays flat."
+        if node.op_type == "InstanceNormalization":  # It magnifies the error of its own mean.
+            patch, data = Patch(node, names), node.inputs[0]
+            node.replace_input_with(0, patch.add("Sub", data, patch.add("GlobalAveragePool", data)))
+        if length > _limit(node):
+            message = (
+                f"{node.op_type} is computed in FP64 when it sums over {_limit(node):,} terms."
+            )
+            _fork(node, axes, rank, types, names)
         rewrites.append(Rewrite(code="long-sum", node=origin(node), message=message))
-        _fork(node, axes, rank, types, names)
     return model, rewrites
 
 
 def _limit(node: ir.Node) -> int:
-    return _LONG_RUNNING_SUM if node.op_type == "CumSum" else _LONG
+    return _SENSITIVE if node.op_type == "CumSum" else _LONG
 
 
 def _largest_sizes(model: ir.Model, facts: Facts, profiles: Sequence[Profile]) -> dict[str, int]:

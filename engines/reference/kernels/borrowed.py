@@ -65,7 +65,10 @@ def _as_function(proto: onnx.NodeProto, version: int) -> Kernel | None:
         feed = {name: array for name, array in zip(names, arrays, strict=True) if name}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return tuple(evaluator.run(None, feed, attributes={}))
+            results: tuple[Any, ...] = tuple(evaluator.run(None, feed, attributes={}))
+        if proto.op_type == "ReduceMean" and results[0].size and not arrays[0].size:
+            raise ValueError("ONNX does not define the mean of nothing")
+        return results
 
     return run
 

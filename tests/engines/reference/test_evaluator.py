@@ -295,3 +295,13 @@ def test_a_loop_that_only_its_condition_could_end_is_given_up(trips):
 
     with pytest.raises(NodeFailed, match="still running after 5,000 trips"):
         Evaluator(graph(text, most=np.int64(2**63 - 1))).run({"x": np.array(True)})
+
+
+def test_the_mean_of_nothing_is_refused_as_backends_differ_on_it():
+    evaluator = Evaluator(
+        graph("(float[n, m] x) => (float[] y) { y = ReduceMean(x, axes) }", axes=[1])
+    )
+
+    assert evaluator.run({"x": np.ones((0, 3), np.float32)})["y"].shape == (0, 1)
+    with pytest.raises(NodeFailed, match="mean of nothing"):
+        evaluator.run({"x": np.ones((3, 0), np.float32)})

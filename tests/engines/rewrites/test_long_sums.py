@@ -56,3 +56,22 @@ def test_a_sum_of_any_length_keeps_its_digits(tmp_path, node, opset, right):
 
 def test_a_sum_that_the_ranges_keep_short_is_left_alone():
     assert prepared("Softmax(x)", 4096).rewrites == []
+
+
+def test_a_flat_picture_is_normalized_to_its_shift(tmp_path):
+    adapted = prepared("InstanceNormalization(x, gain, shift)", 100_000)
+    engine = OnnxRuntimeEngine(save(adapted.model, tmp_path))
+
+    (y,) = engine.run({"x": np.full((1, 2, 100_000), 0.7, np.float32)}, ["y"])
+
+    assert np.abs(y - SHIFT[:, None]).max() < 1e-5
+
+
+def test_a_length_that_the_data_decides_may_be_long():
+    text = (
+        "(float[9] x) => (float[] y) { m = Cast<to = 9>(x)  k = Compress(x, m)  y = ReduceSum(k) }"
+    )
+
+    adapted = BACKEND.prepare(Part(model := graph(text), infer(model)), TARGETS["cpu"])
+
+    assert [rewrite.code for rewrite in adapted.rewrites] == ["long-sum"]
