@@ -103,6 +103,7 @@ class Seaweed:
     def outage(self):
         """The worst kind: connections are accepted, and never answered."""
         self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)  # Until then a thread may answer.
         try:
             yield
         finally:

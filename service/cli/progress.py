@@ -3,12 +3,13 @@
 import os
 import sys
 import threading
-from typing import Any
-
-from tqdm import tqdm
+from typing import TYPE_CHECKING, Any
 
 from engines.records.progress import Progress
 from service.cli.output import one_line
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 _TICK_SECONDS = 0.25
 _WAITING = "{desc:<9} {elapsed}"
@@ -24,7 +25,6 @@ class ProgressLine:
         self._is_shown = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._bar: tqdm[Any] | None = None
         self._lock, self._done = threading.RLock(), threading.Event()
-        tqdm.set_lock(self._lock)
 
     def __enter__(self) -> "ProgressLine":
         if self._is_shown:
@@ -52,6 +52,9 @@ class ProgressLine:
         if self._is_shown and not (
             self._bar and (self._bar.desc, self._bar.bar_format) == (title, layout)
         ):
+            from tqdm import tqdm  # Slow to import, and most checks show no progress.
+
+            tqdm.set_lock(self._lock)
             self._clear()
             # A terminal that does not know its size says 0, on which tqdm would draw nothing.
             columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80

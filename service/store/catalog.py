@@ -274,9 +274,8 @@ class Catalog:
             if not self._storage.create(f"models/{name}/{number + 1}.intent", new.dump()):
                 continue
             # A number is free again once it is outdated, so only the highest one has surely won.
-            *outdated, highest = sorted(self.entries(name).intents)
-            if highest == number + 1:
-                for each in outdated:
+            if (now := self.entries(name)).intent == number + 1:
+                for each in sorted(now.intents - {now.intent}):
                     with suppress(Unwritable):  # It may be a damaged one, and is never read again.
                         self._storage.remove(f"models/{name}/{each}.intent")
                 self._restamp()

@@ -68,7 +68,8 @@ class Folder(Storage):
                     token = f"{file.st_ino} {file.st_mtime_ns} {file.st_size}"
                     found[key] = Entry(token, time.time() - file.st_mtime)
             except FileNotFoundError:
-                continue
+                # Its successor came too late to be listed, and a reader must see one of the two.
+                found[key] = Entry("", 0)
             except OSError:
                 found[f"{key}/"] = Entry("", 0)
         if not found:

@@ -29,7 +29,7 @@ def test_shapes_take_trtexecs_syntax_with_colons_in_names():
     ("given", "message"),
     [
         ({"precison": "fp16"}, 'Unknown option "precison"; the options are target,'),
-        ({"precision": "int8"}, "'model', 'fp32', 'fp16' or 'bf16', but got \"int8\""),
+        ({"precision": "int4"}, "'fp32', 'fp16', 'bf16' or 'int8', but got \"int4\""),
         ({"target": "orin"}, 'orin-10, orin-11, cpu, but got "orin"'),
         ({"dim": "batch"}, 'expected NAME:MIN:OPT:MAX or NAME:N, but got "batch"'),
         ({"dim": "n:8:4:2"}, "expected MIN <= OPT <= MAX"),

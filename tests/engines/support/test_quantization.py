@@ -76,7 +76,7 @@ def test_other_styles_get_only_findings_that_say_how_to_export(quantized, style)
 
     codes = {finding.code for finding in report.blockers}
     assert codes - {"ignored-attribute"} == {"unsupported-quantization"}
-    assert all("ActivationSymmetric" in finding.fix for finding in report.blockers)
+    assert all("precision=int8" in finding.fix for finding in report.blockers)
 
 
 def pair(zero_point):

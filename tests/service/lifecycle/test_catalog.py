@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from service.model_config import ModelConfig
+from service.store import folder
 from service.store.catalog import Catalog, Intent, Source
 from service.store.folder import Folder
 
@@ -31,6 +32,20 @@ def test_another_config_is_another_version_of_the_same_source(catalog):
 
     assert numbers == [1, 2, 2, 3]
     assert (catalog.get("m", 2).config, catalog.get("m", 2).source) == (config, source)
+
+
+def test_a_pin_that_is_replaced_during_a_listing_is_not_taken_for_none(catalog, monkeypatch):
+    catalog.amend("m", lambda _: {"pinned": 1})
+
+    def replaced_once_named(path):
+        monkeypatch.undo()
+        names = folder._entries(path)
+        catalog.amend("m", lambda _: {"pinned": 2})
+        return names
+
+    monkeypatch.setattr(folder, "_entries", replaced_once_named)
+
+    assert catalog.intent("m", catalog.entries("m").intent)[1].pinned == 2
 
 
 def test_changes_of_intent_at_once_lose_none(catalog):
