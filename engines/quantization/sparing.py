@@ -17,7 +17,8 @@ from engines.rules import Facts
 # Without min_agreement, layers are spared until this holds. A few rows cannot show more of labels.
 _AIMS, _OTHER_AIM = {"cosine": 0.99}, 0.9
 # Whatever the agreement, a layer is spared if the error is more than a twentieth of the results'
-# spread, and its share of that error is large, and many times its share of the work.
+# spread, and its share of that error is large, and many times its share of the work and
+# of the weights. On few rows, reading its weights is what a layer's time goes to.
 _AUDIBLE, _LEAST_SHARE, _DISPROPORTION = 0.05**2, 0.04, 4
 _MOST_SPARED = 0.08  # Of the work, for that reason.
 _LEFT_EACH_ROUND = 0.7  # Of the error.
@@ -26,11 +27,12 @@ _WORK_FOR_COSTS, _MOST_ROWS = 1e12, 32  # In multiply-adds.
 
 @dataclass(frozen=True)
 class Suspect:
-    """Tensors with one range. `error` and `work` are shares of the model's."""
+    """Tensors with one range. `error`, `work` and `weights` are shares of the model's."""
 
     tensors: list[str]
     error: float
     work: float
+    weights: float
 
 
 @dataclass(frozen=True)
@@ -90,15 +92,19 @@ class Search:
                 progress = Progress(phase="Finding sensitive layers", done=done, total=len(groups))
                 self.bench.on_progress(progress)
                 errors.append(noise.of(group))
-        total, layers = sum(errors) or 1, self.calibration.layers.items()
+        total = sum(errors) or 1
         suspects = [
-            Suspect(
-                group, error / total, sum(self.work[n] for n, x in layers if x.needs & {*group})
-            )
-            for group, error in zip(groups, errors, strict=True)
+            self._suspect(group, error / total) for group, error in zip(groups, errors, strict=True)
         ]
         # A layer that does next to no work is not therefore worth a change of precision.
         return sorted(suspects, key=lambda each: -each.error / (each.work + 0.002))
+
+    def _suspect(self, group: list[str], error: float) -> Suspect:
+        layers = self.calibration.layers
+        sizes = {name: each.layer.weights.size for name, each in layers.items()}
+        needing = [name for name, each in layers.items() if each.needs & {*group}]
+        weights = sum(sizes[name] for name in needing) / sum(sizes.values())
+        return Suspect(group, error, sum(self.work[name] for name in needing), weights)
 
 
 def meets(accuracy: Accuracy | None, floor: float | None) -> bool:
@@ -111,7 +117,8 @@ def meets(accuracy: Accuracy | None, floor: float | None) -> bool:
 def _disproportionate(ranked: Sequence[Suspect]) -> Iterator[Suspect]:
     left = _MOST_SPARED
     for each in ranked:
-        if each.error >= max(_LEAST_SHARE, _DISPROPORTION * each.work) and each.work <= left:
+        cost = max(each.work, each.weights)
+        if each.error >= max(_LEAST_SHARE, _DISPROPORTION * cost) and each.work <= left:
             left -= each.work
             yield each
 

@@ -134,6 +134,21 @@ def test_a_sensitive_layer_is_left_out_and_listed_with_its_cost(tmp_path, option
     assert error(checked, needle(), normal(100, 16, seed=1)) < 0.06
 
 
+@pytest.mark.parametrize(("classes", "is_spared"), [(4, True), (256, False)])
+def test_a_layer_of_little_work_is_not_spared_if_it_has_most_weights(tmp_path, classes, is_spared):
+    text = """(float[n, 32, 32, 32] x) => (float[n, m] y) {
+        [body] a = Conv(x, w1)  peak = GlobalMaxPool(a)  s = ReduceSum(x, axes)
+        loud = Mul(s, gain)  b = Add(peak, loud)  f = Flatten(b)  [head] y = MatMul(f, w2)
+    }"""
+    w2 = weights(32, classes, seed=1)
+    given = {"w1": weights(32, 32).reshape(32, 32, 1, 1), "w2": w2 - w2.mean(0)}
+    model = proto(text, axes=[1, 2, 3], gain=F32(0.03), **given)
+
+    checked = check(tmp_path, model, [normal(64, 32, 32, 32)], min_agreement=0.1)
+
+    assert in_int8(checked) == ({"body"} if is_spared else {"body", "head"})
+
+
 def test_a_floor_that_no_layer_meets_leaves_none_in_int8(tmp_path):
     checked = check(tmp_path, needle(), [normal(64, 16)], min_agreement=0.9999999)
 
