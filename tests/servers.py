@@ -42,8 +42,9 @@ def tensorgate(*arguments, command=TENSORGATE, env=None, cwd=None):
 
 
 def is_gone(process):
+    """A zombie's other threads may still be ending, and until then its parent sees it running."""
     try:
-        return process.status() == psutil.STATUS_ZOMBIE
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
     except psutil.NoSuchProcess:
         return True
 
