@@ -37,6 +37,7 @@ class Signature(Record):
     # axis 0 of these inputs and of every output, as long as they agree on the other inputs.
     batched_inputs: list[str] = []
     needs: Needs = Needs()
+    binary_inputs: list[str] = []  # Those of type BYTES whose elements are files, and not text.
 
     def default_inputs(self) -> dict[str, Array]:
         types = {port.name: str(port.datatype) for port in self.inputs}

@@ -16,7 +16,7 @@ _QUICKER_TO_COPY = 16384  # Bytes. Below this, a copy takes less time than makin
 def from_binary(slot: Slot, body: bytes | memoryview, start: int, end: int) -> Array:
     """Numbers are a view of the body, not a copy."""
     if slot.datatype == "BYTES":
-        return _read_strings(slot.name, slot.count, bytes(body[start:end])).reshape(slot.shape)
+        return _read_strings(slot, bytes(body[start:end])).reshape(slot.shape)
     array: Array = np.ndarray(slot.shape, slot.dtype, body, start)
     if slot.datatype == "BOOL" and slot.count and (largest := array.view(np.uint8).max()) > 1:
         raise BadRequest(
@@ -35,9 +35,9 @@ def to_binary(array: Array, datatype: str) -> bytes | memoryview:
     return array.ravel().view(np.uint8).data
 
 
-def _read_strings(name: str, count: int, block: bytes) -> Array:
-    strings: list[str] = []
-    position = 0
+def _read_strings(slot: Slot, block: bytes) -> Array:
+    strings: list[str | bytes] = []
+    name, count, position = slot.name, slot.count, 0
     while position < len(block) and len(strings) < count:
         start = position + _LENGTH.size
         position = start + int.from_bytes(block[position:start], "little")
@@ -47,7 +47,8 @@ def _read_strings(name: str, count: int, block: bytes) -> Array:
                 f"its block has {len(block):,}."
             )
         try:
-            strings.append(block[start:position].decode())
+            element = block[start:position]
+            strings.append(element if slot.is_binary else element.decode())
         except UnicodeDecodeError:
             raise BadRequest(
                 f"ONNX strings are UTF-8, but element {len(strings):,} of input {quote(name)} is "

@@ -102,7 +102,7 @@ def _make_slot(tensor: InputTensor, contract: Contract) -> Slot:
             f"Input {quote(name)}, {datatype} of shape {format_shape(shape)}, needs "
             f"{count * dtype.itemsize:,} bytes, but its binary_data_size is {size:,}."
         )
-    return Slot(name, datatype, dtype, model_shape, count, size, tensor.data)
+    return Slot(name, datatype, dtype, model_shape, count, size, tensor.data, expected.is_binary)
 
 
 def _block_size(tensor: InputTensor) -> int | None:

@@ -1,5 +1,6 @@
 """Tensors as JSON values. A value that does not fit its datatype is refused, never coerced."""
 
+import base64
 import json
 import math
 from collections.abc import Callable
@@ -44,7 +45,7 @@ def from_values(slot: Slot, values: list[Any], first_index: int = 0) -> Array:
         if datatype == "BOOL":
             return _booleans(values, types)
         if datatype == "BYTES":
-            return _strings(values)
+            return _files(values) if slot.is_binary else _strings(values)
         return _integers(values, types, datatype)
     except _WrongValue as wrong:
         _refuse(slot, values, first_index, wrong)
@@ -142,6 +143,22 @@ def _is_text(value: Any) -> bool:
     except (AttributeError, UnicodeEncodeError):
         return False
     return True
+
+
+def _files(values: list[Any]) -> Array:
+    files = list(map(_from_base64, values))
+    if None in files:
+        raise _WrongValue("files in base64", lambda value: _from_base64(value) is not None)
+    return np.array(files, object)
+
+
+def _from_base64(value: Any) -> bytes | None:
+    """It may be a data URL, be broken into lines, or be in the alphabet for URLs."""
+    try:
+        digits = "".join(value.rpartition(";base64,")[2].split()).rstrip("=")
+        return base64.b64decode(digits + "=" * (-len(digits) % 4), b"-_", validate=True)
+    except (AttributeError, ValueError):
+        return None
 
 
 def _refuse(slot: Slot, values: list[Any], first_index: int, wrong: _WrongValue) -> NoReturn:

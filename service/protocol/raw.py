@@ -1,5 +1,6 @@
 """Triton's raw requests, whose body is nothing but the bytes of the model's one input."""
 
+import base64
 import math
 
 from engines.datatypes import NUMPY_TYPES
@@ -28,7 +29,8 @@ def describe_raw(body: bytes | memoryview, contract: Contract) -> InferenceReque
         shape = _fill(dims, 1)
         if math.prod(shape) != 1:
             raise _misfit(port, "holds one string")
-        tensor = InputTensor(port.name, "BYTES", shape, data=[_text(body)])
+        element = base64.b64encode(body).decode() if port.is_binary else _text(body)
+        tensor = InputTensor(port.name, "BYTES", shape, data=[element])
     else:
         if dims.count(None) > 1 and dims[0] is None and contract.max_batch_size > 0:
             dims[0] = 1

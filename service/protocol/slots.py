@@ -17,6 +17,7 @@ class Slot(msgspec.Struct, gc=False):
     count: int
     block_size: int | None  # None for JSON.
     data: Any
+    is_binary: bool = False  # Its elements stay bytes, which JSON carries in base64.
 
     def wrong_count(self, count: int) -> BadRequest:
         return BadRequest(

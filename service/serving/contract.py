@@ -20,11 +20,11 @@ _Axis = tuple[str, int]
 class Input:
     """One input as clients see it, which a configuration may narrow or reshape."""
 
-    __slots__ = ("_config", "datatype", "dims", "name")
+    __slots__ = ("_config", "datatype", "dims", "is_binary", "name")
 
-    def __init__(self, port: Port, config: TensorConfig | None) -> None:
+    def __init__(self, port: Port, config: TensorConfig | None, is_binary: bool) -> None:
         self.name, self.datatype, self.dims = port.name, str(port.datatype), port.shape
-        self._config = config
+        self._config, self.is_binary = config, is_binary
         # A configuration has no way to say "any rank" but [-1].
         if config and (config.shape != [-1] or config.reshape is not None):
             self.dims = [None if size == -1 else size for size in config.shape]
@@ -58,7 +58,10 @@ class Contract:
         by_default = limits.batch_rows if batches else 0
         self.max_batch_size = by_default if config.max_batch_size is None else config.max_batch_size
         self.inputs = {
-            port.name: Input(port, config.inputs.get(port.name)) for port in signature.inputs
+            port.name: Input(
+                port, config.inputs.get(port.name), port.name in signature.binary_inputs
+            )
+            for port in signature.inputs
         }
         self.takes_strings = any(port.datatype == "BYTES" for port in signature.inputs)
         self.output_types = {

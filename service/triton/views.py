@@ -12,7 +12,7 @@ from service.serving.endpoint import Endpoint
 from service.triton.fitting import sizes_of, type_name
 from service.triton.mounts import Repository
 
-PLATFORMS = {"tensorrt": "tensorrt_plan", "onnxruntime": "onnxruntime_onnx"}
+_PLATFORMS = {"tensorrt": "tensorrt_plan", "onnxruntime": "onnxruntime_onnx"}
 
 
 class IndexEntry(BaseModel):
@@ -42,6 +42,10 @@ def _version_entry(version: Version) -> IndexEntry:
     else:
         state, reason = "LOADING", version.state
     return IndexEntry(name=version.name, version=str(version.number), state=state, reason=reason)
+
+
+def platform_of(endpoint: Endpoint) -> str:
+    return _PLATFORMS[endpoint.traits.backend]
 
 
 def served_inputs(endpoint: Endpoint) -> list[tuple[Port, list[int]]]:
@@ -84,7 +88,7 @@ def model_config(endpoint: Endpoint) -> dict[str, Any]:
         | given
         | {
             "name": endpoint.name,
-            "platform": PLATFORMS[endpoint.traits.backend],
+            "platform": platform_of(endpoint),
             "backend": endpoint.traits.backend,
             "max_batch_size": most_rows,
             "input": tensors("input", served_inputs(endpoint)),

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from engines.records.report import Port
 from service.errors import Unavailable
 from service.frontends.http.context import Context
-from service.triton.views import PLATFORMS, served_inputs, served_outputs
+from service.triton.views import platform_of, served_inputs, served_outputs
 from service.version import VERSION
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
@@ -72,7 +72,7 @@ async def version_metadata(context: Context, name: str, version: str) -> ModelMe
     return ModelMetadata(
         name=name,
         versions=[str(each.number) for each in versions if each.endpoint],
-        platform=PLATFORMS[endpoint.traits.backend],
+        platform=platform_of(endpoint),
         inputs=_tensor_metadata(served_inputs(endpoint)),
         outputs=_tensor_metadata(served_outputs(endpoint)),
     )
