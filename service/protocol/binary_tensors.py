@@ -35,6 +35,17 @@ def to_binary(array: Array, datatype: str) -> bytes | memoryview:
     return array.ravel().view(np.uint8).data
 
 
+def string_of(slot: Slot, element: bytes, index: int) -> str | bytes:
+    """An element of a BYTES input is text, unless the input takes files."""
+    try:
+        return element if slot.is_binary else element.decode()
+    except UnicodeDecodeError:
+        raise BadRequest(
+            f"ONNX strings are UTF-8, but element {index:,} of input {quote(slot.name)} is "
+            f"{element[:24]!r}."
+        ) from None
+
+
 def _read_strings(slot: Slot, block: bytes) -> Array:
     strings: list[str | bytes] = []
     name, count, position = slot.name, slot.count, 0
@@ -46,14 +57,7 @@ def _read_strings(slot: Slot, block: bytes) -> Array:
                 f"Element {len(strings):,} of input {quote(name)} ends at byte {position:,}, but "
                 f"its block has {len(block):,}."
             )
-        try:
-            element = block[start:position]
-            strings.append(element if slot.is_binary else element.decode())
-        except UnicodeDecodeError:
-            raise BadRequest(
-                f"ONNX strings are UTF-8, but element {len(strings):,} of input {quote(name)} is "
-                f"{block[start:position][:24]!r}."
-            ) from None
+        strings.append(string_of(slot, block[start:position], len(strings)))
     if len(strings) < count or position < len(block):
         got = "more" if position < len(block) else f"{len(strings):,}"
         raise BadRequest(f"Input {quote(name)} needs {count:,} strings, but its block has {got}.")

@@ -28,28 +28,19 @@ class Output(msgspec.Struct, gc=False):
 class ResponseForm:
     """How the requests with one head are answered."""
 
-    __slots__ = ("_last", "_outputs", "as_text", "is_plain")
+    __slots__ = ("_last", "as_text", "is_plain", "outputs")
 
     def __init__(self, outputs: list[Output]) -> None:
-        self._outputs = outputs
+        self.outputs = outputs
         # Whether every output is sent as the bytes that it already is.
         self.is_plain = all(each.binary and each.datatype != "BYTES" for each in outputs)
         self.as_text = [each.name for each in outputs if not (each.binary or each.classes)]
         self._last: tuple[object, bytes] = None, b""
 
-    def fill(
-        self,
-        model: str,
-        version: str,
-        request_id: str | None,
-        results: Sequence[Array],
-        contract: Contract,
-    ) -> tuple[Parts, int | None]:
-        room = contract.limits.output_bytes
-        parts: Parts = [b""]
-        blanks: list[bytes | int] = [b"" if request_id is None else _id_field(request_id)]
-        shapes = []
-        for index, output in enumerate(self._outputs):
+    def present(self, results: Sequence[Array], contract: Contract) -> list[Array]:
+        """The results as the client gets them: reshaped, or classified. Raises TooLarge."""
+        room, arrays = contract.limits.output_bytes, []
+        for index, output in enumerate(self.outputs):
             array = results[index]
             room -= array.nbytes
             if output.datatype == "BYTES" and not output.classes:
@@ -61,6 +52,21 @@ class ResponseForm:
                 array = array.reshape(output.reshaping.to_client(array.shape))
             if output.classes:
                 array = classify(output.name, array, output.classes, contract)
+            arrays.append(array)
+        return arrays
+
+    def fill(
+        self,
+        model: str,
+        version: str,
+        request_id: str | None,
+        results: Sequence[Array],
+        contract: Contract,
+    ) -> tuple[Parts, int | None]:
+        parts: Parts = [b""]
+        blanks: list[bytes | int] = [b"" if request_id is None else _id_field(request_id)]
+        shapes = []
+        for output, array in zip(self.outputs, self.present(results, contract), strict=False):
             shapes.append(array.shape)
             if output.binary:
                 parts.append(block := to_binary(array, output.datatype))
@@ -85,7 +91,7 @@ class ResponseForm:
                 _literal(shape),
                 b'"parameters":{"binary_data_size":%d}' if output.binary else b'"data":%b',
             )
-            for output, shape in zip(self._outputs, shapes, strict=True)
+            for output, shape in zip(self.outputs, shapes, strict=True)
         ]
         fields = _literal(model), _literal(version), b",".join(outputs)
         return b'{"model_name":%b,"model_version":%b,%%b"outputs":[%b]}' % fields

@@ -19,10 +19,11 @@ from engines.errors import NO_SPACE, DeviceLost
 from engines.resources import usable_cores
 from service import example, logs
 from service.errors import StoreDown, Unavailable
+from service.frontends.connections import make_room_for_connections
 from service.frontends.http.app import create_app
-from service.frontends.http.context import Server
 from service.frontends.http.serving import uvicorn_config
-from service.frontends.http.upload_limit import UploadLimit
+from service.frontends.server import Server
+from service.frontends.upload_limit import UploadLimit
 from service.lifecycle.gauges import read_levels, read_traffic
 from service.lifecycle.parts import Lifecycle
 from service.listening import url_of
@@ -73,7 +74,9 @@ class _Process:
             settings, host, self.lifecycle, uploads, self._repository, self._metrics
         )
         app = create_app(self._server, self._lifespan)
-        self.config = uvicorn_config(app, self._server, self._metrics.unrouted, self.lose_device)
+        self.config = uvicorn_config(
+            app, self._server, make_room_for_connections(), self.lose_device
+        )
         self._mounted = asyncio.Event()
 
     def snapshot(self) -> Snapshot:

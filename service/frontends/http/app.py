@@ -7,9 +7,9 @@ from starlette.types import Lifespan
 
 from service.frontends.console import routes as console
 from service.frontends.http import models, repository, statistics, system, v2
-from service.frontends.http.context import Server
 from service.frontends.http.errors import Error, install_handlers
 from service.frontends.http.openapi import add_inference
+from service.frontends.server import Server
 from service.version import VERSION
 
 

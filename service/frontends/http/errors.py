@@ -1,7 +1,5 @@
 """Turns every failure into `{"error": ...}`, the only form that Triton's clients can read."""
 
-import logging
-
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -10,10 +8,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from engines.errors import EngineError
-from engines.sandbox.parent import ChildBug
 from engines.text import quote
-from service import logs
-from service.errors import Kind, NoRoom, QueueFull, ServiceError, TooSlow, Unauthorized, describe
+from service.errors import Kind, NoRoom, QueueFull, ServiceError, TooSlow, Unauthorized
+from service.frontends import failures
 from service.store.catalog import bad_name
 
 _MODELS = "/api/v1/models/"
@@ -45,15 +42,9 @@ class Error(BaseModel):
 
 
 def explain(error: Exception, path: str) -> tuple[int, str]:
-    """The status and message to answer with. The log gets what the client should not."""
-    if isinstance(error, ChildBug):
-        logs.event("request failed", logging.ERROR, path=path[:200], traceback=error.traceback)
-        return 500, str(error)
-    if described := describe(error):
-        logs.event("request refused", logging.DEBUG, path=path[:200], error=described[1])
-        return STATUSES[described[0]], described[1]
-    logs.bug("request failed", error, path=path[:200])
-    return 500, f"The request ran into a bug in tensorgate ({type(error).__name__}); see its log."
+    """The status and message to answer with."""
+    kind, message = failures.explain(error, path)
+    return STATUSES[kind], message
 
 
 def headers_of(error: Exception) -> dict[str, str]:

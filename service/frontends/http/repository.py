@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from fastapi import APIRouter, Request
 
 from service.errors import BadRequest, TooLarge
+from service.frontends import operations
 from service.frontends.http.bodies import check_uncompressed, too_large
 from service.frontends.http.context import Context
 from service.limits import MIB
@@ -17,10 +18,6 @@ from service.triton.loading import load_model
 from service.triton.messages import parse_load, wants_only_ready
 
 router = APIRouter(prefix="/v2", tags=["Triton's extensions"])
-
-_SMALL_LOAD_BYTES = 64 << 10
-_NO_TRACING = "Tracing is not supported; /metrics and /v2/models/stats have the timings."
-_NO_LOGGING = "Logging cannot be read or set over HTTP; start the server with --log-level."
 
 
 def _json_body(**properties: Any) -> dict[str, Any]:
@@ -44,9 +41,7 @@ async def repository_index(context: Context, request: Request) -> list[views.Ind
     """Every version with its state, and every model of the repository that was refused."""
     if (body := await _read_body(request, MIB)) is None:
         raise TooLarge("A request for the index may take at most 1 MiB.")
-    only_ready = wants_only_ready(body)
-    entries = await views.index(context.lifecycle, context.repository)
-    return [entry for entry in entries if entry.state == "READY" or not only_ready]
+    return await operations.index(context, only_ready=wants_only_ready(body))
 
 
 @router.post(
@@ -70,15 +65,13 @@ async def load(context: Context, request: Request, name: str) -> dict[str, str]:
 @router.post("/repository/models/{name}/unload")
 async def unload(context: Context, name: str) -> dict[str, str]:
     """Answer once the memory is back. As in Triton, a model that is not loaded is no error."""
-    if name in context.models.names():
-        await context.registry.unload(name)
+    await operations.unload(context, name)
     return {}
 
 
 def _is_small(request: Request) -> bool:
-    """Clients load many models at once, which is no upload unless they send files."""
     length = int(request.headers.get("content-length", 0))
-    return length <= _SMALL_LOAD_BYTES and "transfer-encoding" not in request.headers
+    return length <= operations.SMALL_LOAD_BYTES and "transfer-encoding" not in request.headers
 
 
 async def _read_load(request: Request, settings: Settings) -> bytearray:
@@ -115,6 +108,6 @@ def _refuse(path: str, reason: str) -> None:
 
 _refuse("/systemsharedmemory/{rest:path}", NO_SHARED_MEMORY)
 _refuse("/cudasharedmemory/{rest:path}", NO_SHARED_MEMORY)
-_refuse("/trace/setting", _NO_TRACING)
-_refuse("/models/{name}/trace/setting", _NO_TRACING)
-_refuse("/logging", _NO_LOGGING)
+_refuse("/trace/setting", operations.NO_TRACING)
+_refuse("/models/{name}/trace/setting", operations.NO_TRACING)
+_refuse("/logging", operations.NO_LOGGING)

@@ -6,19 +6,15 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from engines.records.report import Record
+from service.frontends import operations
 from service.frontends.http.context import Context
 from service.frontends.http.errors import STATUSES
-from service.lifecycle.version import Version
+from service.frontends.operations import Statistics
 from service.metrics import series, triton
 from service.metrics.collection import ServerCounts
 
 router = APIRouter()
 _TRITON = "Triton's extensions"
-
-
-class Statistics(Record):
-    model_stats: list[triton.ModelStatistics]
 
 
 @router.get("/metrics", response_class=PlainTextResponse, tags=["Server"])
@@ -40,27 +36,16 @@ async def metrics(context: Context) -> Response:
 @router.get("/v2/models/stats", response_model=Statistics, tags=[_TRITON])
 async def all_statistics(context: Context) -> Response:
     """Of every version that is ready."""
-    return await _statistics(context, context.models.all_versions())
+    return await version_statistics(context, "", "")
 
 
 @router.get("/v2/models/{name}/stats", response_model=Statistics, tags=[_TRITON])
 async def model_statistics(context: Context, name: str) -> Response:
     """Of each of the model's versions that is ready."""
-    return await _statistics(context, context.models.versions(name))
+    return await version_statistics(context, name, "")
 
 
 @router.get("/v2/models/{name}/versions/{version}/stats", response_model=Statistics, tags=[_TRITON])
 async def version_statistics(context: Context, name: str, version: str) -> Response:
-    context.models.endpoint(name, version)  # Says why, unless the version is ready.
-    return await _statistics(context, [context.models.version(name, version)])
-
-
-async def _statistics(context: Context, versions: list[Version]) -> Response:
-    ready = [(version.name, str(version.number)) for version in versions if version.endpoint]
-
-    def render(counts: ServerCounts) -> bytes:
-        found = [key for key in ready if key in counts.traffic]
-        entries = [triton.statistics(*key, counts.traffic[key]) for key in found]
-        return Statistics(model_stats=entries).dump()
-
-    return Response(await context.metrics.render(render), media_type="application/json")
+    text = await operations.statistics(context, name, version, Statistics.dump)
+    return Response(text, media_type="application/json")

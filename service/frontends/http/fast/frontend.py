@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from engines.errors import DeviceLost
-from service.frontends.http.gate import Hosts, Keys
+from service.frontends.http.gate import Hosts
+from service.frontends.keys import Keys
 from service.limits import RequestLimits
 from service.metrics.traffic import Traffic
 from service.serving.budget import Budget

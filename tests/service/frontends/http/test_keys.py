@@ -5,7 +5,7 @@ import re
 import pytest
 
 from service.errors import Unauthorized
-from service.frontends.http.gate import Keys
+from service.frontends.keys import Keys
 from tests.cases.small import scaler
 from tests.servers import Server, tensorgate
 from tests.wire import Wire, head
