@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from engines.comparison.differences import MASKED, scale_of
+from engines.comparison.differences import scale_of
+from engines.comparison.drifts import FEW_ELEMENTS, SAFETY, Drift
 from engines.comparison.referee import Doubter, Referee
 from engines.comparison.tails import delicate_sigmoids
 from engines.datatypes import Array
@@ -19,9 +20,7 @@ from engines.reference.evaluator import EvaluationError, Evaluator
 from engines.reference.floats import FP64, is_float, widen
 from engines.reference.kernels.quantized import rounds, unrounded
 
-FEW_ELEMENTS = 64
 _MOST_RUNS = 12
-_SAFETY = 3
 # Backends compute these as a difference from 1, so their small results have few right digits.
 _APPROXIMATED = {"Celu", "Elu", "Gelu", "Selu", "Sigmoid"}
 _WHOLE_ANYWAY = 2**23  # FP32 has no fractions from here on.
@@ -112,7 +111,7 @@ class Spread:
     def __init__(self, expected: Array) -> None:
         self._expected = expected
         self._widest = np.zeros(expected.shape)
-        self._drifts = np.zeros(3)
+        self.drifts: list[Drift] = []
         self.runs = self.reshaped = self.most_changed = 0
 
     def add(self, other: Array) -> None:
@@ -128,40 +127,19 @@ class Spread:
             same = (other == wide) | (np.isnan(other) & np.isnan(wide))
             gap = np.nan_to_num(np.abs(other - wide), nan=np.inf, posinf=np.inf)
         self._widest = np.maximum(self._widest, np.where(same, 0, gap))
-        self._drifts = np.maximum(self._drifts, self._drift(other))
+        self.drifts.append(Drift.between(wide, other))
 
     def slack(self, actual: Array) -> Array:
         """For each element. A few runs can all land close by chance, but not for most elements."""
         finite = self._widest[np.isfinite(self._widest)]
         usual = np.median(finite) if finite.size and is_float(self._expected) else 0
-        room = np.asarray(_SAFETY * np.maximum(self._widest, usual))
+        room = np.asarray(SAFETY * np.maximum(self._widest, usual))
         if is_float(actual) and actual.shape == room.shape and np.isinf(actual).any():
             # A huge element with no right digit sits next to a pole, which a backend may hit.
             sizes = np.nan_to_num(np.abs(self._expected))
             at_pole = (room > sizes) & (sizes > _HUGE * np.median(sizes)) & np.isinf(actual)
             room = np.where(at_pole, np.inf, room)
         return room
-
-    def drifts(self, actual: Array, allowed: float) -> str | None:
-        """Noise evens out over a tensor, so a fault that hides in each element shows in the sum."""
-        factors = (2 if actual.size >= FEW_ELEMENTS else _SAFETY), _SAFETY, _SAFETY
-        words = "has a root mean square error of", "is offset by", "is scaled, for an error of"
-        figures = zip(words, self._drift(actual), self._drifts, factors, strict=True)
-        for word, theirs, ours, factor in figures:
-            if theirs > allowed + factor * ours:
-                return f"{word} {theirs:.3g}, where rounding gives at most {ours:.3g}"
-        return None
-
-    def _drift(self, other: Array) -> Array:
-        """The size of the difference, of its mean, and of its part along the expected tensor."""
-        wide, other = self._expected.astype(FP64), other.astype(FP64)
-        kept = np.isfinite(wide) & np.isfinite(other) & (wide > MASKED)
-        if not kept.any():
-            return np.zeros(3)
-        wide, gap = wide[kept], other[kept] - wide[kept]
-        wide -= wide.mean()
-        along = (gap * wide).mean() / (scale_of(wide) or 1)
-        return np.abs([np.sqrt(np.square(gap).mean()), gap.mean(), along])
 
 
 def typical_scales(

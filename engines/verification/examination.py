@@ -10,8 +10,9 @@ import onnx_ir as ir
 
 from engines.comparison.decisions import may_jump, selects
 from engines.comparison.differences import Comparison, absolute_tolerance, compare
+from engines.comparison.drifts import FEW_ELEMENTS, Drift, beyond_noise
 from engines.comparison.referee import Referee
-from engines.comparison.stability import FEW_ELEMENTS, Noise, Spread, typical_scales
+from engines.comparison.stability import Noise, Spread, typical_scales
 from engines.comparison.tolerances import default_tolerances, noise_of
 from engines.datatypes import Array
 from engines.graph.topology import downstream, name_of, reads
@@ -250,8 +251,14 @@ class Examiner:
         if expected.shape != actual.shape:
             return found
         if is_float(expected) or expected.dtype in (np.int8, np.uint8):
-            allowed = absolute_tolerance(expected, self._tolerances) if is_float(expected) else 0
-            problem = found.problem or spread.drifts(actual, allowed)
+            atol = absolute_tolerance(expected, self._tolerances) if is_float(expected) else 0
+            problem = found.problem or beyond_noise(
+                Drift.between(expected, actual),
+                spread.drifts,
+                expected.size,
+                atol,
+                self._tolerances.rtol,
+            )
         else:  # Labels change here and there, so only their number tells.
             changed = int(np.count_nonzero(expected != actual))
             problem = found.problem if changed > 3 * spread.most_changed else None

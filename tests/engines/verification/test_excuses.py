@@ -59,13 +59,13 @@ class TestQuantizers:
         d = DequantizeLinear(q, s, z)  y = MatMul(d, w) }"""
 
     @staticmethod
-    def deep():
-        layers = "  ".join(
+    def deep(rows=32, layers=8):
+        nodes = "  ".join(
             f"q{i} = QuantizeLinear(t{i}, s, z)  d{i} = DequantizeLinear(q{i}, s, z)  "
             f"m{i} = MatMul(d{i}, w)  t{i + 1} = Sin(m{i})"
-            for i in range(8)
+            for i in range(layers)
         )
-        text = f"(float[32,64] t0) => (y) {{ {layers}  y = MatMul(t8, w) }}"
+        text = f"(float[{rows},64] t0) => (y) {{ {nodes}  y = MatMul(t{layers}, w) }}"
         return graph(text, s=np.float32(0.03), z=np.int8(0), w=floats(64, 64) / 5)
 
     @staticmethod
@@ -124,6 +124,28 @@ class TestQuantizers:
 
         assert record.passed, record.reason
         assert "did not show what it chose at QuantizeLinear" in omitted(record)
+
+    @pytest.mark.parametrize(
+        ("spoil", "words"),
+        [
+            (lambda y: y, None),
+            (lambda y: y * np.float32(1.02), "is scaled"),
+            (lambda y: y * np.float32(0.98), "is scaled"),
+            (lambda y: y + np.float32(0.04 * y.std()) * np.resize([1, -1], 64), "along axis 1"),
+            (lambda y: y + np.float32(0.1 * y.std()) * (np.arange(64) == 7), "along axis 1"),
+        ],
+        ids=["right", "larger", "smaller", "a bias", "one channel"],
+    )
+    def test_what_is_systematic_shows_through_the_noise_of_a_plan(self, spoil, words):
+        model = self.deep(rows=256, layers=3)
+        right = RoundingEngine(model, {("", "QuantizeLinear"): self.rounding(0.005).popitem()[1]})
+        engine = Spoilt(right, lambda y: spoil(y).astype(np.float32))
+        engine.traits = replace(right.traits, bound_to_ranges=True, least_precision="TF32")
+
+        record = verify(model, model, engine, refuse, [], Options())
+
+        assert record.passed is (words is None), record.reason
+        assert words is None or words in record.reason
 
     def test_either_zero_point_of_a_symmetric_range_is_right(self):
         text = """(float[4] x) => (y) { q, s, z = DynamicQuantizeLinear(x)
