@@ -32,7 +32,7 @@ _PER_SAMPLED_ELEMENT = 5e3
 _PASSES = {"Conv": 4, "Erf": 6, "Gelu": 6, "MaxPool": 8, "Resize": 8, "Sigmoid": 4, "Upsample": 8}
 # `onnx.reference` computes these element by element in Python.
 _PER_SLOW_ELEMENT = 1e6
-_SLOW = {"Col2Im", "DeformConv", "MaxUnpool", "RoiAlign"}
+_SLOW = {"Col2Im", "DeformConv", "MaxRoiPool", "MaxUnpool", "RoiAlign"}
 _MOST_ELEMENTS = 2**28  # In one tensor: 1 GiB of FP32.
 
 _Shape = Sequence[int]

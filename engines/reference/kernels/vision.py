@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,34 @@ def non_max_suppression(
         survivors = _survivors(lows[batch], highs[batch], ranked, overlap)
         selected += [(batch, label, box) for box in itertools.islice(survivors, count)]
     return np.array(selected, np.int64).reshape(-1, 3)
+
+
+@kernel("MaxRoiPool", since=1)
+def max_roi_pool(
+    x: Array, regions: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1
+) -> Array:
+    """A region's corners are rounded and both belong to it. A bin outside the image gives 0."""
+    if ((regions[:, 0] < 0) | (regions[:, 0] >= len(x))).any():
+        raise ValueError("a region names an image that is not in the batch")
+    scaled = regions[:, 1:].astype(np.float32) * np.float32(spatial_scale)
+    corners = np.trunc(scaled.astype(FP64) + np.copysign(0.5, scaled)).astype(np.int64)
+    pooled = np.zeros((len(regions), x.shape[1], *pooled_shape), x.dtype)
+    for index, (left, top, right, bottom) in enumerate(corners):
+        rows, columns = _bins(top, bottom, pooled_shape[0]), _bins(left, right, pooled_shape[1])
+        for row, column in np.ndindex(*pooled_shape):
+            if (part := x[int(regions[index, 0]), :, rows[row], columns[column]]).size:
+                pooled[index, :, row, column] = part.max((1, 2))
+    return pooled
+
+
+def _bins(first: int, last: int, count: int) -> list[slice]:
+    """The edges are in FP32, as in every implementation, where they decide who gets a pixel."""
+    width = np.float32(max(last - first + 1, 1)) / np.float32(count)
+    edges = (np.arange(count + 1, dtype=np.float32) * width).tolist()
+    return [
+        slice(max(first + math.floor(start), 0), max(first + math.ceil(end), 0))
+        for start, end in itertools.pairwise(edges)
+    ]
 
 
 def _setting(given: Array | None, default: float) -> Any:

@@ -67,3 +67,17 @@ def test_the_reference_answers_as_onnxruntime_does(opset, nodes):
     found = Evaluator(intake.from_proto(model).model).run(inputs)
 
     assert_same(found, expected, 1e-4)
+
+
+@pytest.mark.parametrize("scale", [1.0, 0.5, 0.3])
+def test_regions_are_pooled_as_onnxruntime_pools_them(scale):
+    text = f"""(float[2,3,20,24] x, float[200,5] r) => (float[] y)
+        {{ y = MaxRoiPool<pooled_shape=[7, 3], spatial_scale={scale}>(x, r) }}"""
+    rng = np.random.default_rng(0)
+    corners = rng.integers(-10, 90, (200, 4)) / 2  # Halves, and some outside or back to front.
+    regions = np.column_stack([rng.integers(2, size=200), corners]).astype(np.float32)
+    model, inputs = proto(text, 17), {"x": noise(2, 3, 20, 24), "r": regions}
+
+    found = Evaluator(intake.from_proto(model).model).run(inputs)
+
+    assert_same(found, answers(model, inputs), 0)
