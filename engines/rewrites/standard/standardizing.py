@@ -4,11 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from engines.graph.names import all_values
+from engines.graph.names import Names, all_values
 from engines.operators.traits import op_of
 from engines.records.report import Finding, Rewrite
 from engines.rewrites.standard.lowering import foreign_nodes, lower
 from engines.rewrites.standard.maps import unzip, zip_maps
+from engines.rewrites.standard.operators.blocks import suit_the_kernel
 from engines.rewrites.standard.registry import LOWERINGS
 from engines.rewrites.standard.slips import mend, slipped
 from engines.rules import Facts, infer
@@ -69,8 +70,10 @@ def _lowered(standard: Standard) -> Standard:
         return replace(standard, findings=result.findings)
     fused, names = standard.model.clone(), {node.name for node in result.done}
     nodes = [node for node in fused.graph.all_nodes() if node.name in names]
-    for node in nodes:  # Or its kernel may round the activations to INT8, which no file defines.
-        node.attributes.pop("accuracy_level", None)
+    taken = Names.of(fused)
+    for node in nodes:
+        if node.op_type == "MatMulNBits":
+            suit_the_kernel(node, taken)
     lowered = replace(
         standard,
         model=model,

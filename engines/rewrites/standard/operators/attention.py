@@ -91,6 +91,8 @@ def multi_head_attention(
         raise Inexact("its query, key and value are packed")
     if has_heads and (past_key or any(x.name for x in s.node.outputs[1:])):
         raise Inexact("it has a cache, and keys that are already cut into heads")
+    if past_key and sum(bool(x.name) for x in s.node.outputs[1:3]) < 2:
+        raise Inexact("it has a past and gives no present")
     if settings.unidirectional and s.shape(query)[1] != s.shape(key)[-2]:
         raise Unknown("it is causal, and its query and its key may differ in length")
     size = head_size(width := s.size(query, 2), heads)

@@ -7,6 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from engines.datatypes import Array
+from engines.graph.editing import Patch, prune
+from engines.graph.names import Names
+from engines.graph.topology import input_at
 from engines.rewrites.standard.registry import lowering
 from engines.rewrites.standard.site import Inexact, Maybe, Site
 
@@ -37,17 +40,34 @@ def matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,  # The least precision that is allowed, so any is met.
 ) -> ir.Value:
-    if groups:
-        raise Inexact("it assigns its rows to blocks by g_idx")
-    blocks = _Blocks(s, packed, scales, zeros, [N, K], 1, block_size, bits)
+    order = s.stored(groups).numpy().ravel() if groups else None
+    blocks = _Blocks(s, packed, scales, zeros, [N, K], 1, block_size, bits, order)
     # TensorRT and ONNX Runtime both keep this form in four bits.
-    if s.opset >= _HAS_BLOCKS and bits == 4 and not (zeros or K % block_size or N % 2):
+    if s.opset >= _HAS_BLOCKS and bits == 4 and not (zeros or groups or K % block_size or N % 2):
         steps = s.weight(_T.INT4, [K, N], lambda: blocks.steps().T)
         factors = s.weight(s.dtype(scales), [K // block_size, N], lambda: blocks.scales().T)
         weights = s.op("DequantizeLinear", steps, factors, axis=0, block_size=block_size)
     else:
         weights = s.weight(s.dtype(scales), [K, N], lambda: blocks.values().T)
     return s.plus(s.op("MatMul", x, weights), bias)
+
+
+def suit_the_kernel(node: ir.Node, names: Names) -> None:
+    """Change a MatMulNBits that has been lowered, so that its kernel computes what it defines."""
+    node.attributes.pop("accuracy_level", None)  # Or it may round the activations to INT8.
+    scales, zeros = (
+        value and ir.convenience.get_const_tensor(value)
+        for value in (input_at(node, 2), input_at(node, 3))
+    )
+    if input_at(node, 4) and scales and zeros and zeros.dtype == _T.UINT8:
+        # Beside a g_idx, the kernel ignores zero points unless they are floats.
+        rows, bits = node.attributes["N"].as_int(), node.attributes.get_int("bits", 4)
+        numbers, old = _Numbers(zeros, [rows, scales.size // rows], bits), node.inputs[3]
+        floats = Patch(node, names).derived(
+            zeros, scales.dtype, numbers.shape, lambda _: numbers.read()
+        )
+        node.replace_input_with(3, floats)
+        prune([old])
 
 
 @lowering("MatMulBnb4", transB=1, training_mode=0)
@@ -101,7 +121,10 @@ def gather_block_quantized(
 
 
 class _Blocks:
-    """A tensor of `shape`. A byte holds several numbers of the last axis, the lowest first."""
+    """A tensor of `shape`. A byte holds several numbers of the last axis, the lowest first.
+
+    `order` has the block of each place on `axis`, where a block's places are not neighbours.
+    """
 
     def __init__(
         self,
@@ -113,11 +136,15 @@ class _Blocks:
         axis: int,
         size: int,
         bits: int,
+        order: Array | None = None,
     ) -> None:
         if bits not in (2, 4, 8) or size < 1:
             raise Inexact(f"it has blocks of {size} numbers of {bits} bits")
-        self._axis, self._size, self._bits = axis, size, bits
+        self._axis, self._bits = axis, bits
         by_block = [*shape[:axis], -(-shape[axis] // size), *shape[axis + 1 :]]
+        self._order = np.arange(shape[axis]) // size if order is None else order[: shape[axis]]
+        if len(self._order) < shape[axis] or not np.isin(self._order, range(by_block[axis])).all():
+            raise Inexact("its g_idx does not give a block to each row")
         self._numbers = _Numbers(s.stored(packed), shape, bits)
         self._scales = _Numbers(s.stored(scales), by_block, bits)
         self._zeros = _Numbers(s.stored(zeros), by_block, bits) if zeros else None
@@ -135,7 +162,7 @@ class _Blocks:
         return np.asarray(self.steps() * self._spread(self.scales()))
 
     def _spread(self, by_block: Array) -> Array:
-        return by_block.take(np.arange(self._numbers.shape[self._axis]) // self._size, self._axis)
+        return by_block.take(self._order, self._axis)
 
 
 @dataclass(frozen=True)

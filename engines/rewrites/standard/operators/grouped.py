@@ -52,14 +52,17 @@ def group_query_attention(
 ) -> list[Maybe]:
     dtype, counts = s.dtype(query, key, past_key), (num_heads, kv_num_heads, kv_num_heads)
     size = head_size(s.size(query, 2), num_heads if key else sum(counts))
-    cache = _Cache(s, query, past_key, last_places, total)
+    if local_window_size == 0:
+        raise Inexact("its window is empty")
+    cache = _Cache(s, query, key, past_key, last_places, total)
     parts = [query, key, value] if key and value else s.cut(query, 2, *(n * size for n in counts))
     q, k, v = (split_heads(s, x, n, size) for x, n in zip(parts, counts, strict=True))
     if do_rotary:
-        if positions or not (cosines and sines):
-            raise Inexact("it takes its own positions" if positions else "it lacks its tables")
-        rotation = Rotation(s, cache.positions(), cosines, sines, rotary_interleaved)
-        q, k = rotation.apply(q, size), rotation.apply(k, size)
+        if not (cosines and sines):
+            raise Inexact("it lacks its tables")
+        places = cache.positions(positions)
+        q = Rotation(s, places, cosines, sines, rotary_interleaved).apply(q, size)
+        k = Rotation(s, cache.of_keys(places), cosines, sines, rotary_interleaved).apply(k, size)
     present = [
         cache.present(*pair, kv_num_heads, size) for pair in ((past_key, k), (past_value, v))
     ]
@@ -89,17 +92,31 @@ def _softmax_with_sink(s: Site, scores: ir.Value, sink: ir.Value) -> ir.Value:
     return s.op("Div", powers, s.plus(s.along("ReduceSum", powers, 3), lost))
 
 
+def _as_long(s: Site, key: ir.Value, query: ir.Value) -> bool:
+    shape, length = s.facts[key].shape, s.shape(query)[1]
+    return shape is not None and length is not None and shape[1] == length
+
+
 class _Cache:
     """Where the tokens of each row lie. What a row has of its own is `[batch, 1, 1, 1]`.
 
     A prompt is as long as `total`, starts at 0 and may be padded at its end. Later tokens end at
     their row's last place. The present is as long as `total`, or as the past if that is longer.
+    A layer that shares another's cache has no keys of its own, and finds all of them in the past.
     """
 
     def __init__(
-        self, s: Site, query: ir.Value, past: Maybe, last_places: ir.Value, total: ir.Value
+        self,
+        s: Site,
+        query: ir.Value,
+        key: Maybe,
+        past: Maybe,
+        last_places: ir.Value,
+        total: ir.Value,
     ) -> None:
         self._s, self._count = s, s.length(query, 1)
+        self._may_share = key is not None and not _as_long(s, key, query)
+        self._added = s.length(key, 1) if key and self._may_share else self._count
         self._total = total = s.op("Reshape", s.cast(total, _INT64), np.zeros(0, np.int64))
         self._before = s.length(past, 2) if past else s.constant(0)
         longer = s.op("Where", s.op("Less", total, self._before), self._before, total)
@@ -107,13 +124,24 @@ class _Cache:
         self._slots = s.count_to(self._length)
         by_row = s.op("Reshape", s.cast(last_places, _INT64), [-1, 1, 1, 1])
         self._end = s.op("Add", by_row, 1)
-        is_prompt = s.op("Equal", total, self._count)
-        self._start = s.op("Where", is_prompt, 0, s.op("Sub", self._end, self._count))
+        self._is_prompt = s.op("Equal", total, self._count)
+        self._start = s.op("Where", self._is_prompt, 0, s.op("Sub", self._end, self._count))
         self._places = s.plus(self._start, s.along("Unsqueeze", s.count_to(self._count), 1))
         self._sources = self._find_sources()
 
-    def positions(self) -> ir.Value:
-        return self._s.along("Squeeze", self._places, 1, 3)
+    def positions(self, given: Maybe) -> ir.Value:
+        """Of those given for a prompt the kernel reads only the first, and counts on from it."""
+        s = self._s
+        if given is None:
+            return s.along("Squeeze", self._places, 1, 3)
+        first = s.op("Gather", s.op("Reshape", given, [-1]), 0)
+        return s.op("Where", self._is_prompt, s.plus(s.count_to(self._count), first), given)
+
+    def of_keys(self, positions: ir.Value) -> ir.Value:
+        s = self._s
+        if not self._may_share:
+            return positions
+        return s.op("Slice", positions, [0], s.along("Unsqueeze", self._added, 0), [1])
 
     def present(self, past: Maybe, new: ir.Value, heads: int, size: int) -> ir.Value:
         s = self._s
@@ -138,7 +166,9 @@ class _Cache:
 
     def _find_sources(self) -> ir.Value:
         """For each slot, its place among the past, the new tokens and one of zeros after them."""
-        s, start, count = self._s, self._start, self._count
+        s, start, count = self._s, self._start, self._added
+        if self._may_share:
+            start = s.op("Where", s.op("Equal", count, 0), self._end, start)
         slots = s.along("Unsqueeze", self._slots, 1)
         among_new = s.op("Sub", slots, start)
         later = s.plus(

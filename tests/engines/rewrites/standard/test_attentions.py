@@ -133,6 +133,25 @@ def test_group_query_attention_with_offsets_and_sinks(step):
     grouped(*step, None, None, None, offsets, floats(4), softcap=2.0).check()
 
 
+@pytest.mark.parametrize("step", STEPS)
+def test_group_query_attention_with_its_own_positions(step):
+    positions = np.array([[5, 1, 7, 3], [2, 9, 4, 0]])[: len(step[2]), : step[0]]
+    grouped(*step, COSINES, SINES, Fed(positions, X.names), do_rotary=1).check(11, 17)
+
+
+@recent
+@pytest.mark.parametrize("names", [(), ("batch", "keys")])
+@pytest.mark.parametrize("rotary", [0, 1])
+@pytest.mark.parametrize(
+    "step", [(1, 5, [5, 3], 5), (1, 8, [5, 3], 5), (2, 5, [5], 5), (5, 5, [5, 3], 5)]
+)
+def test_a_layer_without_keys_of_its_own_attends_to_the_shared_cache(step, rotary, names):
+    query, _, _, *rest = grouped(*step, *[COSINES, SINES] * rotary).given.values()
+    none = Fed(floats(len(step[2]), 0, 32), names)
+    heads = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": rotary}
+    Node("GroupQueryAttention", query, none, none, *rest, outputs="yyy", **heads).check(17)
+
+
 @pytest.mark.parametrize("step", [(3, 2, [2], 5), (1, 2, [5], 5), (2, 0, [0], 2)])
 def test_lengths_that_fit_no_cache_are_an_error_and_no_answer(step):
     node = grouped(*step)
@@ -142,7 +161,7 @@ def test_lengths_that_fit_no_cache_are_an_error_and_no_answer(step):
 
 
 PROJECTED = X, floats(8, 24), floats(24)
-LONGER = Fed(floats(2, 5, 8))
+LONGER, PAST = Fed(floats(2, 5, 8)), Fed(floats(2, 2, 2, 4))
 
 
 @pytest.mark.parametrize(
@@ -158,6 +177,11 @@ LONGER = Fed(floats(2, 5, 8))
             'lacks the input "key"',
         ),
         (grouped(1, 4, [5], 5, *[None] * 7, floats(16), floats(16)), 'optional input "in14"'),
+        (
+            Node("MultiHeadAttention", X, X, X, *[None] * 3, PAST, PAST, num_heads=2),
+            "gives no present",
+        ),
+        (grouped(1, 4, [5], 5, local_window_size=0), "window is empty"),
         (grouped(1, 4, [5], 5, sliding_window_cache=1), "sliding_window_cache"),
     ],
 )

@@ -32,6 +32,13 @@ def test_matmul_n_bits(bits, depth, zeros):
     Node("MatMulNBits", *given, K=depth, N=6, bits=bits, block_size=32).check()
 
 
+@pytest.mark.parametrize("zeros", [None, 8 + floats(18, seed=1)])
+def test_matmul_n_bits_whose_blocks_are_scattered(zeros):
+    order = np.random.default_rng(0).permutation(np.arange(48, dtype=np.int32) // 16)
+    given = Fed(floats(3, 48)), steps(U8, 6, 3, 8), floats(18), zeros, order
+    Node("MatMulNBits", *given, K=48, N=6, bits=4, block_size=16).check()
+
+
 def test_matmul_n_bits_with_fractional_zero_points():
     given = Fed(floats(3, 48)), steps(U8, 6, 3, 8), floats(6, 3), 8 + floats(6, 3, seed=1)
     Node("MatMulNBits", *given, K=48, N=6, bits=4, block_size=16).check()
@@ -196,7 +203,7 @@ SIZES = {"K": 32, "N": 6, "block_size": 32}
 @pytest.mark.parametrize(
     ("node", "why"),
     [
-        (Node("MatMulNBits", *NIBBLES, None, np.zeros(32, np.int32), **SIZES), "g_idx"),
+        (Node("MatMulNBits", *NIBBLES, None, np.full(32, 9, np.int32), **SIZES), "g_idx"),
         (Node("MatMulNBits", *NIBBLES, **SIZES, bits=8), "do not agree"),
         (Node("MatMulNBits", *NIBBLES[:2], Fed(floats(6)), **SIZES), '"in2" is not a constant'),
         (

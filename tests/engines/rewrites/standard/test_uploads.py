@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 from engines import pipeline
@@ -18,7 +19,7 @@ from engines.sandbox import verify
 from engines.sandbox.steps import Verify
 from tests.cases.fused import decoder, feed_forward, with_domain
 from tests.cases.graphs import proto
-from tests.engines.rewrites.standard.nodes import floats
+from tests.engines.rewrites.standard.nodes import Fed, Node, floats, run, steps
 from tests.engines.verification.accuracy.versions import version
 
 
@@ -94,6 +95,24 @@ def test_onnx_runtime_serves_its_own_operators_and_is_held_to_their_lowering(tmp
     assert {"MatMulNBits", "GroupQueryAttention"} <= served
     assert (result.verification.passed, result.verification.witnessed) == (True, 5)
     assert result.batching.confirmed
+
+
+def test_scattered_blocks_keep_their_packed_zero_points_on_the_cpu(tmp_path):
+    order, points = np.arange(32, dtype=np.int32) % 2, np.uint8([[3, 12], [0, 9]])
+
+    def product(zeros):
+        given = Fed(floats(3, 32), ("n",)), steps(np.uint8, 2, 2, 8), floats(4), zeros, order
+        return Node("MatMulNBits", *given, K=32, N=2, bits=4, block_size=16)
+
+    packed, unpacked = product(points[:, 0] | points[:, 1] << 4), product(points.astype("f"))
+
+    result, served = verified(tmp_path, packed.proto())
+
+    assert served == {"MatMulNBits"}
+    assert (result.verification.passed, result.verification.witnessed) == (True, 1)
+    (wanted,) = run(unpacked.proto(), packed.feed)
+    (got,) = run(ir.to_proto(packed.standard().fused), packed.feed)
+    np.testing.assert_allclose(got, wanted, rtol=1e-5)
 
 
 def test_a_wrong_lowering_fails_even_where_the_engine_runs_it_too(tmp_path, monkeypatch):
