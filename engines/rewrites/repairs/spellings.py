@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from engines.graph.editing import Patch, is_read, schema_of
+from engines.graph.editing import Patch, is_read, prune, schema_of
 from engines.graph.names import Names
 from engines.rewrites.repairs import caches, deconvolutions, pools, powers, recurrent
 from engines.rewrites.repairs.axes import on_axes
 from engines.rules import Facts
 from engines.support.conditions.recurrent import trailing_axis_states
+from engines.support.conditions.reversal import LEAST_END, overflows
 
 # Changes a node, given the facts and the opset, and says what it did.
 Edit = Callable[[ir.Node, Facts, int, Names], str]
@@ -38,6 +39,8 @@ def respelling(node: ir.Node, facts: Facts, opset: int) -> Edit | None:
         return _drop_output
     if op in _ALONG_AN_AXIS and data.shape is not None and len(data.shape) == 1:
         return _add_a_row
+    if op == "Slice" and overflows(node, facts):
+        return _end_nearer
     if op == "Slice" and len(node.inputs) >= 3 and not any(node.inputs[3:4]):
         return _name_the_axes if facts[node.inputs[1]].static_shape else None
     if op == "Relu" and data.dtype in (ir.DataType.INT32, ir.DataType.INT64):
@@ -95,6 +98,14 @@ def _name_the_axes(node: ir.Node, facts: Facts, opset: int, names: Names) -> str
     node.resize_inputs(max(len(node.inputs), 4))
     node.replace_input_with(3, Patch(node, names).constant(axes))
     return f"Its axes, which were left out, are given as {axes.tolist()}."
+
+
+def _end_nearer(node: ir.Node, facts: Facts, opset: int, names: Names) -> str:
+    old, ends = node.inputs[2], facts[node.inputs[2]].constant
+    assert ends is not None
+    node.replace_input_with(2, Patch(node, names).constant(np.maximum(ends, LEAST_END // 2)))
+    prune([old])
+    return "Its end, the least INT64, was halved, and still lies before the first element."
 
 
 def _maximum(node: ir.Node, facts: Facts, opset: int, names: Names) -> str:

@@ -9,6 +9,7 @@ from engines.support.conditions import (
     misreadings,
     operators,
     quantization,
+    reversal,
 )
 from engines.support.limits import (
     Absent,
@@ -67,6 +68,8 @@ _LAYERS = [
          fix="Fold the outer spatial axes into the batch with Reshape."),
     Attribute(POOLS, "dilations", (1,), source=PARSER_TABLE,
               fix="Pool without dilation, over strided Slices of the input."),
+    Condition("Slice", reversal.least_end, code="unsupported-value", source=OBSERVED,
+              fix="Give it a nearer end, such as -2**31, which repair=true does."),
     Condition(POOLS, operators.huge_window, code="unsupported-attribute", source=OBSERVED,
               fix="Use a global pool or a reduction, or pool in two steps."),
     Attribute("LpNormalization LpPool", "p", (1, 2), source=PARSER_CHECKS,

@@ -3,12 +3,14 @@
 from engines.support.conditions import (
     attention,
     control_flow,
+    fused,
     layout,
     operators,
     quantization,
     recurrent,
+    reversal,
 )
-from engines.support.limits import Attribute, Condition, Limit, Rank, Stored
+from engines.support.limits import Absent, Attribute, Condition, Limit, OneOutput, Rank, Stored
 from engines.support.tables.advice import EXPAND, QUANTIZE_SYMMETRICALLY
 from engines.support.tables.parser import (
     ADD_AN_AXIS,
@@ -22,6 +24,17 @@ from engines.support.tables.releases import EXTENSIONS_CAME_IN
 from engines.support.tables.sources import OBSERVED
 from engines.support.tables.table import FLOATS, FP8, NUMBERS, PACKED, VALUES, Table, Takes
 from engines.support.tables.table import operators as by_name
+
+_MULTI_HEAD = "com.microsoft.MultiHeadAttention"
+_UNFUSE = "Use the model as exported, before ONNX Runtime's optimizer fused its nodes."
+_REFUSED_INPUTS = {
+    3: "bias",
+    4: "key_padding_mask",
+    6: "past_key",
+    7: "past_value",
+    8: "past_sequence_length",
+    9: "cache_indirection",
+}
 
 # fmt: off
 _DTYPES = [
@@ -41,6 +54,7 @@ _DTYPES = [
         Selu Sigmoid Sin Sinh Softmax Softplus Softsign Sqrt STFT Swish Tan Tanh TensorScatter
         ThresholdedRelu
         """, OBSERVED),
+    Takes(FLOATS, _MULTI_HEAD, OBSERVED),
     Takes(f"{FLOATS} INT8", "Erf MaxPool Reciprocal Resize Upsample", OBSERVED),
     Takes(f"{FLOATS} {FP8}", "Dropout", OBSERVED),
     Takes(f"{FLOATS} INT64 INT8", "Relu", OBSERVED),
@@ -79,6 +93,8 @@ UNDOCUMENTED_LIMITS: list[Limit] = [
               fix="Make the bounds initializers, or cast to INT32 before this node."),
     Condition("Slice", layout.slice_without_axes, code="unsupported-input", source=OBSERVED,
               fix="Give the node its axes input."),
+    Condition("Slice", reversal.empty_axis, code="unsupported-size", source=OBSERVED,
+              fix="Leave the node out, as there is nothing to reverse."),
     Condition("Loop", control_flow.reads_absent_condition, code="unsupported-input",
               source=OBSERVED, fix="Give the Loop a constant true as its second input."),
     Condition("Attention", attention.unequal_key_and_value, code="unsupported-size",
@@ -125,6 +141,18 @@ _OWN_LIMITS: list[Limit] = [
               source=OBSERVED, fix="Pack the states along their first axis."),
     Attribute("ScatterElements", "reduction", ("none",), source=OBSERVED,
               fix="If the indices do not repeat, combine with GatherElements and then scatter."),
+    *(Absent(_MULTI_HEAD, index, role, source=OBSERVED, fix=_UNFUSE)
+      for index, role in _REFUSED_INPUTS.items()),
+    OneOutput(_MULTI_HEAD, source=OBSERVED, fix=_UNFUSE),
+    Rank(_MULTI_HEAD, 3, 3, (0, 1), source=OBSERVED, fix=_UNFUSE),
+    Condition(_MULTI_HEAD, fused.packed_inputs, code="unsupported-input", source=OBSERVED,
+              fix=_UNFUSE),
+    Condition(_MULTI_HEAD, fused.unlike_key_and_value, code="unsupported-size", source=OBSERVED,
+              fix=_UNFUSE),
+    Condition(_MULTI_HEAD, fused.other_attributes, code="unsupported-attribute", source=OBSERVED,
+              fix=_UNFUSE),
+    Condition(_MULTI_HEAD, fused.offset_and_causal, code="unsupported-attribute", source=OBSERVED,
+              fix=_UNFUSE),
 ]
 # fmt: on
 
@@ -142,12 +170,13 @@ RTX = Table(
     },
     extensions=dict.fromkeys(
         [
-            ("com.microsoft", "MatMulNBits"),
-            ("com.microsoft", "MultiHeadAttention"),
             ("*", "SimplifiedLayerNormalization"),
             ("*", "SkipSimplifiedLayerNormalization"),
             *(("*", op) for op in EXTENSIONS_CAME_IN),
         ],
         "built into the parser",
     ),
+    missing_extensions={
+        "MatMulNBits": "needs a plugin for this operator, which its parser fails to load"
+    },
 )

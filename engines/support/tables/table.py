@@ -57,7 +57,7 @@ class Table:
     missing: Mapping[str, str] = field(default_factory=dict)
     # Operators outside the standard, by domain (or "*") and name, and what provides each.
     extensions: Mapping[tuple[str, str], str] = field(default_factory=dict)
-    # Why one of NVIDIA's own operators is absent, in whatever domain. As in `missing`.
+    # Why an operator that the parser knows is absent, in whatever domain. As in `missing`.
     missing_extensions: Mapping[str, str] = field(default_factory=dict)
     largest_shape_tensor: int | None = None
 

@@ -178,6 +178,8 @@ EXAMPLES = [
             ("x, b)", "x, x)"), weights="uint8 b={1}"),
     Example("slice without axes", "unsupported-input", "float[2,3] x", "y = Slice(x, a, b)",
             ("a, b)", "a, b, a)"), weights="int64[1] a={0}, int64[1] b={1}"),
+    Example("flip of nothing", "unsupported-size", "float[n,0] x", "y = Slice(x, m, e, a, m)",
+            ("n,0", "n,1"), weights="int64[1] m={-1}, int64[1] e={-9}, int64[1] a={1}"),
     Example("computed axes", "needs-constant", "float[2,3] x", "k = Abs(a) y = ReduceSum(x, k)",
             ("Abs", "Identity"), weights="int64[1] a={1}"),
     Example("negative scale", "unsupported-value", "int8[2] x", "y = DequantizeLinear(x, s)",
