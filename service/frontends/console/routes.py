@@ -8,9 +8,11 @@ from pydantic.fields import FieldInfo
 from starlette.staticfiles import StaticFiles
 
 from engines.records.options import IN_JSON, REPEATABLE, Options, Shown, value_type
+from service.frontends.console import usage
 from service.version import VERSION
 
 router = APIRouter(include_in_schema=False)
+router.include_router(usage.router)
 
 _OURS = StaticFiles(directory=Path(__file__).with_name("static"))
 _SWAGGER = StaticFiles(packages=[("fastapi_offline", "static")])
@@ -53,12 +55,14 @@ async def options() -> Response:
             "name": name,
             "label": shown.label or name.replace("_", " ").capitalize(),
             "hint": shown.hint,
+            "meaning": field.description,
             "choices": () if name in REPEATABLE else _choices(field),
             "initial": field.default,
             "repeats": name in REPEATABLE,
+            "isJson": name in IN_JSON,
         }
         for name, field in Options.model_fields.items()
-        if name not in IN_JSON and (shown := Shown.of(field))
+        if (shown := Shown.of(field))
     ]
     return JSONResponse(controls, headers={"Cache-Control": "no-cache"})
 

@@ -28,7 +28,10 @@ export function figure(number, digits = 3) {
   return isTiny ? number.toExponential(digits - 1) : String(Number(number.toPrecision(digits)));
 }
 
+/** Never 100% for a part, or 0% for something. */
 export function percent(share) {
+  if (share > 0 && share < 0.001) return "under 0.1%";
+  if (share > 0.999 && share < 1) return "over 99.9%";
   return `${Number((share * 100).toFixed(1))}%`;
 }
 

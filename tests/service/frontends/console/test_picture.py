@@ -17,6 +17,7 @@ from engines.records.targets import TARGETS
 from service.frontends.console.standalone import render
 from tests.cases.graphs import proto
 from tests.cases.small import contradiction, determinant, scaler
+from tests.cases.staged import sandwich
 from tests.service.frontends.console.browsing import HOSTILE, boxes, press, selected
 
 pytestmark = pytest.mark.slow
@@ -231,6 +232,27 @@ def test_the_keyboard_walks_folds_and_searches(page, check, show):
     assert after("Shift+Enter") == ("/block.11/Relu", None)
     expect(page.get_by_text("12 of 12")).to_be_visible()
     expect(selected(page)).to_be_in_viewport(ratio=1)
+
+
+def test_search_takes_several_words_and_whole_numbers(page, check, show):
+    show(check(residual(40, lambda block, op: f"/net/layer.{block}/inner/{op}"), "cpu"))
+    find(page, "layer.3 Neg")
+
+    expect(page.get_by_text("1 of 1", exact=True)).to_be_visible()
+    expect(page.get_by_label("Selection")).to_contain_text("/net/layer.3/inner/Neg")
+
+
+def test_boxes_say_their_stage(page, check, show):
+    show(check(sandwich()))
+
+    tags = {label.split(", ")[1]: label.split(", ")[-1] for label in labels(page)}
+    assert [tags[name] for name in ("in", "det", "out")] == [
+        "GPU · Stage 0",
+        "✕ Blocked · Stage 1",
+        "GPU · Stage 2",
+    ]
+    expect(page.get_by_label("Selection")).to_contain_text("Stage 1: ONNX Runtime, on the CPU.")
+    expect(page.get_by_label("Legend")).to_contain_text("Stage 2: TensorRT")
 
 
 def test_a_drag_pans_without_selecting_and_zoom_is_undone_by_fit(page, check, show):

@@ -1,16 +1,51 @@
+"""Models from a Triton repository."""
+
+import onnx
 import pytest
 from playwright.sync_api import expect
 
+from tests.cases.small import scaler
 from tests.servers import Server
+from tests.service.frontends.console.browsing import open_request, press, row
 
 pytestmark = pytest.mark.slow
 
 
-def test_the_list_says_why_a_model_of_the_repository_was_refused(page, tmp_path):
-    (tmp_path / "models/net/1").mkdir(parents=True)
-    (tmp_path / "models/net/config.pbtxt").write_text('backend: "python"')
+RESHAPED = """
+max_batch_size: 4
+input [{ name: "x", data_type: TYPE_FP32, dims: [1, 2], reshape: { shape: [2] } }]
+output [{ name: "y", data_type: TYPE_FP32, dims: [2] }]
+"""
 
-    with Server(tmp_path, "--model-repository", tmp_path / "models") as server:
-        page.goto(f"{server.url}/#/models")
-        expect(page.get_by_role("alert")).to_contain_text("Only ONNX models are served")
-        page.goto("about:blank")
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for name, config in {"net": 'backend: "python"', "reshaped": RESHAPED}.items():
+        (folder / name / "1").mkdir(parents=True)
+        (folder / name / "config.pbtxt").write_text(config)
+    onnx.save(scaler(), folder / "reshaped/1/model.onnx")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, models):
+    flags = "--backend", "onnxruntime", "--model-repository", models
+    with Server(tmp_path_factory.mktemp("server"), *flags) as server:
+        yield server
+
+
+def test_the_list_marks_them_and_says_why_one_was_refused(page, server):
+    page.goto(f"{server.url}/#/models")
+
+    expect(page.get_by_role("alert")).to_contain_text("Only ONNX models are served")
+    expect(row(page, "reshaped").locator(".badge")).to_have_text(["repository", "ready"])
+
+
+def test_a_request_has_the_shapes_of_the_configuration(page, server):
+    open_request(page, server, "reshaped")
+    expect(page.get_by_label("Shape of x")).to_have_value("1, 1, 2")
+    page.get_by_label("Values of x").fill("1, 2")
+    press(page, "Send")
+
+    expect(page.locator(".tensor")).to_have_text("y FP32 [1, 2]2, 4")

@@ -20,6 +20,14 @@ export async function read(path, options) {
   return (await call(path, options)).json();
 }
 
+/** Null where the server knows of no such thing. */
+export function readIfThere(path, options) {
+  return read(path, options).catch((error) => {
+    if (error.status !== 404) throw error;
+    return null;
+  });
+}
+
 /** With an admin key alone, it needs none. */
 export async function inferenceNeedsKey() {
   return (
@@ -35,22 +43,32 @@ export async function inferenceNeedsKey() {
 export async function upload(method, path, form, onProgress, signal) {
   const send = (headers) =>
     new Promise((resolve, reject) => {
+      signal.throwIfAborted();
       const request = new XMLHttpRequest();
       request.open(method, path);
       for (const header of Object.entries(headers)) request.setRequestHeader(...header);
       request.upload.onprogress = (event) => onProgress(event.loaded, event.total);
       request.onload = () => resolve(new Response(request.response, { status: request.status }));
-      request.onerror = () =>
-        reject(
-          new Error(
-            "The upload broke off. If a file has changed since you chose it, choose it again.",
-          ),
-        );
+      request.onerror = async () => reject(new Error(await whyBroken(form)));
       request.onabort = () => reject(signal.reason);
       signal.addEventListener("abort", () => request.abort());
       request.send(form);
     });
   return (await authorized(false, send)).json();
+}
+
+/** A browser does not say. */
+async function whyBroken(form) {
+  const fails = (promise) =>
+    promise.then(
+      () => false,
+      () => true,
+    );
+  for (const file of form.values()) {
+    if (file instanceof File && (await fails(file.slice(0, 1).arrayBuffer())))
+      return `${file.name} has changed or gone since you chose it. Choose it again.`;
+  }
+  return (await fails(fetch("v2/health/live"))) ? UNREACHABLE : "The upload broke off.";
 }
 
 /** Yield each server-sent event's JSON. EventSource is of no use, as it cannot send the key. */

@@ -2,11 +2,11 @@
 import { button, fill, h } from "../dom.js";
 import { count } from "../format.js";
 import { read } from "./api.js";
-import { modelPage } from "./model.js";
-import { modelsPage } from "./models.js";
+import { modelPage } from "./models/model.js";
+import { modelsPage } from "./models/models.js";
 import { offerThemes } from "./theme.js";
-import { uploadPage } from "./upload.js";
-import { problem } from "./widgets.js";
+import { uploadPage } from "./deploying/upload.js";
+import { problem, working } from "./widgets.js";
 
 const main = document.querySelector("main");
 
@@ -15,6 +15,7 @@ start();
 
 async function start() {
   let system, options;
+  fill(main, working("Asking the server"));
   try {
     [system, options] = await Promise.all([read("api/v1/system"), read("console/options.json")]);
   } catch (error) {
@@ -32,8 +33,7 @@ async function start() {
     const [, page, name, version] = location.hash.split("/");
     const isModels = page === "models";
     if (!isModels) fill(main, upload);
-    else
-      fill(main, name ? modelPage(name, Number(version), visit.signal) : modelsPage(visit.signal));
+    else fill(main, name ? modelPage(name, version, visit.signal) : modelsPage(visit.signal));
     document.title = `${isModels ? name || "Models" : "Check or deploy"} · tensorgate`;
     for (const link of document.querySelectorAll(".top nav a")) {
       link.setAttribute(

@@ -18,6 +18,16 @@ export function problem(message) {
   return h("p.problem", { role: "alert" }, message);
 }
 
+/** Something to know before going on, with what can be done about it. */
+export function notice(text, ...actions) {
+  return h("div.notice", { role: "status" }, h("p", text), actions);
+}
+
+export function working(activity, ...actions) {
+  const bar = h("progress", { "aria-label": activity });
+  return h("div.working", { role: "status" }, bar, h("span", activity), actions);
+}
+
 /** Run an action, and show in `place` why it failed, if it does. */
 export async function attempt(place, action) {
   fill(place);
@@ -26,6 +36,15 @@ export async function attempt(place, action) {
   } catch (error) {
     fill(place, error.name !== "AbortError" && problem(error.message));
   }
+}
+
+/** Run an action with a fieldset disabled, unless another is running. The focus comes back. */
+export async function alone(fieldset, action) {
+  if (fieldset.disabled) return;
+  const focused = document.activeElement;
+  fieldset.disabled = true;
+  await action().finally(() => (fieldset.disabled = false));
+  if (document.activeElement === document.body) focused.focus({ preventScroll: true });
 }
 
 /** Resolve to whether the user agreed. */
@@ -47,16 +66,25 @@ export function ask(title, content, action, kind = "primary") {
   });
 }
 
-/** Replace what an element shows, unless it looks the same. The focus stays on its control. */
-export function refill(element, ...children) {
-  const next = h("div", children);
-  if (next.innerHTML === element.innerHTML) return;
-  const nameOf = (control) => control.getAttribute("aria-label") ?? control.textContent;
-  const focused = element.contains(document.activeElement) && nameOf(document.activeElement);
-  fill(element, [...next.childNodes]);
-  [...element.querySelectorAll("a, button")]
-    .find((control) => nameOf(control) === focused)
-    ?.focus();
+/** `panels` has a title and an element for each tab. They stay on the page, and so keep their state. */
+export function tabs(panels) {
+  const shown = panels.map(([, panel]) => h("div", { role: "tabpanel" }, panel));
+  const choose = (chosen) => {
+    for (const [index, tab] of buttons.entries()) {
+      tab.setAttribute("aria-selected", index === chosen);
+      shown[index].hidden = index !== chosen;
+    }
+  };
+  const buttons = panels.map(([title], index) =>
+    h("button", { role: "tab", onclick: () => choose(index) }, title),
+  );
+  const onkeydown = ({ key, target }) => {
+    const next = { ArrowLeft: target.previousSibling, ArrowRight: target.nextSibling }[key];
+    next?.focus();
+    next?.click();
+  };
+  choose(0);
+  return h("div", h("div.tabs", { role: "tablist", onkeydown }, buttons), shown);
 }
 
 export async function copy(text) {
@@ -70,4 +98,11 @@ export async function copy(text) {
   const copied = document.execCommand("copy");
   document.removeEventListener("copy", oncopy);
   if (!copied) throw new Error("The browser refused to copy. Select the text below instead.");
+}
+
+/** An error about what was typed in a control, which is brought into sight. */
+export function mistake(control, message) {
+  control.closest("details")?.setAttribute("open", "");
+  setTimeout(() => control.focus()); // By then its form is no longer disabled.
+  return new Error(message);
 }

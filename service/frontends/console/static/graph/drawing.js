@@ -53,32 +53,34 @@ export function draw(layout, tensors, onPick) {
 
 function classesOf(item) {
   if (item.open) return "open";
-  if (!item.children) return `${item.kind} ${item.standing ?? ""}`;
+  const int8 = (item.nodes ?? [item]).some((node) => node.inInt8) ? "int8" : "";
+  if (!item.children) return `${item.kind} ${item.standing ?? ""} ${int8}`;
   const standings = tally(item.nodes)
     .map(([standing]) => standing)
     .filter((standing) => standing !== "none");
-  return `group ${standings.length === 1 || standings[0] === "blocked" ? standings[0] : "mixed"}`;
+  const isPlain = standings.length === 1 || standings[0] === "blocked";
+  return `group ${isPlain ? standings[0] : "mixed"} ${int8}`;
 }
 
 function header(width) {
   return svg("rect.body", { width, height: HEADER - 4, rx: 10 });
 }
 
-function face({ item, text, width, height }) {
+function face({ item, text, width, height, spare }) {
   return [
     item.children && svg("rect.behind", { x: 4, y: 4, width, height, rx: 7 }),
     svg("rect.body", { width, height, rx: item.port ? 16 : 7 }),
     svg("text.title", { x: 12, y: 18 }, text.title),
     svg("text.tag", { x: width - 12, y: 18 }, text.tag),
     svg("text.detail", { x: 12, y: 33 }, text.detail),
-    item.children && shares(item.nodes, width),
+    item.children && shares(item.nodes, width, spare),
   ];
 }
 
 /** A bar of how a group's nodes divide among the standings. */
-function shares(nodes, boxWidth) {
+function shares(nodes, boxWidth, room) {
   const counts = tally(nodes);
-  const length = Math.min(boxWidth - 110, 70);
+  const length = Math.min(room, 70);
   let x = boxWidth - 12 - length;
   return (
     counts.length > 1 &&

@@ -6,6 +6,7 @@ import { boxLabel, edgeLabel } from "./labels.js";
 export const HEADER = 26;
 const BOX_HEIGHT = 42;
 const PADDING = 14;
+const LEAST_SPARE = 24; // Beside a group's second line, for the bar of its shares.
 const MOST_PORTS = 8;
 // The pixels that a character takes at most, in the styles of graph.css.
 const WIDTHS = { title: 8.4, small: 6.7 };
@@ -51,8 +52,9 @@ function boxOf(item, tensors, edges, owners) {
   }
   const text = boxLabel(item);
   const top = text.title.length * WIDTHS.title + 16 + text.tag.length * WIDTHS.small;
-  const width = Math.max(top, text.detail.length * WIDTHS.small, 110) + 24;
-  return { item, text, width, height: BOX_HEIGHT };
+  const bottom = text.detail.length * WIDTHS.small;
+  const inside = Math.max(top, bottom + (item.children ? LEAST_SPARE : 0), 110);
+  return { item, text, width: inside + 24, height: BOX_HEIGHT, spare: inside - bottom };
 }
 
 /** A point on the frame for each tensor that crosses it, or one for all where they are many. */

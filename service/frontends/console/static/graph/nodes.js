@@ -16,11 +16,16 @@ export const STANDINGS = new Map([
  */
 export function readGraph(report) {
   const places = new Map(Object.entries(report.placement.nodes));
+  const stages = report.stages.length > 1 ? report.stages : [];
+  const stageOf = new Map(stages.flatMap(({ nodes }, index) => nodes.map((name) => [name, index])));
   const nodes = (report.graph ?? []).map((node) => ({
     ...node,
     kind: "node",
     place: places.get(node.name),
     standing: places.get(node.name)?.device ?? "unplaced",
+    stage: stageOf.get(node.name),
+    inInt8: Boolean(places.get(node.name)?.int8),
+    weights: new Map(Object.entries(node.weights ?? {})),
     remarks: [],
   }));
   const byName = new Map();
@@ -41,22 +46,34 @@ export function readGraph(report) {
   const basis =
     places.size > 0 &&
     `${report.placement.confirmed ? "Confirmed" : "Predicted"} for ${report.target}:`;
-  return { nodes, drawn, inputs, outputs, byName, tensors, basis };
+  return { nodes, drawn, inputs, outputs, byName, tensors, stages, basis };
 }
 
 function terminal(kind, port, inputs, outputs) {
-  return { kind, name: port.name, op: kind, port, inputs, outputs, remarks: [] };
+  return {
+    kind,
+    name: port.name,
+    op: kind,
+    port,
+    inputs,
+    outputs,
+    weights: new Map(),
+    remarks: [],
+  };
 }
 
+/** A node that is left out hands its weights on to those that read it. */
 function withoutConstants(nodes, outputs) {
-  const constants = new Set();
+  const constants = new Map();
   const results = new Set(outputs.map((port) => port.name));
   return nodes.filter((node) => {
+    for (const name of node.inputs)
+      for (const weight of constants.get(name) ?? []) node.weights.set(...weight);
     const isConstant =
       !node.op.startsWith("Random") && node.inputs.every((name) => constants.has(name));
     if (!isConstant || node.remarks.length || node.outputs.some((name) => results.has(name)))
       return true;
-    for (const name of node.outputs) constants.add(name);
+    for (const name of node.outputs) constants.set(name, node.weights);
     return false;
   });
 }

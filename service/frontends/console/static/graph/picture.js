@@ -4,13 +4,15 @@ import { count } from "../format.js";
 import { details } from "./details.js";
 import { draw } from "./drawing.js";
 import { ancestors, fold, overview, visible } from "./folding.js";
-import { tally } from "./labels.js";
+import { stageTitle, tally } from "./labels.js";
 import { layOut } from "./layout.js";
 import { STANDINGS } from "./nodes.js";
+import { search } from "./search.js";
 import { Viewport } from "./viewport.js";
 
 const ZOOM_STEP = 1.3;
 const PAN_STEP = 80;
+const MOST_STAGES = 4;
 const HELP = "Arrows move and fold, Shift+arrows pan, + and − zoom, 0 fits. Ctrl+wheel zooms too.";
 
 export class Picture {
@@ -124,7 +126,7 @@ export class Picture {
       { "aria-label": "Close", onclick: () => this.#select(null) },
       "✕",
     );
-    fill(this.details, item && [close, details(item, this.graph.tensors)]);
+    fill(this.details, item && [close, details(item, this.graph)]);
   }
 
   #key(event) {
@@ -156,34 +158,11 @@ export class Picture {
   }
 }
 
-/** Enter goes to the next match, and Shift+Enter to the one before. */
-function search(nodes, reveal) {
-  let [matches, at] = [[], -1];
-  const status = h("span.muted", { role: "status" });
-  const oninput = ({ target }) => {
-    const words = target.value.trim().toLowerCase();
-    const has = (text) => text.toLowerCase().includes(words);
-    const isMatch = (node) =>
-      [node.name, node.op, ...node.outputs, ...(node.inner ?? [])].some(has);
-    [matches, at] = [words ? nodes.filter(isMatch) : [], -1];
-    fill(status, words && (matches.length ? `${matches.length} found, press Enter` : "None found"));
-  };
-  const onkeydown = ({ key, shiftKey }) => {
-    if (key !== "Enter" || !matches.length) return;
-    at = shiftKey ? (at < 1 ? matches.length : at) - 1 : (at + 1) % matches.length;
-    fill(status, `${at + 1} of ${matches.length}`);
-    reveal(matches[at]);
-  };
-  const label = "Find a node, operator or tensor";
-  return [
-    h("input", { type: "search", placeholder: label, "aria-label": label, oninput, onkeydown }),
-    status,
-  ];
-}
-
-function legend({ nodes, drawn, basis }) {
+function legend({ nodes, drawn, stages, basis }) {
   const entry = ([standing, number]) =>
     h("li", badge(STANDINGS.get(standing), standing), ` ${count(number, "node")}`);
+  const inInt8 = drawn.filter((node) => node.inInt8).length;
+  const stage = ({ backend }, index) => h("li", stageTitle(index, backend));
   const hidden = nodes.length - drawn.length;
   const constants = hidden > 0 && h("li.muted", `${count(hidden, "constant node")} not drawn`);
   return h(
@@ -191,6 +170,8 @@ function legend({ nodes, drawn, basis }) {
     { "aria-label": "Legend" },
     basis && h("li.muted", basis),
     tally(drawn).map(entry),
+    inInt8 > 0 && h("li", badge("INT8", "int8"), ` ${count(inInt8, "node")}`),
+    stages.length > MOST_STAGES ? h("li", count(stages.length, "stage")) : stages.map(stage),
     constants,
   );
 }

@@ -1,6 +1,7 @@
 // The sections of a report that list no findings.
 import { badge, h, someOf } from "../dom.js";
 import { count, firstOf, gist, groupBy, percent, shape, tensorType } from "../format.js";
+import { stageTitle } from "../graph/labels.js";
 
 export function section(title, { amount, open = true }, ...content) {
   const summary = h("summary", h("h3", title), amount && h("span.muted", amount));
@@ -40,8 +41,6 @@ export function placementSection({ placement }, { drawn }, link) {
   );
 }
 
-const LIBRARIES = { tensorrt: "TensorRT", onnxruntime: "ONNX Runtime" };
-
 /** Whether there is more to say than that the whole model runs where it was meant to. */
 export function hasStages({ stages }) {
   return stages.length > 1 || Boolean(stages[0]?.reason);
@@ -54,7 +53,7 @@ export function stagesSection(title, stages, link) {
       "div.remark",
       h(
         "p.about",
-        h("strong", `Stage ${index}: ${LIBRARIES[backend] ?? backend}`),
+        h("strong", stageTitle(index, backend)),
         badge(device.toUpperCase(), device),
         h("span.muted", nodes && `${count(nodes.length, "node")}, `, shareOfWork(work_share)),
       ),
@@ -64,10 +63,9 @@ export function stagesSection(title, stages, link) {
   return section(title, { amount: stages.length }, someOf([...stages.entries()], 4, stage));
 }
 
-/** Never 100% for a part, or 0% for something. */
+/** Every stage does something, though its share may have been rounded to 0. */
 function shareOfWork(share) {
-  if (share < 0.001) return "under 0.1% of the work";
-  return `${share > 0.999 && share < 1 ? "over 99.9%" : percent(share)} of the work`;
+  return `${percent(share || Number.MIN_VALUE)} of the work`;
 }
 
 export function interfaceSection({ inputs, outputs, profiles, batching }) {

@@ -23,11 +23,16 @@ export function reportView(report, title, more = () => []) {
     });
   }
 
+  function drawnFirst(stage) {
+    const isHidden = (name) => !graph.byName.get(name)?.parent;
+    return { ...stage, nodes: stage.nodes.toSorted((a, b) => isHidden(a) - isHidden(b)) };
+  }
+
   const [blockers, ...others] = findingSections(report, link);
   const sections = [
     blockers,
     more(link),
-    hasStages(report) && stagesSection("Stages", report.stages, link),
+    hasStages(report) && stagesSection("Stages", report.stages.map(drawnFirst), link),
     placementSection(report, graph, link),
     others,
     interfaceSection(report),
@@ -40,7 +45,12 @@ export function reportView(report, title, more = () => []) {
   );
 }
 
-function headline({ verdict, target, findings, rewrites, placement, graph }, title) {
+/** A quantized file may still compute in floats, which is worth saying. */
+function isRounding({ op }) {
+  return op === "QuantizeLinear";
+}
+
+function headline({ verdict, target, findings, rewrites, placement, stages, graph }, title) {
   const number = (severity) => findings.filter((finding) => finding.severity === severity).length;
   const amounts = [
     [graph?.length, "node"],
@@ -51,6 +61,9 @@ function headline({ verdict, target, findings, rewrites, placement, graph }, tit
   const facts = amounts.filter(([amount]) => amount).map(([amount, noun]) => count(amount, noun));
   if (placement.dla_subgraphs)
     facts.push(`${percent(placement.dla_work_share)} of the work on the DLA`);
+  if (placement.int8_work_share || (stages.length && graph?.some(isRounding)))
+    facts.push(`${percent(placement.int8_work_share)} of the work in INT8`);
+  if (stages.length > 1) facts.push(count(stages.length, "stage"));
   const outcome = verdict === "invalid" ? "It contradicts itself, on any target" : `For ${target}`;
   return h(
     "header.headline",

@@ -1,28 +1,40 @@
 // The inputs of a request to try: `{name, datatype, shape, values}`, where the values repeat to
 // fill the shape. Values stay JSON text, since JavaScript's numbers would round an INT64.
+import { count } from "../../format.js";
 
 const MOST_ELEMENTS = 2 ** 24;
 const USUAL_LENGTH = 8;
 const TOKEN = /"(?:[^"\\]|\\.)*"|[^\s,[\]]+/g;
 const LITERAL = /^(?:-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false|NaN|-?Infinity)$/;
 
-/** Small inputs that the report says the model takes. */
-export function generate({ inputs, profiles }) {
-  const ranges = new Map(Object.entries(profiles[0] ?? {}));
+/**
+ * Small inputs for the `served` ones of the model's metadata. Its report, if it has one, says which
+ * sizes the model takes.
+ */
+export function generate(served, report) {
+  const ranges = new Map(Object.entries(report?.profiles[0] ?? {}));
   const sizes = new Map();
-  return inputs
-    .filter((port) => !port.optional)
-    .map(({ name, datatype, shape }) => {
-      const range = ranges.get(name);
-      const sizeOf = (dim, axis) => {
-        if (Number.isInteger(dim)) return dim;
-        const size = sizes.get(dim) ?? freeSize(axis, shape.length, range);
-        if (dim) sizes.set(dim, size);
-        return size;
-      };
-      const values = range?.values?.opt.map(String) ?? valuesFor(name, datatype);
-      return { name, datatype, shape: shape?.map(sizeOf) ?? range?.min ?? [1], values };
-    });
+  return served.map(({ name, datatype, shape: open, optional }) => {
+    const [port, range] = [report?.inputs.find((each) => each.name === name), ranges.get(name)];
+    const dims = port?.shape ?? open.map((size) => (size < 0 ? null : size));
+    const sizeOf = (dim, axis) => {
+      if (Number.isInteger(dim)) return dim;
+      const size = sizes.get(dim) ?? freeSize(axis, dims.length, range);
+      if (dim) sizes.set(dim, size);
+      return size;
+    };
+    const shape = port && !port.shape && range ? range.min : asServed(open, dims, dims.map(sizeOf));
+    const values = range?.values?.opt.map(String) ?? valuesFor(name, datatype);
+    return { name, datatype, optional, shape, values: values.slice(0, elements({ shape })) };
+  });
+}
+
+/** A repository's `reshape` gives clients other axes than the file has, in the same order. */
+function asServed(open, dims, sizes) {
+  const free = sizes.filter((_, axis) => !Number.isInteger(dims[axis]));
+  const inOrder = free.length === open.filter((size) => size < 0).length;
+  const sizeAt = (axis) => (inOrder ? free.shift() : open.length === dims.length ? sizes[axis] : 1);
+  return open.map((size, axis) => (size < 0 ? sizeAt(axis) : size));
 }
 
 /** Read the two fields of an input. */
@@ -39,7 +51,11 @@ export function parse({ name, datatype }, shapeText, valuesText) {
   if (elements(input) > MOST_ELEMENTS)
     throw fault(`the console sends at most ${MOST_ELEMENTS} elements`);
   if (elements(input) && !values.length) throw fault("expected at least one value");
-  return { ...input, values: values.slice(0, elements(input)) };
+  if (values.length > elements(input))
+    throw fault(
+      `got ${count(values.length, "value")}, but the shape [${sizes.join(", ")}] holds ${elements(input)}`,
+    );
+  return input;
 }
 
 export function elements({ shape }) {

@@ -1,12 +1,12 @@
 // The sections that a version's record adds to its report.
-import { badge, h, someOf, table } from "../dom.js";
-import { bytes, count, figure } from "../format.js";
-import { section } from "../report/sections.js";
+import { badge, h, someOf, table } from "../../dom.js";
+import { bytes, count, figure } from "../../format.js";
+import { section } from "../../report/sections.js";
 
-const AGAINST = { float: "the float form", live: "the live version" };
+const AGAINST = { float: "the float model", live: "the version that was live" };
 
 export function recordSections(
-  { verification, rounding, engines, accuracy = [], not_measured = [] },
+  { verification, rounding, engines, accuracy = [], not_measured = [], served_graph },
   link,
 ) {
   const checks = [verification, rounding].filter(Boolean);
@@ -18,7 +18,11 @@ export function recordSections(
         checks.map((check) => comparison(check, link)),
       ),
     accuracy.length + not_measured.length > 0 &&
-      section("Accuracy", {}, [accuracy.map(agreement), not_measured.map(omission)]),
+      section("Accuracy", {}, [
+        served_graph && h("p", `The ${served_graph} graph answers on this server.`),
+        accuracy.map(agreement),
+        not_measured.map(omission),
+      ]),
     engines.length > 0 && section("TensorRT plans", { amount: engines.length }, engines.map(plan)),
   ];
 }
@@ -58,13 +62,22 @@ function percent(share) {
   return `${Math.floor(share * 10000 + 1e-8) / 100}%`;
 }
 
-function agreement({ against, rows, measure, agreement: share, outputs, inputs }) {
-  const row = ([name, each]) => [h("code", name), each.measure, percent(each.agreement)];
-  const isGenerated = inputs === "generated";
-  const on = `${count(rows, "row")} of ${isGenerated ? "generated inputs" : "samples"}`;
+/** One entry of a record's `accuracy`, as a line. */
+export function agreementLine({ against, rows, measure, agreement, inputs }) {
+  const on = `${count(rows, "row")} of ${inputs === "generated" ? "generated inputs" : "samples"}`;
   return [
-    h("p", h("strong", percent(share)), ` agreement (${measure}) with ${AGAINST[against]}, on ${on}`),
-    isGenerated && h("p.muted", "That says little about real inputs. Upload samples of them."),
+    h("strong", percent(agreement)),
+    ` agreement (${measure}) with ${AGAINST[against]}, on ${on}.`,
+  ];
+}
+
+function agreement(accuracy) {
+  const { outputs, inputs } = accuracy;
+  const row = ([name, each]) => [h("code", name), each.measure, percent(each.agreement)];
+  return [
+    h("p", agreementLine(accuracy)),
+    inputs === "generated" &&
+      h("p.muted", "That says little about real inputs. Upload samples of them."),
     Object.keys(outputs).length > 1 &&
       table(["Output", "Measure", "Agreement"], Object.entries(outputs).map(row)),
   ];

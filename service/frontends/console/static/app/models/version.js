@@ -1,12 +1,11 @@
-// One version: its progress while it is built, then its report and a request to try.
-import { fill, h } from "../dom.js";
-import { hasStages, stagesSection } from "../report/sections.js";
-import { reportView } from "../report/view.js";
-import { events, modelPath, read } from "./api.js";
+// One version: its progress while it is built, then its report.
+import { fill, h } from "../../dom.js";
+import { hasStages, section, stagesSection } from "../../report/sections.js";
+import { reportView } from "../../report/view.js";
+import { events, modelPath, read } from "../api.js";
 import { STEPS } from "./listing.js";
-import { requestView } from "./request.js";
 import { recordSections } from "./verification.js";
-import { attempt, problem } from "./widgets.js";
+import { attempt, problem, working } from "../widgets.js";
 
 /** It calls `onChange` when the state moves on, and `shows(record)` says if it is still current. */
 export function versionView(record, onChange) {
@@ -33,16 +32,16 @@ export function versionView(record, onChange) {
     // The report says all that there is to say of an invalid model.
     const cause = record.warning ?? (record.verdict !== "invalid" && record.error);
     const error = cause && problem(cause);
-    fill(element, error);
-    if (!record.verdict) return;
-    const report = await read(`${path}/report`, { signal: viewing.signal });
+    if (!record.verdict) return fill(element, error, record.steps && stepsSection(record));
+    fill(element, error, working("Reading the report"));
+    const report = await read(`${path}/report`, { signal: viewing.signal }).finally(() =>
+      fill(element, error),
+    );
     const more = (link) => [
       recordSections(record, link),
       runsOtherwise(record, report) && stagesSection("On this server", record.stages),
     ];
-    const panels = [["Report", reportView(report, `Version ${record.version}`, more)]];
-    if (record.state === "ready") panels.push(["Try a request", requestView(record, report)]);
-    fill(element, error, panels.length > 1 ? tabs(panels) : panels[0][1]);
+    fill(element, error, reportView(report, `Version ${record.version}`, more));
   }
 
   attempt(problems, following ? follow : settled);
@@ -53,6 +52,22 @@ export function versionView(record, onChange) {
       (isBusy(other) ? following : other.state === record.state),
     close: () => viewing.abort(),
   };
+}
+
+/** An ensemble has no report of its own. */
+function stepsSection({ version, steps }) {
+  const step = ({ model, version }) =>
+    h(
+      "li",
+      h("a", { href: `#/models/${model}${version ? `/${version}` : ""}` }, model),
+      h("span.muted", version ? `, version ${version}` : ", its live version"),
+    );
+  return section(
+    "Steps",
+    { amount: steps.length },
+    h("p", `Version ${version} is an ensemble of these models. Each has its own report.`),
+    h("ol.ensemble", steps.map(step)),
+  );
 }
 
 /** The report is for the target, and this server may lack its GPU. */
@@ -79,23 +94,4 @@ function progress({ state, progress }) {
     bar,
     phase,
   );
-}
-
-function tabs(panels) {
-  const shown = h("div", { role: "tabpanel" });
-  const choose = (chosen) => {
-    for (const [index, tab] of buttons.entries())
-      tab.setAttribute("aria-selected", index === chosen);
-    fill(shown, panels[chosen][1]);
-  };
-  const buttons = panels.map(([title], index) =>
-    h("button", { role: "tab", onclick: () => choose(index) }, title),
-  );
-  const onkeydown = ({ key, target }) => {
-    const next = { ArrowLeft: target.previousSibling, ArrowRight: target.nextSibling }[key];
-    next?.focus();
-    next?.click();
-  };
-  choose(0);
-  return [h("div.tabs", { role: "tablist", onkeydown }, buttons), shown];
 }

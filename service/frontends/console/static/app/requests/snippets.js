@@ -1,5 +1,5 @@
 // A request as a command or a program. Both are ASCII, and name the key's variable, never the key.
-import { modelPath } from "./api.js";
+import { modelPath } from "../api.js";
 import { elements, repeated, requestBody } from "./inputs.js";
 
 const KEY = "TENSORGATE_INFER_KEY";
@@ -20,18 +20,13 @@ const LITERALS = {
 };
 const DTYPES = { BOOL: "bool", BYTES: "object", BF16: "ml_dtypes.bfloat16" };
 
+/** With no `version`, the live one answers. */
 export function inferPath({ name, version }) {
   return `${modelPath(name, version, "v2")}/infer`;
 }
 
-export function asCurl(record, inputs, withKey) {
-  const address = shellWord(new URL(inferPath(record), document.baseURI).href);
-  const headers = [
-    "-H 'Content-Type: application/json'",
-    ...(withKey ? [`-H "Authorization: Bearer $${KEY}"`] : []),
-  ];
-  const curl = (data) =>
-    [`curl -sS ${address}`, ...headers, `--data-binary ${data}`].join(" \\\n  ");
+export function asCurl(target, inputs, withKey) {
+  const curl = (data) => curlCommand(target, "application/json", data, withKey);
   const isLarge = (input) => elements(input) > MOST_WRITTEN_OUT;
   const large = inputs.filter(isLarge);
   const pieces = requestBody(inputs, (input) => (isLarge(input) ? GAP : repeated(input))).split(
@@ -71,11 +66,59 @@ export function asPython({ name, version }, inputs, withKey) {
     "]",
     withKey && `headers = {"Authorization": f"Bearer {os.environ['${KEY}']}"}`,
     `client = triton.InferenceServerClient(${pythonString(host + pathname.slice(0, -1))}${protocol === "https:" ? ", ssl=True" : ""})`,
-    `result = client.infer(${pythonString(name)}, inputs, "${version}"${headers})`,
+    `result = client.infer(${pythonString(name)}, inputs${version ? `, "${version}"` : ""}${headers})`,
     'for output in result.get_response()["outputs"]:',
     '    print(repr(output["name"]), result.as_numpy(output["name"]))',
   ];
   return lines.filter(Boolean).join("\n");
+}
+
+/** For a request whose whole body is a `text`, or the file at `path`. */
+export function bodyAsCurl(target, { type, text, path }, withKey) {
+  if (path) return curlCommand(target, type, `@${shellText(path)}`, withKey);
+  return `printf '${printfFormat(text)}' | ${curlCommand(target, type, "@-", withKey)}`;
+}
+
+export function bodyAsPython(target, { type, text, path }, withKey) {
+  const body = path ? `Path(${pythonString(path)}).read_bytes()` : `${pythonString(text)}.encode()`;
+  const key = withKey ? `, "Authorization": f"Bearer {os.environ['${KEY}']}"` : "";
+  const lines = [
+    "import json",
+    withKey && "import os",
+    path && "from pathlib import Path",
+    "from urllib.request import Request, urlopen\n",
+    `body = ${body}`,
+    `headers = {"Content-Type": ${pythonString(type)}${key}}`,
+    `with urlopen(Request(${pythonString(addressOf(target))}, body, headers)) as answer:`,
+    '    print(json.load(answer)["outputs"])',
+  ];
+  return lines.filter(Boolean).join("\n");
+}
+
+function addressOf(target) {
+  return new URL(inferPath(target), document.baseURI).href;
+}
+
+function curlCommand(target, type, data, withKey) {
+  const lines = [
+    `curl -sS ${shellWord(addressOf(target))}`,
+    `-H ${shellWord(`Content-Type: ${type}`)}`,
+    withKey && `-H "Authorization: Bearer $${KEY}"`,
+    `--data-binary ${data}`,
+  ];
+  return lines.filter(Boolean).join(" \\\n  ");
+}
+
+/** Quote any text, which unlike JSON has no escapes of its own. */
+function shellText(text) {
+  return /^[ -~]*$/.test(text) ? shellWord(text) : `"$(printf '${printfFormat(text)}')"`;
+}
+
+/** Octal escapes stand for all that printf or single quotes would not take as it is. */
+function printfFormat(text) {
+  const octal = (byte) => `\\${byte.toString(8).padStart(3, "0")}`;
+  const escape = (character) => [...new TextEncoder().encode(character)].map(octal).join("");
+  return text.replace(/^-|[^ -~]|['%\\]/gu, escape);
 }
 
 /** Quote a piece of JSON. What is not ASCII can only be in its strings, where escapes are allowed. */

@@ -1,0 +1,36 @@
+// Asks before a model or a version is deleted.
+import { h } from "../../dom.js";
+import { count } from "../../format.js";
+import { ask } from "../widgets.js";
+
+/**
+ * Resolve to whether the user agrees. `version` is null for the whole model. The question is about
+ * the model as it is now, and is asked again if others change the answer meanwhile.
+ */
+export async function agreesToDelete(readModel, version) {
+  for (let agreed = null; ;) {
+    const model = await readModel();
+    const title = `Delete ${version ? `version ${version} of ` : ""}${model.name}?`;
+    const text = consequence(model, version);
+    if (text === agreed) return true;
+    const content = [
+      agreed && h("p", h("strong", "The model has changed meanwhile.")),
+      h("p", `${text} This cannot be undone.`),
+    ];
+    if (!(await ask(title, content, "Delete", "danger"))) return false;
+    agreed = text;
+  }
+}
+
+function consequence({ versions, default_version, pinned_version }, number) {
+  if (!number) return `It has ${count(versions.length, "version")}.`;
+  const others = versions.filter(({ version }) => version !== number);
+  if (!others.length) return "It is the only version, so the model goes with it.";
+  if (number !== default_version && number !== pinned_version)
+    return "Requests that name it will fail.";
+  const heir = others.findLast(({ state, held }) => state === "ready" && !held);
+  const standing = number === pinned_version ? "It is pinned, and the pin ends." : "It is live.";
+  return heir
+    ? `${standing} Version ${heir.version} takes over.`
+    : `${standing} No other version can take over, so requests that name none will fail.`;
+}
