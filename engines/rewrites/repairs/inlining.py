@@ -122,6 +122,9 @@ def _truth(value: ir.Value | None, facts: Facts, sizes: Sizes) -> bool | None:
     if op in RESHAPES | {"Cast", "Not"} and facts[node.inputs[0]].dtype == ir.DataType.BOOL:
         truth = _truth(node.inputs[0], facts, sizes)
         return None if truth is None else truth != (op == "Not")
+    if op == "Cast" and (number := _element(node.inputs[0], facts)) is not None:
+        is_zero = _compare("Equal", number, 0, sizes)
+        return None if is_zero is None else not is_zero
     return None
 
 

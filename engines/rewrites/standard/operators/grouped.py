@@ -72,15 +72,20 @@ def group_query_attention(
     scores = scores_of(s, q, k, scale or size**-0.5, dtype)
     if softcap > 0:
         scores = s.times(s.op("Tanh", s.times(scores, 1 / softcap, dtype)), softcap, dtype)
-    hidden = cache.hidden(local_window_size)
+    has_sink = sinks is not None or smooth_softmax == 1
+    # The kernel for plain FP32 moves a window on over the padding, and the general one does not.
+    slides = dtype == ir.DataType.FLOAT and not has_sink and softcap <= 0
+    hidden = cache.hidden(local_window_size, slides)
     scores = s.plus(scores, offsets and cache.padded(offsets))
     scores = s.op("Where", hidden, s.number(lowest(dtype), dtype), scores)
-    if sinks or smooth_softmax == 1:
+    if has_sink:
         sink = s.op("Reshape", sinks, [-1, 1, 1]) if sinks else s.number(0, dtype)
         shares = _softmax_with_sink(s, scores, sink)
     else:
         shares = s.op("Softmax", scores, axis=3)
-        if local_window_size > 0:  # The window of a padding token may hold no key at all.
+        if (
+            local_window_size > 0 and slides
+        ):  # The window of a padding token may hold no key at all.
             shares = s.op("Where", hidden, s.number(0, dtype), shares)
     return [join_heads(s, s.op("MatMul", shares, v), num_heads * size), *present]
 
@@ -150,13 +155,17 @@ class _Cache:
         sources = s.op("Expand", self._sources, [1, heads, 1, size])
         return s.op("GatherElements", with_zeros, sources, axis=2)
 
-    def hidden(self, window: int) -> ir.Value:
+    def hidden(self, window: int, slides: bool) -> ir.Value:
         s, slots = self._s, self._slots
         unused = s.op("Not", s.op("Less", slots, self._end))
         hidden = s.op("Or", s.op("Greater", slots, self._places), unused)
-        if window > 0:
-            return s.op("Or", hidden, s.op("Less", slots, s.op("Sub", self._places, window - 1)))
-        return hidden
+        if window <= 0:
+            return hidden
+        places = self._places
+        if not slides:
+            last = s.op("Sub", self._end, 1)
+            places = s.op("Where", s.op("Less", last, places), last, places)
+        return s.op("Or", hidden, s.op("Less", slots, s.op("Sub", places, window - 1)))
 
     def padded(self, offsets: ir.Value) -> ir.Value:
         """With one for each slot. Those beyond `total` are hidden, so any will do there."""

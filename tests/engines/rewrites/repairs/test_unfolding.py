@@ -100,10 +100,13 @@ def test_the_builder_refuses_a_branch_that_is_never_taken_until_it_is_gone():
     assert_rescued(model, "inlined-subgraph")
 
 
+@pytest.mark.parametrize(
+    "test", ["c = Equal(d, v1)", "k = Sub(d, v1)  f = Cast<to=9>(k)  c = Not(f)"]
+)
 @pytest.mark.parametrize(("dim", "rows"), [("n:1", [1]), ("n:2:4:8", [2, 8]), ("n:1:4:8", [])])
-def test_ranges_that_the_user_gives_decide_a_branch(dim, rows):
-    original = model_of(squeeze(0))
-    model = intake.from_proto(model_of(squeeze(0))).model
+def test_ranges_that_the_user_gives_decide_a_branch(dim, rows, test):
+    body = squeeze(0).replace("c = Equal(d, v1)", test)
+    original, model = model_of(body), intake.from_proto(model_of(body)).model
     facts = infer(model)
     ranges = choose_ranges(model, facts, Options.parse({"dim": dim}), RTX)
 

@@ -119,6 +119,8 @@ STEPS = [
         {"packed": True, "do_rotary": 1},
         {"do_rotary": 1, "rotary_interleaved": 1, "size": 32},
         pytest.param({"local_window_size": 2}, marks=recent),
+        pytest.param({"local_window_size": 2, "softcap": 2.0}, marks=recent),
+        pytest.param({"local_window_size": 2, "smooth_softmax": 1}, marks=recent),
         {"smooth_softmax": 1},
     ],
 )
