@@ -30,6 +30,10 @@ class OutOfRange(BadInput):
     """These inputs lie outside the ranges that a plan was built for."""
 
 
+class InputTooLarge(BadInput):
+    """An image has too many pixels, or a text too many characters."""
+
+
 class OutputsTooLarge(BadInput):
     """The results are larger than their reader takes. Its argument is their size in bytes."""
 

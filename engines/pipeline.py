@@ -37,6 +37,7 @@ from engines.support import shape_tensor_inputs
 from engines.text import quote_all
 
 if TYPE_CHECKING:
+    from engines.inputs.samples import Samples
     from engines.quantization import Bench
 
 _NO_BATCHING = Batching(safe=False, reason="Nothing is proved of an invalid model.")
@@ -124,34 +125,62 @@ def _more_blockers(checked: Checked, other: Checked) -> list[Finding]:
 
 
 def check_names(submission: Submission) -> None:
-    """Raise BadOptions if the ranges, the samples or `keep_fp32` do not fit the model."""
+    """Raise BadOptions if the ranges, the other files or `keep_fp32` do not fit the model."""
     with suppress(intake.MalformedGraph):
         taken = intake.load(submission.files)
         _named_nodes(taken.model, submission.options)
-        if not (submission.samples or submission.options.has_ranges):
+        if not (submission.samples or submission.companions or submission.options.has_ranges):
             return
         declare_ranks(taken.model, submission.options)
-        model = with_inputs(taken, overridable(taken))
+        model = with_inputs(taken, defaults := overridable(taken))
         standard = standardize(model, repair=submission.options.repair)
         if not has_errors(standard.facts.findings):
             choose_ranges(standard.model, standard.facts, submission.options, TARGETS["cpu"])
-            _load_samples(submission, taken.model, {}, few=True, in_parts=True)
+            signature, _ = _adapt(submission, standard, _ports(standard, defaults))
+            bare = signature.model_copy(update={"defaults": {}})  # The file has them as constants.
+            _load_samples(submission, taken.model, bare, few=True, in_parts=True)
+
+
+def samples_of(
+    submission: Submission, model: ir.Model, signature: Signature, *, in_parts: bool
+) -> "Samples":
+    from engines.adapters.items import Items
+    from engines.inputs.samples import Samples
+
+    items = Items(signature, submission.companions.get("tokenizer"))
+    adapted = items.tensors if signature.adapter else None
+    return Samples(submission.samples, model, signature.defaults, in_parts, adapted)
 
 
 def _load_samples(
-    submission: Submission,
-    model: ir.Model,
-    defaults: dict[str, Default],
-    *,
-    few: bool,
-    in_parts: bool,
+    submission: Submission, model: ir.Model, signature: Signature, *, few: bool, in_parts: bool
 ) -> list[dict[str, Array]]:
     if not submission.samples:
         return []
-    from engines.inputs.samples import Samples, runnable
+    from engines.inputs.samples import runnable
 
-    samples = Samples(submission.samples, model, defaults, in_parts and few)
-    return runnable(samples.few() if few else samples, model, defaults)
+    samples = samples_of(submission, model, signature, in_parts=in_parts and few)
+    return runnable(samples.few() if few else samples, model, signature.defaults)
+
+
+def _ports(standard: Standard, defaults: dict[str, Default]) -> Signature:
+    graph, facts = standard.model.graph, standard.facts
+    outputs = [
+        port.model_copy(update={"labels": standard.labels.get(port.name)})
+        for port in describe_ports(graph.outputs, facts)
+    ]
+    inputs = describe_ports(graph.inputs, facts, defaults)
+    return Signature(inputs=inputs, outputs=outputs, defaults=defaults)
+
+
+def _adapt(
+    submission: Submission, standard: Standard, signature: Signature
+) -> tuple[Signature, list[Finding]]:
+    if not submission.companions:
+        return signature, []
+    from engines.adapters.fitting import fit
+
+    return fit(submission, standard.model, standard.facts, signature)
 
 
 def _named_nodes(model: ir.Model, options: Options) -> set[str]:
@@ -172,15 +201,11 @@ def _check(
     options = submission.options
     standard = standardize(uploaded, repair=options.repair)
     model, facts = standard.model, standard.facts
-    inputs = describe_ports(model.graph.inputs, facts, defaults)
-    outputs = [
-        port.model_copy(update={"labels": standard.labels.get(port.name)})
-        for port in describe_ports(model.graph.outputs, facts)
-    ]
+    ports = _ports(standard, defaults)
     described = _invalid(target, options, facts.findings).model_copy(
         update={
-            "inputs": inputs,
-            "outputs": outputs,
+            "inputs": ports.inputs,
+            "outputs": ports.outputs,
             "tensors": describe_tensors(uploaded, standard.facts_of(uploaded)),
             "symbols": facts.symbols,
             "graph": describe_graph(uploaded),
@@ -192,17 +217,17 @@ def _check(
 
     proof = prove(model, facts, defaults)
     named = _named_nodes(uploaded, options)
-    in_parts = Signature(inputs=inputs, outputs=[]).comes_in_rows(proof.inputs)
+    ports, adapted = _adapt(submission, standard, ports)
+    in_parts = ports.comes_in_rows(proof.inputs)
     samples = _load_samples(
-        submission, model, defaults, few=options.precision == "int8", in_parts=in_parts
+        submission, model, ports, few=options.precision == "int8", in_parts=in_parts
     )
 
     def bench() -> "Bench":
-        from engines.inputs.samples import Samples
         from engines.quantization import Bench, Rows
 
-        signature = Signature(inputs=inputs, outputs=outputs, defaults=defaults)
-        read = Samples(submission.samples, model, defaults, in_parts)
+        signature = ports.model_copy(update={"profiles": [], "bounded_axes": {}})
+        read = samples_of(submission, model, ports, in_parts=in_parts)
         return Bench(Rows(read, signature, proof.inputs), signature, on_progress)
 
     draft = Draft(model, facts, options, target, samples, named)
@@ -220,7 +245,7 @@ def _check(
     placed = place(draft.model, draft.facts, target, options.placement, ranges.profiles, nodes)
 
     findings = [*draft.support, *ranges.findings, *facts.findings, *draft.notes, *placed.findings]
-    findings += standard.findings
+    findings += standard.findings + adapted
     report = described.model_copy(
         update={
             "verdict": "unsupported" if has_errors(findings) else "supported",
@@ -231,13 +256,12 @@ def _check(
             "batching": proof.batching,
         }
     )
-    signature = Signature(
-        inputs=inputs,
-        outputs=outputs,
-        defaults=defaults,
-        profiles=ranges.profiles,
-        bounded_axes=ranges.given,
-        predictable=_is_predictable(model, facts),
+    signature = ports.model_copy(
+        update={
+            "profiles": ranges.profiles,
+            "bounded_axes": ranges.given,
+            "predictable": _is_predictable(model, facts),
+        }
     )
     final = Part(draft.model, draft.facts, profiles=ranges.profiles, placed=placed)
     staged = Staged([final], {})

@@ -1,6 +1,7 @@
 """Helpers for messages that quote a user's own text."""
 
 import json
+import re
 from collections.abc import Iterable
 
 _LONGEST_QUOTE = 200
@@ -26,6 +27,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def lines_of(text: str) -> list[str]:
+    """Unlike `splitlines`, it keeps a form feed or a paragraph separator inside its line."""
+    return re.split(r"\r\n?|\n", text)
 
 
 def format_shape(dims: Iterable[object]) -> str:

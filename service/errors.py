@@ -105,6 +105,8 @@ def describe(error: Exception) -> tuple[Kind, str] | None:
         return "unavailable", str(error)
     if isinstance(error, engine_errors.ModelRefused):
         return "model refused", str(error)
+    if isinstance(error, engine_errors.InputTooLarge):
+        return "too large", str(error)
     if isinstance(error, engine_errors.EngineError):
         return "invalid", str(error)
     if isinstance(error, OSError) and error.errno in engine_errors.NO_SPACE:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, Field
 
+from engines.records.adapters import MOST_PIXELS
 from engines.records.options import Shown
 from engines.records.report import Record
 
@@ -48,6 +49,9 @@ class RequestLimits(Record):
         100, alias="max_json_depth", description="The deepest nesting of a request's JSON."
     )
     rank: Count = Field(32, alias="max_rank", description="The most axes of a tensor in a request.")
+    pixels: Count = Field(
+        MOST_PIXELS, alias="max_pixels", description="The most pixels of an image in a request."
+    )
     body_seconds: Seconds = Field(
         60, alias="body_timeout", description="The time to send a request."
     )

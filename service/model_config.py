@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from engines.records.report import Record
+from engines.records.report import Port, Record, unless_none
 
 
 class TensorConfig(Record):
@@ -27,6 +27,21 @@ class TensorConfig(Record):
         return _carry(sizes, self.reshape, self.shape)
 
 
+class Step(Record):
+    """Both maps go from the model's own names to those of the ensemble's tensors."""
+
+    model: str
+    version: int | None  # None follows the model's default version.
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+
+class Ensemble(Record):
+    inputs: list[Port]
+    outputs: list[Port]
+    steps: list[Step]
+
+
 class ModelConfig(Record):
     """None leaves a choice to the server."""
 
@@ -37,6 +52,7 @@ class ModelConfig(Record):
     inputs: dict[str, TensorConfig] = {}  # It may list only some.
     outputs: dict[str, TensorConfig] = {}  # If it lists any, the model's others are not served.
     given: dict[str, Any] = {}  # The configuration as Triton's JSON, for clients that ask for it.
+    ensemble: Ensemble | None = unless_none()
 
 
 def fits(sizes: Sequence[int], shape: Sequence[int]) -> bool:

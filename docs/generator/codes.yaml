@@ -319,6 +319,16 @@
       kind: note
       meaning: Whether the quantized or the float graph serves on a CPU, and why
 
+- title: Adapters
+  about: From a [tokenizer or a preprocessor](adapters.md).
+  codes:
+    adapter:
+      kind: note
+      meaning: What the version takes and gives in place of the graph's tensors
+    small-vocabulary:
+      kind: warning
+      meaning: The tokenizer has far fewer tokens than the model, so it may be another model's
+
 - title: DLA
   about: From the [placement](dla.md) of nodes.
   codes:

@@ -70,7 +70,7 @@ def _draw(
         return _mask(shape, rng)
     if dtype == ir.DataType.BOOL:
         return rng.random(shape) < 0.5
-    if style is not STYLES[-1] and (limit := min(_index_limits(value, facts), default=None)):
+    if style is not STYLES[-1] and (limit := min(index_limits(value, facts), default=None)):
         # An index may be moved by arithmetic on another path, so the later styles stay low.
         return rng.integers(0, limit if style is STYLES[0] else min(limit, 2), shape)
     if dtype.is_floating_point():
@@ -114,7 +114,7 @@ def _masks_scores(value: ir.Value, facts: Facts) -> bool:
     return any(x is not None and x.size == 1 and abs(x.item()) > -MASKED for x in factors)
 
 
-def _index_limits(value: ir.Value, facts: Facts) -> Iterator[int]:
+def index_limits(value: ir.Value, facts: Facts) -> Iterator[int]:
     """The fixed sizes of the axes that this input indexes, after any casts and moves."""
     for node, position in _readers(value, _PASSED_ON):
         if op_of(node) in _INDEXED and position == 1:

@@ -4,7 +4,7 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +42,7 @@ class Samples:
     Attributes:
         optional: The inputs that a sample may leave out.
         in_parts: Whether rows are independent, so that a large file may come as several samples.
+        adapted: Reads any other kind of file, for a model that takes images or text.
 
     Raises:
         BadOptions: A file is neither, or does not fit the model, or all of them are too large.
@@ -51,6 +52,7 @@ class Samples:
     model: ir.Model
     optional: Container[str] = ()
     in_parts: bool = False
+    adapted: Callable[[Path], Iterable[dict[str, Array]]] | None = None
 
     def __bool__(self) -> bool:
         return bool(self.paths)
@@ -63,7 +65,10 @@ class Samples:
         reader = _Reader(self.model, self.optional, self.in_parts)
         for path in self.paths:
             try:
-                yield from ((path.name, sample) for sample in reader.read(path))
+                if self.adapted and not holds_arrays(path):
+                    yield from ((path.name, reader.count(x)) for x in self.adapted(path))
+                else:
+                    yield from ((path.name, sample) for sample in reader.read(path))
             except BadOptions as error:
                 raise BadOptions(f"Sample {quote(path.name)}: {error}") from None
 
@@ -80,6 +85,11 @@ class Samples:
                     records[key] = figure, index, sample
         kept |= {index: sample for _, index, sample in records.values()}
         return [kept[index] for index in sorted(kept)]
+
+
+def holds_arrays(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(8).startswith((npy.MAGIC_PREFIX, b"PK\x03\x04", b"PK\x05\x06"))
 
 
 def _figures(sample: Mapping[str, Array]) -> Iterator[tuple[object, float]]:
@@ -152,8 +162,20 @@ class _Reader:
             cause = getattr(error, "strerror", None) or str(error)[:200]
             raise BadOptions(
                 f"A sample must be an .npz or .npy file as NumPy writes it, but this one cannot be "
-                f"read: {quote(cause)}."
+                f"read: {quote(cause)}. Images need a preprocessor, and text needs a tokenizer."
             ) from None
+
+    def count(self, sample: dict[str, Array]) -> dict[str, Array]:
+        """For one that an adapter has made."""
+        self._left -= sum(array.nbytes for array in sample.values())
+        if self._left < 0:
+            raise BadOptions(
+                f"As tensors, the samples may hold {MOST_SAMPLE_BYTES:,} bytes together, but this "
+                f"one takes them beyond that."
+            )
+        if misfits := [v for n, v in self._inputs.items() if n in sample and _is_odd(sample[n], v)]:
+            raise _wrong_shape(misfits[0], sample[name_of(misfits[0])].shape)
+        return sample
 
     def _files(self, file: IO[bytes], opened: ExitStack) -> dict[str, IO[bytes]]:
         """Each input's array."""
@@ -249,6 +271,10 @@ def _fits(shape: tuple[int, ...], declared: Sequence[ReportedDim]) -> bool:
     return len(shape) == len(declared) and all(
         dim in (None, size) for dim, size in zip(declared[1:], shape[1:], strict=True)
     )
+
+
+def _is_odd(array: Array, value: ir.Value) -> bool:
+    return (declared := _declared(value)) is not None and not _fits(array.shape, declared)
 
 
 def _misfits(sample: Mapping[str, Array], model: ir.Model) -> dict[ir.Value, tuple[int, int]]:

@@ -175,6 +175,10 @@ class Options(_Strict):
         None, min_length=1, max_length=32, description="Several profiles, or shape tensors' values."
     )
     repair: bool = Field(True, description="Rewrite what the target refuses.")
+    pooling: Literal["mean", "cls"] | None = Field(
+        None, description="With a tokenizer or a preprocessor, makes the one output embedding."
+    )
+    normalize: bool = Field(False, description="Gives that embedding a length of 1.")
     fallback: Annotated[Literal["auto", "cpu", "none"], Shown(step="verify")] = Field(
         "auto",
         description="auto serves a refused model in stages if 90% stays on the GPU; cpu always "

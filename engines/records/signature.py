@@ -7,11 +7,13 @@ import numpy as np
 
 from engines.datatypes import NUMPY_TYPES, Array
 from engines.errors import ModelRefused
+from engines.records.adapters import EMBEDDING, Adapter
 from engines.records.needs import Needs
-from engines.records.report import Port, Profile, Record
+from engines.records.report import Port, Profile, Record, unless_none
 from engines.text import format_shape, quote
 
 Shapes = Mapping[str, tuple[int, ...]]
+_ITEMS = "items"
 
 
 class Default(Record):
@@ -38,6 +40,29 @@ class Signature(Record):
     batched_inputs: list[str] = []
     needs: Needs = Needs()
     binary_inputs: list[str] = []  # Those of type BYTES whose elements are files, and not text.
+    adapter: Adapter | None = unless_none()
+
+    def as_served(self) -> "Signature":
+        """What clients see: behind an adapter, one input with an element for each row."""
+        if not (adapter := self.adapter):
+            return self
+        firsts = {1, *(port.shape[0] for port in self.inputs if port.shape)}
+        outputs = [
+            port.model_copy(update={"shape": [_ITEMS, *port.shape[1:]]})
+            if port.shape and port.shape[0] in firsts
+            else port
+            for port in self.outputs
+        ]
+        if embedding := adapter.embedding:
+            shape = next(port.shape for port in outputs if port.name == embedding.source)
+            assert shape
+            outputs = [Port(name=EMBEDDING, datatype="FP32", shape=[_ITEMS, shape[-1]])]
+        return Signature(
+            inputs=[Port(name=adapter.kind, datatype="BYTES", shape=[_ITEMS])],
+            outputs=outputs,
+            batched_inputs=[adapter.kind],
+            binary_inputs=[adapter.kind] if adapter.images else [],
+        )
 
     def default_inputs(self) -> dict[str, Array]:
         types = {port.name: str(port.datatype) for port in self.inputs}

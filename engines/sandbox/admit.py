@@ -8,7 +8,7 @@ from engines.sandbox.steps import Admit, Admitted
 def run(step: Admit, _: OnProgress) -> Admitted:
     asked = step.submission
     asked.check_complete()
-    if asked.samples or asked.options.has_ranges or asked.options.keep_fp32:
+    if asked.samples or asked.companions or asked.options.has_ranges or asked.options.keep_fp32:
         from engines import pipeline
 
         pipeline.check_names(asked)

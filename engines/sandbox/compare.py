@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from dataclasses import replace
 
+import numpy as np
+
+from engines.adapters.items import Items
 from engines.backends.base import Engine
 from engines.backends.loading import Loadable, open_engine
 from engines.backends.spare import WithSpare
@@ -10,8 +14,10 @@ from engines.graph import intake
 from engines.graph.defaults import with_inputs
 from engines.inputs.generation import STYLES, Style
 from engines.inputs.rows import Piece, pieces
-from engines.inputs.samples import Samples
+from engines.inputs.samples import holds_arrays
+from engines.pipeline import samples_of
 from engines.profiles import declare_ranks
+from engines.records.adapters import EMBEDDING
 from engines.records.files import ModelFiles
 from engines.records.progress import OnProgress
 from engines.rewrites.standard import standardize
@@ -21,11 +27,13 @@ from engines.verification.accuracy.edges import Edges
 from engines.verification.accuracy.kinds import Kind, kinds_of
 from engines.verification.accuracy.live import Duel, mismatch
 from engines.verification.accuracy.sides import Side
+from engines.verification.adapting import AdaptedEngine
 
 
 def run(step: Compare, _: OnProgress) -> Compared:
     signatures = step.new.signature, step.live.signature
-    if reason := mismatch(*signatures):
+    is_adapted_anew = _adapts_otherwise(step)
+    if reason := mismatch(*(each.as_served() if is_adapted_anew else each for each in signatures)):
         return Compared(not_compared=reason)
     taken = intake.load(step.submission.files)
     declare_ranks(taken.model, step.submission.options)
@@ -36,10 +44,12 @@ def run(step: Compare, _: OnProgress) -> Compared:
         closing(open_with_spare(step.new, step.new_spare)) as new_engine,
         closing(open_with_spare(step.live, step.live_spare)) as live_engine,
     ):
+        if is_adapted_anew:
+            return _through_adapters(step, new_engine, live_engine, kinds)
         new, live = Side(new_engine, step.new.signature), Side(live_engine, step.live.signature)
         duel, left_out = Duel(new, live, kinds, "sample"), None
         in_parts = new.signature.comes_in_rows(new.signature.batched_inputs)
-        for sample in Samples(step.submission.samples, model, new.signature.defaults, in_parts):
+        for sample in samples_of(step.submission, model, new.signature, in_parts=in_parts):
             duel.run(pieces(sample, signatures, new.signature.batched_inputs))
         if duel.obstacle:
             left_out = (
@@ -67,6 +77,41 @@ def run(step: Compare, _: OnProgress) -> Compared:
 def open_with_spare(loadable: Loadable, spare: Loadable | None) -> Engine:
     engine = open_engine(loadable)
     return WithSpare(engine, lambda: open_engine(spare)) if spare else engine
+
+
+def _adapts_otherwise(step: Compare) -> bool:
+    """If so, the same tensors for both would hide what a change of tokenizer or recipe does."""
+    ours, theirs = step.new.signature, step.live.signature
+    is_same = (ours.adapter, ours.inputs) == (theirs.adapter, theirs.inputs)
+    is_same &= step.submission.companions.get("tokenizer") == step.live_tokenizer
+    return bool(ours.adapter or theirs.adapter) and not is_same
+
+
+def _through_adapters(
+    step: Compare, new: Engine, live: Engine, kinds: Mapping[str, Kind]
+) -> Compared:
+    """On the samples that are images or text, or else on made-up ones."""
+    ours = Items(step.new.signature, step.submission.companions.get("tokenizer"))
+    theirs = Items(step.live.signature, step.live_tokenizer)
+    if not ((adapter := ours.signature.adapter) and theirs.signature.adapter):
+        return Compared(not_compared="Only one of the two versions has an adapter.")
+    files = [path for path in step.submission.samples if not holds_arrays(path)]
+    kinds = {name: replace(kind, mask=None, rivals=()) for name, kind in kinds.items()}
+    duel = Duel(
+        Side(AdaptedEngine(new, ours), ours.signature.as_served()),
+        Side(AdaptedEngine(live, theirs), theirs.signature.as_served()),
+        {EMBEDDING: Kind("cosine")} if adapter.embedding else kinds,
+        "sample" if files else "generated",
+    )
+    for items in map(ours.read, files) if files else [ours.made_up()]:
+        duel.run(Piece({adapter.kind: np.array([item], object)}, 1) for item in items)
+    return Compared(
+        accuracy=duel.accuracy,
+        nonfinite=duel.nonfinite,
+        unrunnable=duel.unrunnable,
+        reshaped=duel.reshaped,
+        not_compared=duel.obstacle,
+    )
 
 
 def _on_generated(

@@ -155,6 +155,7 @@ class Verified(Record):
     trace: list[NodeTrace] = []
     spare_failure: str | None = unless_none()  # Why the engine for other shapes is of no use.
     batching: Batching | None = None  # What became of a proof that rows are independent.
+    pads_to: int = 0  # The length up to which padding a text has changed nothing.
     measurement: Measurement | None = unless_none()  # The outcome takes it over.
     footprint: Footprint = Footprint()
     served_graph: ServedGraph | None = unless_none()  # Where rounding was added.
@@ -202,3 +203,4 @@ class Compare(Step[Compared]):
     # For inputs beyond the default ranges of plans, which are otherwise left out.
     new_spare: Loadable | None = None
     live_spare: Loadable | None = None
+    live_tokenizer: Path | None = None

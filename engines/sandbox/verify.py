@@ -13,7 +13,8 @@ from engines.errors import ModelRefused
 from engines.graph import intake
 from engines.graph.defaults import with_inputs
 from engines.inputs.rows import pieces
-from engines.inputs.samples import Samples, runnable
+from engines.inputs.samples import runnable
+from engines.pipeline import samples_of
 from engines.profiles import declare_ranks
 from engines.records.files import ModelFiles
 from engines.records.progress import OnProgress
@@ -58,7 +59,7 @@ class _Given:
         self.uploaded, self.standard, self._folder = uploaded, uploaded.standard, step.folder
         model, is_int8 = uploaded.standard.model, submission.options.precision == "int8"
         in_parts = is_int8 and signature.comes_in_rows(step.prepared.batchable)
-        self.samples = Samples(submission.samples, model, signature.defaults, in_parts)
+        self.samples = samples_of(submission, model, signature, in_parts=in_parts)
         self.few = runnable(
             self.samples.few() if is_int8 else self.samples, model, signature.defaults
         )
@@ -98,6 +99,7 @@ def _verified(step: Verify, given: _Given, *, measures: bool = True) -> Verified
         )
 
     rounding = measurement = spare_failure = None
+    pads_to = 0
     engine, footprint = open_and_measure(step.loadable)
     with closing(engine):
         final = given.load(prepared.served)
@@ -105,6 +107,8 @@ def _verified(step: Verify, given: _Given, *, measures: bool = True) -> Verified
         verification = witness(verification, given.standard, signature.profiles, options, runs)
         batching = _batching(step, engine, verification, original, facts, next(iter(runs), None))
         may_serve = verification.passed is not False or options.verify == "warn" or bool(step.rival)
+        if may_serve and signature.adapter:
+            batching, pads_to = _adapted(step, engine, verification, batching)
         if may_serve and prepared.converted:
             final = given.load(prepared.converted)
             if verification.passed is not False or step.rival:
@@ -119,6 +123,7 @@ def _verified(step: Verify, given: _Given, *, measures: bool = True) -> Verified
         rounding=rounding,
         trace=trace,
         batching=batching,
+        pads_to=pads_to,
         spare_failure=spare_failure,
         measurement=measurement,
         footprint=footprint,
@@ -166,7 +171,8 @@ def _faster(
         if plain.verification.passed is not False:
             if has_failed:
                 why = f"The quantized graph fails verification. {quantized.verification.reason}"
-            own = {name: getattr(plain, name) for name in ("verification", "batching", "footprint")}
+            names = "verification", "batching", "pads_to", "footprint"
+            own = {name: getattr(plain, name) for name in names}
             return quantized.model_copy(update=own | {"served_graph": "float", "choice": why})
         why = f"The float graph fails verification. {plain.verification.reason}"
     return quantized.model_copy(update={"served_graph": "quantized", "choice": why})
@@ -192,6 +198,25 @@ def _try_spare(
     if found and found.passed is False and step.submission.options.verify == "require":
         return f"It fails verification. {found.reason}"
     return None
+
+
+def _adapted(
+    step: Verify, engine: Engine, verification: Verification, batching: Batching | None
+) -> tuple[Batching | None, int]:
+    """The word on batching once the adapter has been tried, and the length that it may pad to."""
+    from engines.adapters.items import Items
+    from engines.verification.adapting import try_adapter, try_padding
+
+    signature = step.loadable.signature.model_copy(
+        update={"batched_inputs": step.prepared.batchable}
+    )
+    try_adapter(engine, items := Items(signature, step.submission.companions.get("tokenizer")))
+    texts = signature.adapter and signature.adapter.texts
+    varies = texts and texts.least_tokens != texts.most_tokens
+    if not (varies and batching and batching.confirmed and verification.tolerances):
+        return batching, 0
+    pads_to, words = try_padding(engine, items, verification.tolerances)
+    return batching.model_copy(update={"reason": f"{batching.reason} {words}"}), pads_to
 
 
 def _batching(

@@ -22,7 +22,11 @@ def run(submission: Submission, page: Path | None, as_json: bool) -> None:
     name, title = submission.options.target, submission.files.model.name
     target = choose_target(name, installed_target())
     if page:
-        check_destination(page, "page", [*files_read(submission.files), *submission.samples])
+        check_destination(
+            page,
+            "page",
+            [*files_read(submission.files), *submission.samples, *submission.companions.values()],
+        )
     with ProgressLine() as line:
         report = pipeline.check(submission, target, (), partial(line.show, "checking")).report
     if page:

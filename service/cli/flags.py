@@ -14,10 +14,16 @@ import click
 from engines.errors import BadOptions
 
 if TYPE_CHECKING:
+    from engines.records.adapters import Companion
     from engines.records.submission import Submission
 
 _Function = TypeVar("_Function", bound=Callable[..., None])
 _Flags = Callable[[], Iterable[click.Parameter]]
+_COMPANIONS: dict["Companion", str] = {
+    "tokenizer": "A Hugging Face tokenizer.json. The model then takes text.",
+    "preprocessor": "A Hugging Face preprocessor_config.json. The model then takes images.",
+    "labels": "The names of the classes: one a line, or a config.json that has id2label.",
+}
 
 
 class _Group(click.Option):
@@ -75,8 +81,12 @@ def model() -> Iterator[click.Parameter]:
         ["--sample"],
         multiple=True,
         type=click.Path(exists=True, path_type=Path),
-        help="Real inputs: an .npz, an .npy for a lone input, or a folder of them. May repeat.",
+        help="Real inputs: an .npz, an .npy for a lone input, or a folder of them. With a "
+        "preprocessor also images, and with a tokenizer a file of lines. May repeat.",
     )
+    for name, meaning in _COMPANIONS.items():
+        kind = click.Path(exists=True, dir_okay=False, path_type=Path)
+        yield click.Option([f"--{name}"], type=kind, help=meaning)
     yield from declared.settings(GraphSettings, read_here=True)
 
 
@@ -117,7 +127,8 @@ def submission(path: Path, flags: dict[str, Any]) -> "Submission":
     from engines.records.submission import Submission
     from service.cli.samples import sample_files
 
-    samples = sample_files(flags["sample"])
+    companions = {name: flags[name].absolute() for name in _COMPANIONS if flags[name]}
+    samples = sample_files(flags["sample"], companions)
     files = ModelFiles(
         path.absolute(), limits=GraphLimits(flags["max_nodes"], flags["max_nesting"])
     )
@@ -128,4 +139,6 @@ def submission(path: Path, flags: dict[str, Any]) -> "Submission":
         except (ValueError, RecursionError) as error:
             flag = name.replace("_", "-")
             raise BadOptions(f"--{flag} must be JSON, but is not: {error}.") from None
-    return Submission(files=files, options=Options.parse(options), samples=samples)
+    return Submission(
+        files=files, options=Options.parse(options), samples=samples, companions=companions
+    )

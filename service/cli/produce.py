@@ -28,7 +28,11 @@ from service.store.store import Store
 
 def build(submission: Submission, machine: MachineSettings, output: Path, as_json: bool) -> None:
     host = machine.find_host()
-    check_destination(output, "plan", [*files_read(submission.files), *submission.samples])
+    check_destination(
+        output,
+        "plan",
+        [*files_read(submission.files), *submission.samples, *submission.companions.values()],
+    )
     if submission.options.target == "cpu" or not host.wants_plans:
         asked = "the CPU" if submission.options.target == "cpu" or not host.has_gpu else "CUDA"
         raise BadOptions(f"Only TensorRT has plans, but {asked} was asked for.")

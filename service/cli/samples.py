@@ -1,7 +1,7 @@
 """Finds the files that `--sample` names."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,15 +13,17 @@ from engines.text import quote, quote_all
 from service.cli.output import one_line
 
 _ENDINGS = ".npz", ".npy"
+_ADAPTED_ENDINGS = {"preprocessor": (".jpg", ".jpeg", ".png", ".webp"), "tokenizer": (".txt",)}
 _HEADER_BYTES = 1 << 16  # Of each file, which the limit on its arrays does not count.
 
 
-def sample_files(given: Sequence[Path]) -> list[Path]:
+def sample_files(given: Sequence[Path], companions: Iterable[str] = ()) -> list[Path]:
     """Each file once, in the order given. Too much is refused here, before any of it is sent."""
     files: dict[Path, None] = {}
     left = MOST_SAMPLE_BYTES
+    endings = sum((_ADAPTED_ENDINGS.get(name, ()) for name in companions), start=()) + _ENDINGS
     for path in (each.absolute() for each in given):
-        for file in _in_folder(path) if path.is_dir() else [path]:
+        for file in _in_folder(path, endings) if path.is_dir() else [path]:
             if file in files:
                 continue
             if not file.is_file():
@@ -38,22 +40,26 @@ def sample_files(given: Sequence[Path]) -> list[Path]:
     return list(files)
 
 
-def _in_folder(folder: Path) -> Iterator[Path]:
+def _in_folder(folder: Path, endings: tuple[str, ...]) -> Iterator[Path]:
     """By name, with those of the folders inside it. Hidden files and folders are left out."""
     is_empty, strays = True, []
     for parent, folders, names in os.walk(folder, onerror=_unreadable):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(name for name in names if not name.startswith(".")):
-            if name.lower().endswith(_ENDINGS):
+            if name.lower().endswith(endings):
                 is_empty = False
                 yield Path(parent, name)
             else:
                 strays.append(str(Path(parent, name).relative_to(folder)))
+    kinds = ", ".join(endings[:-1])
     if is_empty:
         only = f", only {quote_all(strays, most=3)}" if strays else ""
-        raise BadOptions(f"The folder {quote(folder)} holds no sample: no .npz or .npy file{only}.")
+        raise BadOptions(
+            f"The folder {quote(folder)} holds no sample: no {kinds} or {endings[-1]} file{only}."
+        )
     if strays:
-        message = f"Left out of the samples, which are .npz and .npy files: {quote_all(strays)}."
+        kinds += f" and {endings[-1]}"
+        message = f"Left out of the samples, which are {kinds} files: {quote_all(strays)}."
         click.echo(one_line(message), err=True)
 
 

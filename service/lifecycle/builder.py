@@ -1,6 +1,7 @@
 """Obtains a version's outcome, from the store or by making it. It loads nothing."""
 
 import asyncio
+from pathlib import Path
 
 from engines.backends.host import Host
 from engines.errors import BadOptions, MachineFault, UnreadableModel
@@ -14,6 +15,7 @@ from service.lifecycle.version import Version
 from service.metrics.builds import BuildMetrics
 from service.settings import Settings
 from service.store.artifacts import Outcome, description_id, mount_claim
+from service.store.storage import Storage
 from service.store.store import Store
 
 _MOST_READS = 4  # Slow downloads must not take every thread from the rest of the server.
@@ -76,6 +78,7 @@ class Builder:
             live=theirs,
             new_spare=our_spare,
             live_spare=their_spare,
+            live_tokenizer=await asyncio.to_thread(tokenizer_of, live, self._store.storage),
         )
         return await self._children.run(step, "comparisons")
 
@@ -132,4 +135,14 @@ class Builder:
             files=source.files(storage),
             options=source.parsed_options(),
             samples=[storage.blob(digest) for digest in source.samples],
+            companions={name: storage.blob(digest) for name, digest in source.companions.items()},
         )
+
+
+def tokenizer_of(version: Version, storage: Storage) -> Path | None:
+    """It may have to be downloaded."""
+    if not (digest := version.stored.source.companions.get("tokenizer")):
+        return None
+    if not storage.is_intact(digest):
+        raise MachineFault("The model's tokenizer in the store is damaged; upload it again.")
+    return storage.blob(digest)

@@ -2,6 +2,7 @@
 
 import logging
 from collections import ChainMap, defaultdict
+from collections.abc import Callable
 
 from engines.text import quote, quote_all
 from service import logs
@@ -19,6 +20,7 @@ class Directory:
         self._unreadable: dict[str, str] = {}  # The same for those of the store.
         self._refusals = ChainMap(self._unmounted, self._unreadable)
         self.refused_traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
+        self.on_change: Callable[[], None] = lambda: None  # What answers for a name may be another.
 
     def names(self) -> list[str]:
         return sorted(self._models)
@@ -107,6 +109,7 @@ class Directory:
                 self._unreadable[name] = why
 
     def choose_default(self, name: str) -> None:
+        self.on_change()
         if model := self._models.get(name):
             known = model.doubt
             model.choose_default()

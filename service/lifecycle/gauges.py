@@ -10,6 +10,7 @@ from service.lifecycle.version import Version
 from service.metrics.totals import Level
 from service.metrics.traffic import Traffic
 from service.serving.budget import Amount, Budget
+from service.serving.ensemble import ENSEMBLE
 
 
 def read_traffic(models: Directory) -> Iterator[tuple[str, str, Traffic]]:
@@ -36,6 +37,7 @@ def read_levels(models: Directory, host: Host, budget: Budget) -> Iterator[Level
     for version in versions:
         labels, outcome = [version.name, str(version.number)], version.outcome
         backend = traits.backend if (traits := outcome.traits) else ""
+        backend = ENSEMBLE if version.config.ensemble else backend
         yield "tensorgate_model_info", [*labels, version.state, backend], 1
         if version.held:
             yield "tensorgate_model_held", labels, 1

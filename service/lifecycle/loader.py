@@ -14,6 +14,7 @@ from service.errors import StoreDown, describe
 from service.lifecycle.builder import Builder
 from service.lifecycle.building import OnChange
 from service.lifecycle.directory import Directory
+from service.lifecycle.ensembles import Ensembles
 from service.lifecycle.promotion.gate import Gate
 from service.lifecycle.records import State
 from service.lifecycle.residents import Residents
@@ -37,10 +38,12 @@ class Loader:
         builder: Builder,
         gate: Gate,
         residents: Residents,
+        ensembles: Ensembles,
         on_device_lost: Callable[[DeviceLost], None],
     ) -> None:
         self._models, self._builder, self._gate, self._residents = models, builder, gate, residents
-        self._on_device_lost = on_device_lost
+        self._on_device_lost, self._ensembles = on_device_lost, ensembles
+        ensembles.on_wired = self._set_endpoint
         self._coming_up: dict[Version, asyncio.Task[None]] = {}
         self._winding_down: dict[asyncio.Task[Any], str] = {}
         self._is_stopping = False
@@ -64,13 +67,16 @@ class Loader:
             or (retry and version.state == "failed")
         ):
             self.start(version)
-        if is_new and version not in self._coming_up:
+        if is_new and version not in self._coming_up and not version.config.ensemble:
             self._wind_down(version, asyncio.create_task(self._describe(version)))
 
     def start(self, version: Version, *, load: bool = False) -> None:
         """A version that is loaded already serves on until its new engine is warm."""
         if self._is_stopping:
             self._interrupt(version, _SHUTTING_DOWN)
+            return
+        if version.config.ensemble:
+            self._ensembles.start(version)
             return
         version.restart()
         self._coming_up[version] = asyncio.create_task(self._bring_up(version, load))
@@ -84,6 +90,7 @@ class Loader:
         self._loads_at_start = None
 
     def drop(self, version: Version) -> None:
+        self._ensembles.stop(version)
         self._interrupt(version, "The version was deleted.")
         self._set_endpoint(version, None)
         self._wind_down(version, asyncio.create_task(asyncio.to_thread(version.holdings.close)))
@@ -206,6 +213,7 @@ class Loader:
             version.end("failed", why)
 
     def _cancel(self, version: Version) -> None:
+        self._ensembles.stop(version)
         if (task := self._coming_up.pop(version, None)) and task.cancel():
             self._wind_down(version, task)
 

@@ -52,7 +52,11 @@ class Mounter:
         for version in versions:
             await version.settled()
             if not version.endpoint:
-                raise (BadRequest if version.state == "rejected" else Unavailable)(
+                raise (
+                    BadRequest
+                    if version.state != "unloaded" and version.is_at_fault
+                    else Unavailable
+                )(
                     f"{quote(version.name)} serves on as before, because its new version "
                     f"{version.number} is {version.standing}"
                 )

@@ -9,6 +9,7 @@ from service.lifecycle.builder import Builder
 from service.lifecycle.children import Children
 from service.lifecycle.crash_log import CrashLog
 from service.lifecycle.directory import Directory
+from service.lifecycle.ensembles import Ensembles
 from service.lifecycle.loader import Loader
 from service.lifecycle.mounting import Mounter
 from service.lifecycle.promotion.gate import Gate
@@ -46,9 +47,12 @@ class Lifecycle:
         self.builder = builder = Builder(store, host, settings, children, metrics)
         self._crashes = crashes = CrashLog(store.storage.root / "witnesses")
         self.stored = stored = StoreReader(store, builder.maker, crashes)
-        gate = Gate(store, stored, models, builder)
         self.residents = residents = Residents(store, host, settings, models, crashes, self._remake)
-        self.loader = loader = Loader(models, builder, gate, residents, process.lose_device)
+        self.ensembles = ensembles = Ensembles(models, residents.means)
+        gate = Gate(store, stored, models, builder, ensembles)
+        self.loader = loader = Loader(
+            models, builder, gate, residents, ensembles, process.lose_device
+        )
         self.reconciler = reconciler = Reconciler(models, stored, loader, builder, process.reread)
         self.mounter = Mounter(models, reconciler, loader, builder)
         self.registry = Registry(
@@ -63,6 +67,7 @@ class Lifecycle:
         have not passed.
         """
         await self.stored.has_read.wait()
+        self.ensembles.note_all_models()
         versions, clock = self.models.all_versions(), asyncio.get_running_loop().time
         deadline = clock() + patience
 

@@ -25,6 +25,11 @@ State = Literal[
 WORKING = "queued", "checking", "building", "verifying"  # In any other state a version has settled.
 
 
+class StepRecord(Record):
+    model: str
+    version: int | None = Field(description="Null follows the model's default version.")
+
+
 class VersionRecord(Record):
     """`state`, `verdict`, `stages` and `verification` describe the server that answers."""
 
@@ -36,9 +41,13 @@ class VersionRecord(Record):
     options: dict[str, Any]
     verdict: Verdict | None
     blockers: list[Finding]
-    backend: str | None = Field(description="`tensorrt` if any stage is.")
+    backend: str | None = Field(description="`tensorrt` if any stage is, or `ensemble`.")
     device: Literal["gpu", "cpu"] | None = Field(None, description="`gpu` if any stage is there.")
     stages: list[StageSummary] = Field([], description="What serves it. The report has the nodes.")
+    adapter: Literal["text", "image"] | None = Field(
+        None, description="What it takes, if not tensors."
+    )
+    steps: list[StepRecord] | None = unless_none()  # Of an ensemble.
     resident: bool = Field(False, description="If not, a ready version's next request loads it.")
     engines: list[EngineRecord]
     verification: Verification | None

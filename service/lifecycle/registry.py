@@ -53,7 +53,8 @@ class Registry:
         One with a `config` comes by Triton's load, and is never held.
         """
         self.check_writable(name)
-        await self._children.admit(upload)
+        if not (config and config.ensemble):
+            await self._children.admit(upload)
         storage = self._store.storage
         # An earlier upload of the same may have left an outcome that is about to be collected.
         await asyncio.to_thread(storage.claim, upload.source.key, upload.model.path.parent)

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from engines.backends import backend
 from engines.backends.host import Host
@@ -12,6 +13,7 @@ from engines.errors import MachineFault, StalePlan
 from engines.memory import pool_memory
 from engines.resources import usable_memory
 from service.errors import StoreDown
+from service.lifecycle.builder import tokenizer_of
 from service.lifecycle.building import loadables
 from service.lifecycle.crash_log import CrashLog
 from service.lifecycle.directory import Directory
@@ -20,7 +22,8 @@ from service.lifecycle.upgrades import check_loadable
 from service.lifecycle.version import Version
 from service.limits import MIB
 from service.serving.budget import Amount, Budget
-from service.serving.endpoint import Endpoint
+from service.serving.encoding import EncoderSupplier
+from service.serving.endpoint import ModelEndpoint
 from service.serving.runner import Runner
 from service.serving.scheduler import Means
 from service.serving.sizes import in_mib
@@ -50,7 +53,7 @@ class Residents:
         limits, self._store, self._host = settings.limits, store, host
         self.budget = Budget(_total(settings, host), settings.memory)
         self.runner = Runner(limits.run_seconds)
-        self._means = Means(limits, self.budget, self.runner)
+        self.means = Means(limits, self.budget, self.runner)
         loads = asyncio.Semaphore(_MOST_LOADS)
         self._around = Surroundings(
             models,
@@ -65,7 +68,9 @@ class Residents:
 
     def check_fit(self, version: Version, outcome: Outcome) -> None:
         """Raises MachineFault if the version could never be loaded here."""
-        size, total = self._suppliers(version, outcome)[0].size, self.budget.total
+        main, total = self._suppliers(version, outcome)[0], self.budget.total
+        encoder = self._encoder(version, outcome, main)
+        size = main.size.plus(encoder.size) if encoder else main.size
         if not size.fits(total):
             on_gpu = size.gpu > total.gpu
             raise MachineFault(
@@ -73,7 +78,9 @@ class Residents:
                 f"budget of a worker is {in_mib(total[on_gpu])} (--{'gpu-' * on_gpu}memory-budget)."
             )
 
-    def endpoint(self, version: Version, outcome: Outcome, *, files_are_intact: bool) -> Endpoint:
+    def endpoint(
+        self, version: Version, outcome: Outcome, *, files_are_intact: bool
+    ) -> ModelEndpoint:
         """Nothing of it is in memory yet."""
         assert outcome.signature
         main, spare = self._suppliers(version, outcome)
@@ -81,8 +88,11 @@ class Residents:
             main.trust_files()
         else:
             self._unchecked.append((version, main))
-        shared = version.config, self._means, version.traffic
-        return Endpoint(version.name, version.number, main, outcome.signature, *shared, spare)
+        shared = version.config, self.means, version.traffic
+        others = spare, self._encoder(version, outcome, main)
+        return ModelEndpoint(
+            version.name, version.number, main, outcome.signature, *shared, *others
+        )
 
     async def check_earlier(self, outcome: Outcome) -> None:
         """For an outcome from before an upgrade. Raises StalePlan if it is of no use."""
@@ -114,6 +124,14 @@ class Residents:
             return supplier, None
         size = self._size_of_files(spare)
         return supplier, EngineSupplier(version, spare, size, self._around, is_spare=True)
+
+    def _encoder(
+        self, version: Version, outcome: Outcome, model: EngineSupplier
+    ) -> EncoderSupplier | None:
+        if not (outcome.signature and outcome.signature.adapter):
+            return None
+        tokenizer = partial(tokenizer_of, version, self._store.storage)
+        return EncoderSupplier(outcome.signature, model, tokenizer, self.means.limits.pixels)
 
     def _size_of_files(self, loadable: Loadable) -> Amount:
         """For an engine that was not measured."""

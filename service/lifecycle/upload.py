@@ -1,8 +1,9 @@
 """A model that has arrived, but is not yet in the store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from engines.records.adapters import Companion
 from engines.records.files import GraphLimits, ModelFiles
 from engines.records.options import Options
 from engines.records.submission import Submission
@@ -22,17 +23,19 @@ class Upload:
     samples: list[ReceivedFile] | None
     options: Options
     limits: GraphLimits | None = None
+    companions: dict[Companion, ReceivedFile] = field(default_factory=dict)
 
     @property
     def received(self) -> list[ReceivedFile]:
-        return [self.model, *self.data.values(), *(self.samples or [])]
+        return [self.model, *self.data.values(), *(self.samples or []), *self.companions.values()]
 
     @property
     def submission(self) -> Submission:
         data = {name: file.path for name, file in self.data.items()}
         files = ModelFiles(self.model.path, data, self.limits)
         samples = [file.path for file in self.samples or []]
-        return Submission(files=files, options=self.options, samples=samples)
+        companions = {name: file.path for name, file in self.companions.items()}
+        return Submission(files=files, options=self.options, samples=samples, companions=companions)
 
     @property
     def source(self) -> Source:
@@ -42,4 +45,5 @@ class Upload:
             data={name: file.sha256 for name, file in self.data.items()},
             sample=digests[0] if len(digests) == 1 else digests or None,
             options=self.options.given(),
+            companions={name: file.sha256 for name, file in self.companions.items()},
         )

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from engines.records.progress import Progress
 from engines.text import quote
 from service import logs
-from service.errors import StoreDown
+from service.errors import BadRequest, StoreDown
 from service.lifecycle.crash_log import label_of
 from service.lifecycle.records import WORKING, State
 from service.lifecycle.upload import Upload
@@ -81,6 +81,11 @@ class Version:
     def standing(self) -> str:
         """The state and its cause, to end a sentence with."""
         return f"{self.state}: {self.outcome.error}" if self.outcome.error else f"{self.state}."
+
+    @property
+    def is_at_fault(self) -> bool:
+        """Whether what was sent is wrong, and not the machine or the moment."""
+        return self.state != "failed" or isinstance(self.fault, BadRequest)
 
     @property
     def why_not_live(self) -> str:

@@ -6,8 +6,9 @@ from engines.records.report import Report
 from engines.text import quote, quote_all
 from service.errors import NotFound
 from service.lifecycle.parts import Lifecycle
-from service.lifecycle.records import ModelList, ModelRecord, VersionRecord
+from service.lifecycle.records import ModelList, ModelRecord, StepRecord, VersionRecord
 from service.lifecycle.version import Version
+from service.serving.ensemble import ENSEMBLE
 from service.store.artifacts import EngineRecord, Obtained
 from service.store.catalog import Decision
 
@@ -40,6 +41,11 @@ def model_record(lifecycle: Lifecycle, name: str) -> ModelRecord:
 def version_record(lifecycle: Lifecycle, version: Version) -> VersionRecord:
     outcome, source, verified = version.outcome, version.stored.source, version.outcome.verified
     traits, decision = outcome.traits, version.decision or Decision(held=None)
+    steps = None
+    if ensemble := version.config.ensemble:
+        steps = [StepRecord(model=step.model, version=step.version) for step in ensemble.steps]
+        traits = version.endpoint.traits if version.endpoint else None
+    adapter = outcome.signature and outcome.signature.adapter
     return VersionRecord(
         name=version.name,
         version=version.number,
@@ -49,9 +55,11 @@ def version_record(lifecycle: Lifecycle, version: Version) -> VersionRecord:
         options=source.options,
         verdict=outcome.verdict,
         blockers=outcome.blockers,
-        backend=traits.backend if traits else None,
+        backend=ENSEMBLE if steps else traits.backend if traits else None,
         device=traits.device if traits else None,
         stages=[stage.summary for stage in outcome.stages],
+        adapter=adapter.kind if adapter else None,
+        steps=steps,
         resident=bool(version.endpoint and version.endpoint.is_resident),
         engines=[each.engine for each in _plans(lifecycle, version)],
         verification=verified.verification if verified else None,
@@ -67,12 +75,16 @@ def version_record(lifecycle: Lifecycle, version: Version) -> VersionRecord:
 
 
 def report_blob(version: Version) -> str:
+    if version.config.ensemble:
+        raise NotFound("An ensemble has no report and no plan. The models of its steps have.")
     if version.outcome.report is None:
         raise NotFound(f"There is no report, as the version is {version.standing}")
     return version.outcome.report
 
 
 async def plan_blob(lifecycle: Lifecycle, version: Version, engine_id: str | None) -> str:
+    if version.config.ensemble:
+        report_blob(version)  # Says why there is neither.
     built = {p.engine.id: p.plan.blob for p in _plans(lifecycle, version) if p.plan.blob}
     own = [each.engine for each in version.outcome.built]
     if blob := built.get(engine_id or (own[0].id if own and own[0].stage is None else "")):

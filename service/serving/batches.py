@@ -63,7 +63,7 @@ class Batcher:
             end = start + request.rows
             answers.append([result[start:end] for result in results])
             start = end
-        _check_rows(results, start)
+        check_rows(results, start)
         return answers
 
     def run_alone(self, engine: Engine, request: Request) -> Sequence[Array]:
@@ -78,7 +78,7 @@ class Batcher:
             first = min(start, end - least)  # Too short a last piece repeats some rows.
             rows = {name: request.inputs[name][first:end] for name in self._batched}
             results = engine.run({**request.inputs, **rows}, request.outputs)
-            _check_rows(results, end - first)
+            check_rows(results, end - first)
             pieces.append([result[start - first :] for result in results])
         return [np.concatenate(column) for column in zip(*pieces, strict=True)]
 
@@ -106,7 +106,7 @@ def _identity(array: Array) -> Hashable:
     return array.shape, array.tobytes()
 
 
-def _check_rows(results: Sequence[Array], rows: int) -> None:
+def check_rows(results: Sequence[Array], rows: int) -> None:
     for result in results:
         if result.shape[:1] != (rows,):
             raise BadInput(f"The model gave an output of shape {result.shape} for {rows} rows.")

@@ -41,6 +41,8 @@ class Request(msgspec.Struct, eq=False):
     most_rows: int = sys.maxsize  # Of one piece, if memory calls for several.
     least_cap: int = 0  # Bytes, once a run has passed a lower cap.
     starved_since: float = 0
+    tokens: int = 0  # The length of a text that an adapter has encoded.
+    part: float = 1  # How much of a client's request it is. An adapter makes one of each item.
     group: Any = None  # Requests of equal groups can share a run. None shares with nothing.
 
 

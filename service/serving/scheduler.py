@@ -21,6 +21,7 @@ from service.serving.batches import Batcher
 from service.serving.budget import Amount, Budget
 from service.serving.flights import Flights
 from service.serving.pace import SMOOTHING, Pace
+from service.serving.padded import PaddingBatcher
 from service.serving.request import Caller, Request, Run
 from service.serving.residence import Residence, Supplier
 from service.serving.runner import Runner
@@ -72,9 +73,11 @@ class Scheduler:
         self._flights = Flights(self, self.residence, supplier, self.budget, runner)
         self._pace, self._is_predictable = Pace(), signature.predictable
         most_rows = limits.batch_rows if config.max_batch_size is None else config.max_batch_size
-        self._batcher = (
-            Batcher(signature, supplier.traits, most_rows) if signature.batched_inputs else None
-        )
+        self._batcher: Batcher | None = None
+        if (texts := signature.adapter and signature.adapter.texts) and texts.pads_to:
+            self._batcher = PaddingBatcher(signature, supplier.traits, most_rows, texts)
+        elif signature.batched_inputs:
+            self._batcher = Batcher(signature, supplier.traits, most_rows)
         self._counted_input = next(
             (p.name for p in signature.inputs if p.shape and not isinstance(p.shape[0], int)), None
         )
@@ -324,7 +327,7 @@ class Scheduler:
         traffic.beyond_range += self._is_spare
         self._pace.note(size, seconds, seconds if busy_seconds is None else busy_seconds)
         engine = self.residence.engine
-        share = seconds / len(requests) / (engine.concurrency if engine else 1)
+        share = seconds / len(requests) / requests[0].part / (engine.concurrency if engine else 1)
         admission.run_seconds += SMOOTHING * (share - admission.run_seconds)
         for request, results in zip(requests, answers, strict=False):
             if caller := request.caller:

@@ -9,8 +9,10 @@ from typing import Any, Protocol
 
 from engines.datatypes import Array
 from engines.errors import OutOfRange
-from service.serving.request import Request
-from service.serving.scheduler import Scheduler
+from service.metrics.traffic import Traffic
+from service.serving.admission import Admission
+from service.serving.budget import Budget
+from service.serving.request import Caller, Request
 from service.serving.sizes import TEXT_BYTES
 
 _CODEC_THREADS = ThreadPoolExecutor(2, "codec")
@@ -39,6 +41,20 @@ class Codec(Protocol):
     def encode(self, results: Sequence[Array]) -> Any: ...
 
 
+class Queue(Protocol):
+    """A scheduler, or what makes several runs of one request."""
+
+    admission: Admission
+    traffic: Traffic
+    budget: Budget
+
+    def is_built_for(self, request: Request) -> bool: ...
+
+    def submit(self, request: Request, caller: Caller) -> None: ...
+
+    def withdraw(self, request: Request) -> None: ...
+
+
 class Ticket:
     """Owns a request's memory, its place in a queue, its metrics and its end.
 
@@ -48,14 +64,12 @@ class Ticket:
 
     _bytes = _answer_bytes = 0
     _is_arriving = True
-    _queue: Scheduler | None = None  # The one in which it has a place.
+    _queue: Queue | None = None  # The one in which it has a place.
     _codec: Codec | None = None
     _request: Request | None = None
     _coding: asyncio.Future[Any] | None = None
 
-    def __init__(
-        self, main: Scheduler, spare: Scheduler | None, client: Client, started: float
-    ) -> None:
+    def __init__(self, main: Queue, spare: Queue | None, client: Client, started: float) -> None:
         self._main, self._spare, self._client, self._started = main, spare, client, started
         main.admission.arriving += 1
 
@@ -150,7 +164,7 @@ class Ticket:
         else:
             self._main.submit(request, self)
 
-    def _move_to(self, spare: Scheduler, request: Request) -> None:
+    def _move_to(self, spare: Queue, request: Request) -> None:
         """Its place moves with it, so that slow requests do not fill the main queue."""
         spare.admission.enter(0)
         self._main.admission.leave()

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from engines.records.accuracy import Accuracy
+from engines.records.adapters import Companion
 from engines.records.files import ModelFiles
 from engines.records.options import Options
 from engines.records.report import Record, unless_none
@@ -53,12 +54,13 @@ class Source(Record):
     data: dict[str, str] = {}
     sample: str | list[str] | None = None  # A list only if there are several.
     options: dict[str, Any] = {}
+    companions: dict[Companion, str] = Field({}, exclude_if=lambda files: not files)
 
     @property
     def key(self) -> str:
         """Of what decides the outcome, which `promote` does not."""
         options = {name: value for name, value in self.options.items() if name != "promote"}
-        return key_of(self.model, self.data, self.sample, options)
+        return key_of(self.model, self.data, self.sample, options, *filter(None, [self.companions]))
 
     @property
     def samples(self) -> list[str]:
@@ -66,7 +68,7 @@ class Source(Record):
 
     @property
     def blobs(self) -> set[str]:
-        return {self.model, *self.data.values(), *self.samples}
+        return {self.model, *self.data.values(), *self.samples, *self.companions.values()}
 
     def files(self, storage: Storage) -> ModelFiles:
         data = {name: storage.blob(digest) for name, digest in self.data.items()}
@@ -182,7 +184,12 @@ class Catalog:
                 return twin
             now = datetime.now(timezone.utc)
             new = StoredVersion(
-                name=name, version=number, created=now, source=source, config=config, gated=True
+                name=name,
+                version=number,
+                created=now,
+                source=source,
+                config=config,
+                gated=not (config and config.ensemble),
             )
             if self._storage.create(f"models/{name}/{number}.json", new.dump()):
                 self._restamp()

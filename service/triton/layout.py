@@ -7,7 +7,7 @@ from pathlib import Path
 from engines.records.files import is_plain_location
 from engines.text import quote, quote_all
 from service.errors import BadRequest
-from service.triton.schema import MOST_CONFIG_BYTES, TritonConfig, lines_of
+from service.triton.schema import MOST_CONFIG_BYTES, TritonConfig, lines_in
 
 CONFIG_FILE = "config.pbtxt"
 _MODEL_FILE = "model.onnx"
@@ -17,6 +17,7 @@ _VERSION = re.compile(r"[1-9][0-9]{0,17}")
 _PLAN_SUFFIXES = (".plan", ".engine", ".trt")
 # A TensorRT model is served if its ONNX file lies beside the plan.
 _RUNTIMES = ("", "onnxruntime_onnx", "onnxruntime", "tensorrt_plan", "tensorrt")
+_PREPROCESSORS = "python", "dali"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Place:
             )
         return {n: _model_file(folders[n], config.default_model_filename, n) for n in numbers}
 
+    def ensemble_numbers(self, config: TritonConfig) -> list[int]:
+        """Triton wants an empty folder for each version, which git and archives often drop."""
+        return config.version_policy.choose(sorted(_version_folders(self.path))) or [1]
+
     def labels(self, config: TritonConfig) -> dict[str, list[str]]:
         named = [output for output in config.output if output.label_filename]
         files = {output.name: self._label_file(output.label_filename) for output in named}
@@ -53,7 +58,7 @@ class Place:
             raise BadRequest(
                 f"The labels are larger than the limit of {_MOST_LABEL_BYTES:,} bytes."
             )
-        return {name: lines_of(file.read_bytes()) for name, file in files.items()}
+        return {name: lines_in(file.read_bytes()) for name, file in files.items()}
 
     def _label_file(self, name: str) -> Path:
         file = _inside(self.path, name, "label_filename")
@@ -78,17 +83,18 @@ def find_models(root: Path, lone_name: str | None) -> dict[str, Place]:
 
 def check_runtime(config: TritonConfig) -> None:
     """Refuse what only Triton can serve."""
-    if config.ensemble_scheduling or config.platform == "ensemble":
-        raise BadRequest(
-            "Ensembles are not supported; call their models in turn, or merge them into one ONNX "
-            "graph."
-        )
     if config.sequence_batching:
         raise BadRequest(
             "sequence_batching is not supported, as no state is kept between requests; send the "
             "state as an input."
         )
     for field, runtime in ("backend", config.backend), ("platform", config.platform):
+        if runtime in _PREPROCESSORS:
+            raise BadRequest(
+                f"No user's code is run, but the {field} is {quote(runtime)}. If it decodes images "
+                f"or tokenizes, upload the next model with its preprocessor or its tokenizer; "
+                f"otherwise export it to ONNX."
+            )
         if runtime not in _RUNTIMES:
             raise BadRequest(
                 f"Only ONNX models are served, but the {field} is {quote(runtime)}; export the "

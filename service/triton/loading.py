@@ -1,14 +1,16 @@
 """Carries out Triton's load, for a model that is sent, mounted or stored."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
-from engines.sandbox.steps import Describe
+from engines.sandbox.steps import Describe, Described
 from engines.text import quote
-from service.errors import BadRequest, Conflict, Unavailable
+from service.errors import BadRequest, Conflict, NotFound, Unavailable
 from service.lifecycle.model import Mounted
 from service.lifecycle.parts import Lifecycle
 from service.lifecycle.version import Version
+from service.model_config import ModelConfig
 from service.store.catalog import check_name
 from service.triton.fitting import fit_config, fit_options
 from service.triton.layout import Place, check_runtime
@@ -31,13 +33,13 @@ async def load_model(lifecycle: Lifecycle, repository: Repository, name: str, lo
                 f"files there, or send these under another name."
             )
         async with repository.overriding(name, place, load.config):
-            _check_ready(await lifecycle.registry.load(name))
-    elif load.files:
+            _check_ready(await _load_with_steps(lifecycle, name, [name]))
+    elif load.files or (config and config.is_ensemble):
         _check_ready(await _load_files(lifecycle, name, load, config))
     elif config:
         _check_ready([await _reconfigure(lifecycle, name, config)])
     else:
-        await lifecycle.registry.load(name)
+        await _load_with_steps(lifecycle, name, [name])
         # A stored model's history may hold rejected versions, which are no news.
         if lifecycle.models.default_version(name) is None:
             _check_ready([intended := lifecycle.models.model(name).intended])
@@ -50,8 +52,28 @@ async def load_model(lifecycle: Lifecycle, repository: Repository, name: str, lo
 def _check_ready(versions: list[Version]) -> None:
     for version in versions:
         if version.state != "ready":
-            kind = Unavailable if version.state == "failed" else BadRequest
+            kind = BadRequest if version.is_at_fault else Unavailable
             raise kind(f"Version {version.number} of {quote(version.name)} is {version.standing}")
+
+
+async def _load_with_steps(lifecycle: Lifecycle, name: str, seen: list[str]) -> list[Version]:
+    versions = await lifecycle.registry.load(name)
+    for version in versions:
+        if not version.endpoint:
+            await _load_steps(lifecycle, version.config, seen)
+            await version.settled()
+    return versions
+
+
+async def _load_steps(lifecycle: Lifecycle, config: ModelConfig, seen: list[str]) -> None:
+    """As in Triton, loading an ensemble loads its models. The ensemble says which could not be."""
+    for step in config.ensemble.steps if config.ensemble else ():
+        if step.model not in seen and lifecycle.models.default_version(step.model) is None:
+            seen.append(step.model)
+            with suppress(BadRequest, NotFound):
+                check_name(step.model)
+                await _load_with_steps(lifecycle, step.model, seen)
+    await asyncio.sleep(0)  # Ensembles are wired anew in the loop's next turn.
 
 
 async def _load_files(
@@ -64,6 +86,11 @@ async def _load_files(
         config = config or await asyncio.to_thread(lambda: from_text(place.config_text()))
         sent = await read_versions(lifecycle, place, config, remember=False)
         log_ignored(name, config)
+        if (served := sent[-1].config) and served.ensemble:
+            await _load_steps(lifecycle, served, [name])
+            await lifecycle.ensembles.check(name, served)
+            sent = sent[-1:]  # They differ in nothing but their numbers.
+            await asyncio.to_thread(sent[0].upload.model.path.write_bytes, served.dump())
         if twins := _twins(lifecycle, name, sent):
             await lifecycle.registry.load(name)
             return twins
@@ -94,12 +121,21 @@ async def _reconfigure(lifecycle: Lifecycle, name: str, config: TritonConfig) ->
         if default
         else lifecycle.models.model(name).intended
     )
+    if current.config.ensemble:
+        raise BadRequest(
+            f"{quote(name)} is an ensemble, so a model's configuration needs its file."
+        )
     source, storage = current.stored.source, lifecycle.store.storage
-    await asyncio.to_thread(lambda: all(map(storage.is_intact, source.blobs)))  # It downloads them.
-    model = await lifecycle.children.run(Describe(files=source.files(storage)))
+    if (signature := current.outcome.signature) and signature.adapter:
+        # The configuration speaks of what clients see, and so bounds none of the graph's axes.
+        seen, graph = signature.as_served(), Described(inputs=[], outputs=[], data=[])
+        model = Described(inputs=seen.inputs, outputs=seen.outputs, data=[])
+    else:
+        await asyncio.to_thread(lambda: all(map(storage.is_intact, source.blobs)))  # It downloads.
+        model = graph = await lifecycle.children.run(Describe(files=source.files(storage)))
     served = fit_config(config, model, _kept_labels(config, current))
     log_ignored(name, config)
-    options = fit_options(config, model, served, _uploaded_options(lifecycle, current))
+    options = fit_options(config, graph, served, _uploaded_options(lifecycle, current))
     version = await lifecycle.registry.reconfigure(name, served, options)
     await lifecycle.registry.settle(version)
     return version
@@ -107,16 +143,17 @@ async def _reconfigure(lifecycle: Lifecycle, name: str, config: TritonConfig) ->
 
 def _uploaded_options(lifecycle: Lifecycle, current: Version) -> dict[str, Any]:
     """What a user chose for this file, without what an earlier configuration added."""
+    files = current.stored.source.model, current.stored.source.companions
     for version in reversed(lifecycle.models.versions(current.name)):
         source = version.stored.source
         is_plain = version.stored.config is None and version.number <= current.number
-        if is_plain and source.model == current.stored.source.model:
+        if is_plain and (source.model, source.companions) == files:
             return {key: value for key, value in source.options.items() if key != "promote"}
     return LIKE_TRITON
 
 
 def _kept_labels(config: TritonConfig, current: Version) -> dict[str, list[str]]:
-    labels = current.config.labels
+    labels = current.endpoint.contract.labels if current.endpoint else current.config.labels
     for output in config.output:
         if output.label_filename and output.name not in labels:
             raise BadRequest(

@@ -1,6 +1,7 @@
 """Turns one model's folder into versions that the registry can take."""
 
 import asyncio
+import hashlib
 import logging
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 
 from engines.errors import EngineError, MachineFault, UnreadableModel
 from engines.records.files import ModelFiles, posix_path, sha256_of
+from engines.records.options import Options
 from engines.sandbox.steps import Describe, Described
 from service import logs
 from service.errors import BadRequest, StoreDown
@@ -16,8 +18,9 @@ from service.lifecycle.model import Mounted
 from service.lifecycle.parts import Lifecycle
 from service.lifecycle.upload import ReceivedFile, Upload
 from service.store.artifacts import description_id
+from service.triton.ensembles import fit_ensemble
 from service.triton.fitting import fit_config, fit_options
-from service.triton.layout import Place, check_runtime
+from service.triton.layout import CONFIG_FILE, Place, check_runtime
 from service.triton.schema import TritonConfig
 
 # Triton runs any ONNX model, so one that TensorRT refuses must not stop working here.
@@ -28,6 +31,8 @@ async def read_versions(
     lifecycle: Lifecycle, place: Place, config: TritonConfig, *, remember: bool
 ) -> list[Mounted]:
     """Oldest first. With `remember`, the store spares the next start its child processes."""
+    if config.is_ensemble:
+        return await asyncio.to_thread(_ensemble_versions, place, config)
     check_runtime(config)
     files = await asyncio.to_thread(place.model_files, config)
     labels = await asyncio.to_thread(place.labels, config)
@@ -52,6 +57,14 @@ def log_ignored(name: str, config: TritonConfig) -> None:
     if ignored:
         fields = [field[:200] for field in sorted(ignored)[:100]]
         logs.event("config fields ignored", logging.WARNING, model=name, fields=fields)
+
+
+def _ensemble_versions(place: Place, config: TritonConfig) -> list[Mounted]:
+    """Its configuration stands where a model has its file, and is never read again."""
+    served = fit_ensemble(config, place.labels(config))
+    file = ReceivedFile(place.path / CONFIG_FILE, hashlib.sha256(served.dump()).hexdigest())
+    upload = Upload(file, {}, None, Options())
+    return [Mounted(number, upload, served) for number in place.ensemble_numbers(config)]
 
 
 async def _describe(lifecycle: Lifecycle, model: ReceivedFile, remember: bool) -> Described:

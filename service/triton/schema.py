@@ -1,7 +1,6 @@
 """The fields of a Triton model configuration that mean something here, from text or from JSON."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, get_origin
 
@@ -9,7 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_
 from pydantic.alias_generators import to_snake
 
 from engines.records.report import Record
-from engines.text import quote
+from engines.text import lines_of, quote
 from service.errors import BadRequest
 
 MOST_CONFIG_BYTES = 1 << 20
@@ -34,7 +33,10 @@ class _Message(Record):
         for name in fields.keys() & cls.model_fields.keys():
             kind, value = get_origin(cls.model_fields[name].annotation), fields[name]
             if kind is dict and isinstance(value, list):
-                fields[name] = dict(map(_map_entry, value))
+                fields[name] = dict(entries := list(map(_map_entry, value)))
+                keys = [key for key, entry in entries if entry != fields[name][key]]
+                if keys and name.endswith("_map"):  # Protobuf would keep the last, and say nothing.
+                    raise ValueError(f"{name} has the key {quote(keys[0])} twice")
             elif kind is not list and isinstance(value, list):
                 fields[name] = _only(name, value)
         return fields
@@ -64,7 +66,7 @@ def _only(name: str, values: Any) -> Any:
 
 def _map_entry(entry: Any) -> tuple[str, Any]:
     if not isinstance(entry, dict) or entry.keys() != {"key", "value"}:
-        raise ValueError("expected parameters that each have a key and a value")
+        raise ValueError("expected entries that each have a key and a value")
     return str(_only("key", entry["key"])), _only("value", entry["value"])
 
 
@@ -157,6 +159,19 @@ class Parameter(_Message):
     string_value: str = ""
 
 
+class EnsembleStep(_Message):
+    model_config = ConfigDict(protected_namespaces=())
+
+    model_name: str
+    model_version: Annotated[int, Field(ge=-1, lt=2**63)] = -1
+    input_map: dict[str, str] = {}
+    output_map: dict[str, str] = {}
+
+
+class EnsembleScheduling(_Message):
+    step: list[EnsembleStep] = []
+
+
 class TritonConfig(_Message):
     name: str = ""
     platform: Annotated[str, _LOWER] = ""
@@ -171,7 +186,11 @@ class TritonConfig(_Message):
     optimization: Optimization = Optimization()
     parameters: dict[str, Parameter] = {}
     sequence_batching: _Message | None = None
-    ensemble_scheduling: _Message | None = None
+    ensemble_scheduling: EnsembleScheduling | None = None
+
+    @property
+    def is_ensemble(self) -> bool:
+        return bool(self.ensemble_scheduling) or self.platform == "ensemble"
 
     @property
     def own_options(self) -> dict[str, str]:
@@ -196,9 +215,9 @@ class TritonConfig(_Message):
         yield from (f"parameters.{key}" for key in others)
 
 
-def lines_of(content: bytes) -> list[str]:
+def lines_in(content: bytes) -> list[str]:
     """The lines of a text file, whatever its byte-order mark and its line ends."""
-    return re.split(r"\r\n?|\n", content.decode(json.detect_encoding(content), errors="replace"))
+    return lines_of(content.decode(json.detect_encoding(content), errors="replace"))
 
 
 def from_text(content: bytes) -> TritonConfig:
@@ -212,7 +231,7 @@ def from_json(content: bytes) -> TritonConfig:
 def _parse_text(content: bytes) -> Any:
     from service.triton.text import parse_text  # Only a repository needs protobuf.
 
-    return parse_text(lines_of(content))
+    return parse_text(lines_in(content))
 
 
 def _parse_json(content: bytes) -> Any:

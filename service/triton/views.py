@@ -9,10 +9,11 @@ from service.lifecycle.parts import Lifecycle
 from service.lifecycle.version import Version
 from service.model_config import TensorConfig
 from service.serving.endpoint import Endpoint
+from service.serving.ensemble import ENSEMBLE
 from service.triton.fitting import sizes_of, type_name
 from service.triton.mounts import Repository
 
-_PLATFORMS = {"tensorrt": "tensorrt_plan", "onnxruntime": "onnxruntime_onnx"}
+_PLATFORMS = {"tensorrt": "tensorrt_plan", "onnxruntime": "onnxruntime_onnx", ENSEMBLE: ENSEMBLE}
 
 
 class IndexEntry(BaseModel):
@@ -75,6 +76,7 @@ def model_config(endpoint: Endpoint) -> dict[str, Any]:
         defaults = {"format": "FORMAT_NONE"} if side == "input" else {"label_filename": ""}
         return [
             defaults
+            | ({"label_filename": "labels.txt"} if port.labels else {})
             | written.get(port.name, {})
             | {"name": port.name, "data_type": type_name(port)}
             | {"dims": shape[1:] if most_rows else shape}
@@ -89,7 +91,7 @@ def model_config(endpoint: Endpoint) -> dict[str, Any]:
         | {
             "name": endpoint.name,
             "platform": platform_of(endpoint),
-            "backend": endpoint.traits.backend,
+            "backend": "" if endpoint.config.ensemble else endpoint.traits.backend,
             "max_batch_size": most_rows,
             "input": tensors("input", served_inputs(endpoint)),
             "output": tensors("output", served_outputs(endpoint)),

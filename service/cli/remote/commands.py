@@ -77,12 +77,15 @@ def show(name: str, version: int | None, url: str, as_json: bool) -> None:
 def infer(**arguments: Any) -> None:
     """Send one request to the model NAME.
 
-    A SOURCE is an .npy, .npz or JSON file, JSON itself, or - for standard input. With none, the
-    inputs are generated.
+    A SOURCE is an .npy, .npz or JSON file, JSON itself, or - for standard input. For a model with
+    an adapter, it is also an image file, a sentence or a .txt file of them. With none, the inputs
+    are generated.
 
     \b
       tensorgate infer resnet
       tensorgate infer resnet cat.npy -o scores.npy
+      tensorgate infer resnet cat.jpg dog.png
+      tensorgate infer minilm 'The cat sleeps.'
       tensorgate infer bert ids=ids.npy 'mask=[[1, 1, 0]]'
     """
     from service.cli.remote import infer

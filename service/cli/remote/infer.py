@@ -3,8 +3,10 @@
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
+from pydantic import BaseModel
 
 from engines.records.options import OPEN, parse_shapes
 from engines.records.report import Report
@@ -15,8 +17,15 @@ from service.cli.remote import outputs
 from service.cli.remote.client import Client, Refusal, model_path
 from service.cli.remote.generation import generate
 from service.cli.remote.inputs import read_inputs
+from service.cli.remote.items import read_items
 from service.cli.remote.messages import LENGTH_HEADER, Metadata, ResponseHead, Value, decode, encode
 from service.lifecycle.records import ModelRecord
+
+_CLASSES_SHOWN = 5
+
+
+class _Config(BaseModel):
+    output: list[dict[str, Any]]
 
 
 def run(
@@ -35,11 +44,16 @@ def run(
         outputs.check_file(output)
     client, path, sizes = Client(url), model_path(name, version, "/v2"), _parse_shapes(shapes)
     ports = client.get(path, Metadata).inputs
-    if inputs:
+    request: list[Value] | bytes
+    classes = None
+    if items := read_items(inputs, ports, seed):
+        request = [items]
+        classes = None if output else _classes_to_show(client, path)
+    elif inputs:
         request = read_inputs(inputs, ports)
     else:
         request = generate(ports, _find_report(client, name, version), sizes, seed)
-    head, values, seconds = _ask(client, path, request)
+    head, values, seconds = _ask(client, path, request, classes)
     if output:
         outputs.save(output, head, values)
     if as_json:
@@ -74,10 +88,15 @@ def _find_report(client: Client, name: str, version: int | None) -> Report | Non
     return None
 
 
+def _classes_to_show(client: Client, path: str) -> dict[str, int]:
+    listed = client.get(f"{path}/config", _Config).output
+    return {each["name"]: _CLASSES_SHOWN if each.get("label_filename") else 0 for each in listed}
+
+
 def _ask(
-    client: Client, path: str, request: list[Value] | bytes
+    client: Client, path: str, request: list[Value] | bytes, classes: dict[str, int] | None
 ) -> tuple[ResponseHead, list[Value], float]:
-    body, headers = (request, {}) if isinstance(request, bytes) else encode(request)
+    body, headers = (request, {}) if isinstance(request, bytes) else encode(request, classes)
     started = time.perf_counter()
     response = client.request("POST", f"{path}/infer", body, headers)
     seconds, data = time.perf_counter() - started, response.content

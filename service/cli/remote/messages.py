@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,15 +52,32 @@ class Value:
         return {"name": self.name, "datatype": self.datatype, "shape": list(self.array.shape)}
 
 
-def encode(inputs: list[Value]) -> tuple[bytes, dict[str, str]]:
-    """The body and the headers of a request that is binary both ways."""
-    blocks = [to_binary(value.array, value.datatype) for value in inputs]
+def encode(
+    inputs: list[Value], classes: Mapping[str, int] | None = None
+) -> tuple[bytes, dict[str, str]]:
+    """The body and the headers of a request that is binary both ways.
+
+    `classes` has each output to ask for, with its number of classes, or 0 for its values.
+    """
+    blocks = list(map(_block, inputs))
     tensors = [
         value.described() | {"parameters": {"binary_data_size": len(block)}}
         for value, block in zip(inputs, blocks, strict=True)
     ]
-    head = json.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}}).encode()
+    request: dict[str, Any] = {"inputs": tensors, "parameters": {"binary_data_output": True}}
+    if classes:
+        request["outputs"] = [
+            {"name": name, "parameters": {"classification": count}}
+            for name, count in classes.items()
+        ]
+    head = json.dumps(request).encode()
     return b"".join([head, *blocks]), {LENGTH_HEADER: str(len(head))}
+
+
+def _block(value: Value) -> bytes | memoryview:
+    if value.datatype == "BYTES" and isinstance(next(value.array.flat, None), bytes):
+        return b"".join(len(file).to_bytes(4, "little") + file for file in value.array.flat)
+    return to_binary(value.array, value.datatype)
 
 
 def decode(head: ResponseHead, blocks: memoryview) -> list[Value]:

@@ -1,5 +1,7 @@
 """`tensorgate push`."""
 
+import os
+import shlex
 import sys
 import time
 
@@ -8,7 +10,7 @@ from pydantic import BaseModel
 
 from engines.records.submission import Submission
 from service.cli.exits import INTERRUPTED, NO, Failure
-from service.cli.output import print_json, size, stacked, styled
+from service.cli.output import one_line, print_json, size, stacked, styled
 from service.cli.progress import ProgressLine
 from service.cli.remote.client import Client, model_path
 from service.cli.remote.upload import UploadBody
@@ -18,6 +20,11 @@ from service.errors import BadRequest
 from service.lifecycle.records import WORKING, ModelRecord, VersionRecord
 
 _RECONNECT_SECONDS = 1
+_USUAL_FILES = {
+    "tokenizer": "tokenizer.json",
+    "preprocessor": "preprocessor_config.json",
+    "labels": "labels.txt",
+}
 
 
 class _System(BaseModel):
@@ -30,6 +37,8 @@ def run(url: str, name: str | None, submission: Submission, wait: bool, as_json:
         path = model_path(submission.files.model.stem if name is None else name)
     except BadRequest as error:
         raise Failure(f"{error} Give another as --name.") from None
+    if hint := _unused_files(submission):
+        click.echo(one_line(hint), err=True)
     upload = UploadBody(submission)
     _check_room(client, upload)
     with ProgressLine() as line:
@@ -44,6 +53,22 @@ def run(url: str, name: str | None, submission: Submission, wait: bool, as_json:
         click.echo(_describe(client, model, record, is_repeat=response.status_code == 200))
     if not _is_accepted(model, record):
         sys.exit(NO)
+
+
+def _unused_files(submission: Submission) -> str | None:
+    """They change what callers send, so they are pointed out, and never taken unasked."""
+    folder, given = submission.files.model.parent, submission.companions
+    # Hugging Face keeps exports in a folder of their own, below these files.
+    folders = [folder, folder.parent] if folder.name == "onnx" else [folder]
+    flags = []
+    for name, file in _USUAL_FILES.items():
+        is_settled = name in given if name == "labels" else given.keys() - {"labels"}
+        found = next((path for each in folders if (path := each / file).is_file()), None)
+        if found and not is_settled:
+            flags.append(f"--{name} {shlex.quote(os.path.relpath(found))}")
+    if not flags:
+        return None
+    return f"Files beside the model are not sent. To use them, add: {' '.join(flags)}"
 
 
 def _check_room(client: Client, upload: UploadBody) -> None:
@@ -111,6 +136,7 @@ def _next_step(model: ModelRecord | None, record: VersionRecord) -> str:
         return ""
     elif _is_live(model, record):
         advice, command = "Try it with", f"infer {record.name}"
+        command += {"text": " 'A sentence.'", "image": " PHOTO.jpg", None: ""}[record.adapter]
     else:
         default = model.pinned_version or model.default_version
         stays = f"Version {default} stays the default" if default else "No version is the default"

@@ -20,6 +20,7 @@ class UploadBody:
         parts: Any = [("model", ("model.onnx", _File(submission.files.model)))]
         parts += [("data", found) for found in _data_of(submission.files).items()]
         parts += [("sample", (printable(path.name), _File(path))) for path in submission.samples]
+        parts += [(name, (name, _File(path))) for name, path in submission.companions.items()]
         options = {"options": json.dumps(submission.options.given())}
         self._form = httpx.Request("PUT", "", data=options, files=parts)
         self.headers = dict(self._form.headers)

@@ -15,7 +15,7 @@ from service.cli.accuracy import accuracy_facts
 from service.cli.output import Styled, counted, facts, one_line, size, styled
 from service.cli.remote.client import Client, Refusal, model_path
 from service.cli.reports import runs_with, share_of_work
-from service.lifecycle.records import WORKING, VersionRecord
+from service.lifecycle.records import WORKING, StepRecord, VersionRecord
 from service.store.artifacts import EngineRecord
 
 _COLOURS = dict.fromkeys(WORKING, "cyan") | {"ready": "green", "unloaded": "yellow"}
@@ -69,6 +69,8 @@ def format_version(client: Client, record: VersionRecord, *, is_default: bool) -
         ("Held", record.held or ""),
         ("Warning", record.warning or ""),
         ("Verdict", _verdict(record)),
+        ("Takes", {"text": "text", "image": "JPEG, PNG and WebP files", None: ""}[record.adapter]),
+        ("Steps", ", ".join(map(_step, record.steps or ()))),
         ("Options", options_of(record)),
         *(("Plan", _plan(engine)) for engine in record.engines),
         ("Verified", _verification(record.verification)),
@@ -87,6 +89,10 @@ def _verdict(record: VersionRecord) -> str:
     if len(record.stages) > 1:
         return "unsupported as a whole, so it runs in stages"
     return f"unsupported, so the {str(record.device).upper()} serves it with no plan"
+
+
+def _step(step: StepRecord) -> str:
+    return f"{step.model} version {step.version}" if step.version else step.model
 
 
 def _stages(record: VersionRecord) -> Iterator[tuple[str, str]]:

@@ -38,8 +38,12 @@ MODEL_BODY = {
                         "sample": {
                             "type": "array",
                             "items": _BYTES,
-                            "description": "Real inputs, each as .npz, or .npy for a lone input.",
+                            "description": "Real inputs: .npz or .npy, or else images or lines.",
                         },
+                        "tokenizer": _BYTES | {"description": "A tokenizer.json, to take text."},
+                        "preprocessor": _BYTES
+                        | {"description": "A preprocessor_config.json, to take images."},
+                        "labels": _BYTES | {"description": "The classes' names, one a line."},
                     },
                 }
             },

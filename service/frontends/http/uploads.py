@@ -8,13 +8,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
 
+from engines.records.adapters import Companion
 from engines.records.files import is_plain_location
 from engines.records.options import IN_JSON, REPEATABLE, Options
 from engines.records.submission import MOST_SAMPLES, too_many_samples
@@ -64,7 +65,9 @@ async def _receive(request: Request, folder: Path, most_bytes: int) -> Upload:
     if part := parts.single.get("options"):
         options = _merged(options, _json_options(part.path))
     samples = list(parts.samples.values())
-    return Upload(parts.single["model"], parts.data, samples, Options.parse(options))
+    companions = {name: parts.single[name] for name in get_args(Companion) if name in parts.single}
+    model = parts.single["model"]
+    return Upload(model, parts.data, samples, Options.parse(options), companions=companions)
 
 
 async def _stream(request: Request, write: Callable[[bytes], object], most_bytes: int) -> None:
@@ -104,11 +107,12 @@ class _Parts:
             if len(self.samples) == MOST_SAMPLES:
                 raise TooLarge(too_many_samples(file_name or part))
             table, key = self.samples, f"sample-{len(self.samples) + 1}"
-        elif part in ("model", "options"):
+        elif part in ("model", "options", *get_args(Companion)):
             table, key = self.single, part
         else:
             raise BadRequest(
-                f"Expected the parts model, data, options and sample, but got {quote(part)}."
+                f"Expected the parts model, data, options, sample, tokenizer, preprocessor and "
+                f"labels, but got {quote(part)}."
             )
         if key in table:
             raise BadRequest(f"The upload has {quote(key)} twice.")

@@ -173,6 +173,8 @@ class BuildRun:
             await self._publish(self.report.adding([note]))
         if verified.batching:
             await self._settle_batching(verified.batching, prepared.batchable)
+        if verified.pads_to:
+            self._allow_padding(verified.pads_to)
         if why := verified.spare_failure:
             assert self.report
             self._update(spare=None)
@@ -193,6 +195,15 @@ class BuildRun:
         if batching.confirmed:
             signature = self.outcome.signature.model_copy(update={"batched_inputs": inputs})
             self._update(signature=signature)
+
+    def _allow_padding(self, tokens: int) -> None:
+        signature = self.outcome.signature
+        assert signature
+        assert signature.adapter
+        assert signature.adapter.texts
+        texts = signature.adapter.texts.model_copy(update={"pads_to": tokens})
+        adapter = signature.adapter.model_copy(update={"texts": texts})
+        self._update(signature=signature.model_copy(update={"adapter": adapter}))
 
     async def _publish(self, report: Report) -> None:
         def keep() -> str:

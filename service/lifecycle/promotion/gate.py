@@ -5,6 +5,7 @@ import asyncio
 from service.errors import StoreDown
 from service.lifecycle.builder import Builder
 from service.lifecycle.directory import Directory
+from service.lifecycle.ensembles import Ensembles
 from service.lifecycle.promotion.judging import judge, needs_live
 from service.lifecycle.snapshot import StoreReader
 from service.lifecycle.version import Version
@@ -15,9 +16,15 @@ class Gate:
     """A decision reaches a version only by way of the store, so all processes have the same."""
 
     def __init__(
-        self, store: Store, stored: StoreReader, models: Directory, builder: Builder
+        self,
+        store: Store,
+        stored: StoreReader,
+        models: Directory,
+        builder: Builder,
+        ensembles: Ensembles,
     ) -> None:
         self._store, self._stored, self._models, self._builder = store, stored, models, builder
+        self._ensembles = ensembles
 
     def live(self, name: str) -> Version | None:
         """The version that answers here, or may once it has loaded.
@@ -42,7 +49,7 @@ class Gate:
             # Versions take turns, so that none takes over from one that it was not judged against.
             async with self._store.storage.hold(f"promotion {name}"):
                 if await self._is_still_open(version, live):
-                    decision = await judge(self._builder, version, live)
+                    decision = await judge(self._builder, self._ensembles, version, live)
                     if not live or await self._is_still_open(version, live):
                         catalog = self._store.catalog
                         await asyncio.to_thread(catalog.decide, name, version.number, decision)

@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Container, Iterator
 
+from engines.adapters.answers import outputs_to_run
 from engines.errors import ModelRefused, OutOfMemory
 from engines.records.accuracy import percent
 from engines.records.verification import Omission
 from engines.sandbox.steps import Compared
 from engines.text import quote
 from service.lifecycle.builder import Builder
+from service.lifecycle.ensembles import Ensembles
 from service.lifecycle.promotion.interface import Interface, breaks, refused_size
 from service.lifecycle.version import Version
 from service.store.artifacts import Outcome
@@ -23,8 +25,12 @@ def needs_live(version: Version) -> bool:
     return is_uploaded and (version.promote != "force" or _asks_for_a_measure(version))
 
 
-async def judge(builder: Builder, version: Version, live: Version | None) -> Decision:
+async def judge(
+    builder: Builder, ensembles: Ensembles, version: Version, live: Version | None
+) -> Decision:
     decision = await _against(builder, version, live) if live else Decision(held=None)
+    if live and not decision.held:
+        decision = decision.model_copy(update={"held": next(ensembles.breaks(version), None)})
     held = {
         "auto": decision.held,
         "manual": f"It was uploaded with promote=manual. {decision.held or ''}".strip(),
@@ -43,9 +49,11 @@ async def _against(builder: Builder, version: Version, live: Version) -> Decisio
         more = [f"and {len(broken) - _MOST_BREAKS} more"] if len(broken) > _MOST_BREAKS else []
         listed = "; ".join(broken[:_MOST_BREAKS] + more)
         objections.append(f"It would break the callers of version {live.number}: {listed}.")
+    if live.config.ensemble:
+        return Decision(held=" ".join(objections) or None, against=live.number)
     if not _why_unverified(theirs) and (why := _why_unverified(version.outcome)):
         objections.append(f"It is not verified, and version {live.number} is. {why}")
-    elif lost := _no_longer_verified(theirs, version.outcome, sides[0].outputs):
+    elif lost := _no_longer_verified(theirs, version.outcome, _used_outputs(theirs, sides[0])):
         objections.append(
             f"Its output {quote(lost)} is not verified, and that of version {live.number} is. "
             f"{_why_left_out(version.outcome, lost)}".strip()
@@ -59,7 +67,7 @@ async def _against(builder: Builder, version: Version, live: Version) -> Decisio
         if not (compared.accuracy or compared.unrunnable or live.config.inputs):
             assert theirs.signature
             assert version.outcome.signature
-            signatures = theirs.signature, version.outcome.signature
+            signatures = theirs.signature.as_served(), version.outcome.signature.as_served()
             if why := await asyncio.to_thread(refused_size, *signatures):
                 objections.append(f"It refuses sizes that version {live.number} takes. {why}")
     omitted = compared.not_compared
@@ -109,7 +117,13 @@ def _asks_for_a_measure(version: Version) -> bool:
 def _interface(version: Version, outcome: Outcome) -> Interface:
     assert outcome.signature
     is_confined = bool(outcome.traits and outcome.traits.bound_to_ranges and not outcome.spare)
-    return Interface(outcome.signature, version.config, is_confined=is_confined)
+    return Interface(outcome.signature.as_served(), version.config, is_confined=is_confined)
+
+
+def _used_outputs(outcome: Outcome, interface: Interface) -> Container[str]:
+    assert outcome.signature
+    adapter, served = outcome.signature.adapter, list(interface.outputs)
+    return outputs_to_run(adapter, served) if adapter else served
 
 
 def _why_unverified(outcome: Outcome) -> str | None:

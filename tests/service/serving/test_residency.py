@@ -15,7 +15,7 @@ from service.errors import NoRoom, Unavailable
 from service.metrics.traffic import Traffic
 from service.model_config import ModelConfig
 from service.serving.budget import Amount
-from service.serving.endpoint import Endpoint
+from service.serving.endpoint import ModelEndpoint
 from tests.cases.small import scaler
 from tests.servers import PATIENCE
 from tests.service.serving.asking import Supplying, ask, means
@@ -54,7 +54,7 @@ class Fleet:
         self.suppliers = [self._supplier(folder, n) for n in range(count)]
         self.traffic = [Traffic() for _ in range(count)]
         self.endpoints = [
-            Endpoint(f"m{n}", 1, each, SIGNATURE, ModelConfig(), self.means, self.traffic[n])
+            ModelEndpoint(f"m{n}", 1, each, SIGNATURE, ModelConfig(), self.means, self.traffic[n])
             for n, each in enumerate(self.suppliers)
         ]
 

@@ -15,7 +15,7 @@ from service.errors import QueueFull
 from service.limits import RequestLimits
 from service.metrics.traffic import Traffic
 from service.model_config import ModelConfig
-from service.serving.endpoint import Endpoint
+from service.serving.endpoint import ModelEndpoint
 from tests.doubles.fixtures import plug  # noqa: F401
 from tests.engines.backends.loading import Model, sizes
 from tests.servers import PATIENCE
@@ -59,7 +59,7 @@ class Served:
             spare = Supplying(self.open_spare, Spare.traits)
             settings = ModelConfig(), means(RequestLimits(max_queue=4)), self.traffic
             plan = Supplying(self.model.load, TRAITS)
-            endpoint = Endpoint("m", 1, plan, signature, *settings, spare)
+            endpoint = ModelEndpoint("m", 1, plan, signature, *settings, spare)
             try:
                 await scenario(lambda x: ask(endpoint, {"x": x}, ["y"]))
             finally:

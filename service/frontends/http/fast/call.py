@@ -27,6 +27,7 @@ class Wire(Protocol):
     frontend: Frontend
     transport: asyncio.Transport
     flow: FlowControl
+    url: bytes
 
     def on_response_complete(self) -> None: ...
 
@@ -48,6 +49,7 @@ class Call:
     _accepted: bytes | None = None
     _authorization: bytes | None = None
     _host: bytes | None = None
+    _content_type = b""
 
     _has_arrived = False
     _unsent = 0  # The bytes of its answer, while the client has not taken them.
@@ -66,6 +68,7 @@ class Call:
     ) -> None:
         self._frontend, self.keep_alive, self._started = wire.frontend, keep_alive, perf_counter()
         self._wire, self._route, self._awaits_continue = wire, route, awaits_continue
+        self._url = wire.url
         for name, value in headers:
             if name == b"content-length":
                 self._length = int(value)
@@ -73,6 +76,8 @@ class Call:
                 self._host = value
             elif name == b"inference-header-content-length":
                 self._json_length = value.rstrip()  # Older releases of uvicorn do not strip it.
+            elif name == b"content-type":
+                self._content_type = value
             elif name == b"authorization":
                 self._authorization = value
             elif name == b"accept-encoding":
@@ -148,7 +153,10 @@ class Call:
                 ticket = self._ticket = endpoint.admit(body.size, self, self._started)
             except QueueFull as error:
                 return self.refuse(error)
-        return ticket.start(body.size, HttpCodec(endpoint, body, self._encoding, self._accepted))
+        codec = HttpCodec(
+            endpoint, body, self._encoding, self._accepted, self._content_type, self._url
+        )
+        return ticket.start(body.size, codec)
 
     def answer(self, encoded: responses.Encoded) -> None:
         self._send(parts := responses.success(encoded, self.keep_alive))

@@ -7,6 +7,7 @@ from service.frontends.http.compression import compress, inflate
 from service.frontends.http.fast.body import Body
 from service.frontends.http.fast.responses import Encoded
 from service.protocol.inference import decode_request, encode_response
+from service.protocol.media import decode_media
 from service.serving.endpoint import Endpoint
 from service.serving.request import Request
 
@@ -20,8 +21,15 @@ class HttpCodec:
     """`encoding` is the compression of the body, and `accepted` is one for the answer."""
 
     def __init__(
-        self, endpoint: Endpoint, body: Body, encoding: bytes | None, accepted: bytes | None
+        self,
+        endpoint: Endpoint,
+        body: Body,
+        encoding: bytes | None,
+        accepted: bytes | None,
+        content_type: bytes,
+        url: bytes,
     ) -> None:
+        self._content_type, self._url = content_type, url
         self._endpoint, self._encoding, self._accepted = endpoint, encoding, accepted
         self._content, self._json_length = body.content, body.json_length
         # Binary numbers cost nothing to decode, but binary strings are read one by one.
@@ -36,7 +44,11 @@ class HttpCodec:
             by_budget = contract.budget_bytes // 4, "a quarter of --memory-budget"
             limit = min((contract.limits.request_bytes, "--max-request"), by_budget)
             content = inflate(content, self._encoding, *limit)
-        self._request = decode_request(content, self._json_length, contract)
+        request = None
+        # Nearly every request for tensors has one of these two marks, and is spared the search.
+        if self._json_length is None and (contract.takes_strings or content[:1] != b"{"):
+            request = decode_media(content, self._content_type, self._url, contract)
+        self._request = request or decode_request(content, self._json_length, contract)
         return self._request
 
     def is_slow_to_encode(self, results: Sequence[Array]) -> bool:
