@@ -37,7 +37,7 @@ SERVED = {
 }
 REFUSED = {
     "python": ({"config.pbtxt": 'backend: "python"', "1/model.py": ""}, 'backend is "python"'),
-    "chain": ({"config.pbtxt": 'platform: "ensemble" ensemble_scheduling {}'}, "Ensembles"),
+    "chain": ({"config.pbtxt": 'platform: "ensemble" ensemble_scheduling {}'}, "steps"),
     "stateful": ({"config.pbtxt": "sequence_batching { }"}, "sequence_batching"),
     "plan": ({"config.pbtxt": 'platform: "tensorrt_plan"', "1/model.plan": ""}, "plans that it"),
     "typo": ({"config.pbtxt": "\nmax_batch_size 8"}, "config.pbtxt cannot be read: line 2"),
