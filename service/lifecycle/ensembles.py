@@ -101,7 +101,7 @@ class Ensembles:
         else:
             shared = config, wiring, steps, self._means, version.traffic
             version.fault = None
-            version.update("ready", Outcome(signature=wiring.signature))
+            version.update("ready", Outcome(signature=wiring.signature, stages=[]))
             self.on_wired(version, EnsembleEndpoint(version.name, version.number, *shared))
             return
         if old or before != (version.state, version.outcome.error):
