@@ -55,9 +55,10 @@ def _problems(report: Report) -> list[str]:
 
 
 def _interface(report: Report) -> list[str]:
+    whose = " of the graph" * any(finding.code == "adapter" for finding in report.findings)
     return [
-        section("Inputs", _ports(report.inputs, report)),
-        section("Outputs", _ports(report.outputs, report)),
+        section(f"Inputs{whose}", _ports(report.inputs, report)),
+        section(f"Outputs{whose}", _ports(report.outputs, report)),
     ]
 
 

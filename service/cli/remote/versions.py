@@ -19,6 +19,11 @@ from service.lifecycle.records import WORKING, StepRecord, VersionRecord
 from service.store.artifacts import EngineRecord
 
 _COLOURS = dict.fromkeys(WORKING, "cyan") | {"ready": "green", "unloaded": "yellow"}
+_TAKES = {
+    "text": 'sentences, as the input "text"',
+    "image": 'JPEG, PNG and WebP files, as the input "image"',
+    None: "",
+}
 _AGES = (86400, "day"), (3600, "hour"), (60, "minute")
 
 
@@ -69,7 +74,7 @@ def format_version(client: Client, record: VersionRecord, *, is_default: bool) -
         ("Held", record.held or ""),
         ("Warning", record.warning or ""),
         ("Verdict", _verdict(record)),
-        ("Takes", {"text": "text", "image": "JPEG, PNG and WebP files", None: ""}[record.adapter]),
+        ("Takes", _TAKES[record.adapter]),
         ("Steps", ", ".join(map(_step, record.steps or ()))),
         ("Options", options_of(record)),
         *(("Plan", _plan(engine)) for engine in record.engines),

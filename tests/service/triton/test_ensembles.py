@@ -212,7 +212,7 @@ def test_a_version_that_would_break_an_ensemble_is_held(server):
     load(server, "whole", chain("part"))
 
     wider = proto("(float[n, w] x) => (y) { y = Concat<axis = 1>(x, x) }")
-    held = server.put("part", wider, verify="off").json()["held"]
+    held = server.put("part", wider).json()["held"]
 
     assert 'It would break the ensemble "whole"' in held
     assert factor(server, "whole") == 2
