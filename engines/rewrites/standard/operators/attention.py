@@ -93,8 +93,6 @@ def multi_head_attention(
         raise Inexact("it has a cache, and keys that are already cut into heads")
     if past_key and sum(bool(x.name) for x in s.node.outputs[1:3]) < 2:
         raise Inexact("it has a past and gives no present")
-    if settings.unidirectional and s.shape(query)[1] != s.shape(key)[-2]:
-        raise Unknown("it is causal, and its query and its key may differ in length")
     size = head_size(width := s.size(query, 2), heads)
     value_size = s.size(value, 3) if has_heads else head_size(s.size(value, 2), heads)
     biases = s.cut(bias, 0, width, width, heads * value_size) if bias else [None] * 3
@@ -102,10 +100,13 @@ def multi_head_attention(
     if not has_heads:  # Otherwise they come from a cache, and have had their biases added.
         key = split_heads(s, s.plus(key, biases[1]), heads, size)
         value = split_heads(s, s.plus(value, biases[2]), heads, value_size)
+    before = None
+    if settings.unidirectional:
+        before = s.length(past_key, 2) if past_key else s.constant(0)
     if past_key:
         key = s.op("Concat", past_key, key, axis=2)
         value = s.op("Concat", past_value, value, axis=2)
-    mixed = _attend(s, settings, query, key, value, size, mask, offsets)
+    mixed = _attend(s, settings, query, key, value, size, mask, offsets, before)
     return [join_heads(s, mixed, heads * value_size), key, value]
 
 
@@ -118,7 +119,9 @@ def _attend(
     size: int,
     mask: Maybe,
     offsets: Maybe,
+    before: Maybe = None,
 ) -> ir.Value:
+    """`before` is the length of the past, where new keys and queries may differ in number."""
     dtype, total = settings.dtype, s.length(key, 2)
     scores = s.plus(scores_of(s, query, key, settings.scale or size**-0.5, dtype), offsets)
     if mask:
@@ -130,7 +133,10 @@ def _attend(
             scores = s.plus(scores, s.op("Where", kept, s.number(0, dtype), penalty))
     if settings.unidirectional:
         count = s.length(query, 2)
-        places = s.plus(s.count_to(count), s.op("Sub", total, count))
+        steps = s.count_to(count)
+        places = s.plus(steps, before or s.op("Sub", total, count))
+        if before:  # The kernel hides no key from the last query.
+            places = s.op("Where", s.op("Less", steps, s.op("Sub", count, 1)), places, total)
         later = s.op("Greater", s.count_to(total), s.along("Unsqueeze", places, 1))
         # A later key loses even to a masked one.
         never = -math.inf if dtype == ir.DataType.FLOAT16 else lowest(dtype)

@@ -67,6 +67,17 @@ def test_cross_attention(shapes, has_bias):
     ).check()
 
 
+@recent
+@pytest.mark.parametrize(("queries", "keys"), [(1, 4), (3, 5), (4, 2), (3, 3)])
+@pytest.mark.parametrize("past", [0, 2])
+def test_causal_attention_whose_keys_have_their_own_length(queries, keys, past):
+    query = Fed(floats(2, queries, 8), X.names)
+    key, value = (Fed(floats(2, keys, 8, seed=seed), ("batch", "keys")) for seed in (1, 2))
+    cache = [Fed(floats(2, 2, past, 4, seed=seed)) for seed in (1, 2)] if past else []
+    given = query, key, value, None, None, None, *cache
+    Node("MultiHeadAttention", *given, outputs="yyy", num_heads=2, unidirectional=1).check()
+
+
 @pytest.mark.parametrize("interleaved", [0, 1])
 @pytest.mark.parametrize("positions", [[4], [[0, 1, 2], [7, 3, 11]]])
 @pytest.mark.parametrize(
@@ -163,7 +174,7 @@ def test_lengths_that_fit_no_cache_are_an_error_and_no_answer(step):
 
 
 PROJECTED = X, floats(8, 24), floats(24)
-LONGER, PAST = Fed(floats(2, 5, 8)), Fed(floats(2, 2, 2, 4))
+PAST = Fed(floats(2, 2, 2, 4))
 
 
 @pytest.mark.parametrize(
@@ -173,7 +184,6 @@ LONGER, PAST = Fed(floats(2, 5, 8)), Fed(floats(2, 2, 2, 4))
         (Node("Attention", *PROJECTED, num_heads=3), "8 features do not divide into 3 heads"),
         (Node("Attention", *PROJECTED, Fed(ints(1, 2), ("m",)), num_heads=2), "is [m], for batch"),
         (Node("Attention", *PROJECTED, Fed(ints([[[1]]])), num_heads=2), "has 4 axes"),
-        (Node("MultiHeadAttention", X, LONGER, LONGER, num_heads=2, unidirectional=1), "causal"),
         (
             Node("MultiHeadAttention", Fed(floats(2, 3, 2, 3, 4)), num_heads=2),
             'lacks the input "key"',
