@@ -10,7 +10,7 @@ export function select(name, choices) {
   return h(
     "select",
     { name },
-    choices.map((choice) => h("option", choice)),
+    choices.map((choice) => Object.assign(h("option", choice || "none"), { value: choice })),
   );
 }
 
@@ -34,7 +34,7 @@ export async function attempt(place, action) {
   try {
     await action();
   } catch (error) {
-    fill(place, error.name !== "AbortError" && problem(error.message));
+    if (error.name !== "AbortError") fill(place, problem(error.message));
   }
 }
 

@@ -23,7 +23,7 @@ export function requestView(name, linked, signal) {
   let [model, chosen, sending] = [null, null, null];
   // The version that the fields are for, and a promise of their editor.
   let [editing, editor] = [null, null];
-  const target = () => ({ name, version: chosen === LIVE ? null : chosen });
+  const target = () => ({ name, version: chosen === LIVE ? null : (chosen ?? linked) });
 
   function update(latest) {
     model = latest;
@@ -115,6 +115,7 @@ export function requestView(name, linked, signal) {
       );
     } finally {
       waiting.remove();
+      if (!answer.firstChild) fill(staleness);
     }
   }
 

@@ -1,0 +1,92 @@
+"""Images, text and ensembles, from the form to an answer."""
+
+import json
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.cases.adapted import COLORS, PREPROCESSOR, color_meter, embedding_of, encoder, plain, tokenizer
+from tests.cases.small import scaler
+from tests.service.frontends.console.browsing import HOSTILE, copied, drop, drop_folder, press, row, run, uses
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_folder_with_a_preprocessor_leads_to_an_image_and_its_label(page, server, tmp_path):
+    config = {"id2label": dict(enumerate(COLORS.split()))}
+    files = {
+        "model.onnx": color_meter(),
+        "preprocessor_config.json": json.dumps(PREPROCESSOR).encode(),
+        "config.json": json.dumps(config).encode(),
+        "photos/red.png": plain("red"),
+        "README.md": b"",
+    }
+    page.goto(server.url)
+    drop_folder(page, tmp_path / "colors", files)
+    expect(page.get_by_label("Name")).to_have_value("colors")
+    assert sorted(uses(page).values()) == ["labels", "none", "preprocessor", "sample"]
+    press(page, "Deploy")
+    expect(row(page, "Version 1")).to_contain_text("takes image")
+
+    page.get_by_role("tab", name="Try a request").click()
+    press(page, "Send")
+    expect(page.get_by_role("alert")).to_have_text("Choose an image first.")
+    (tmp_path / (name := "it's é $(touch owned).png")).write_bytes(plain("blue"))
+    drop(page, {name: plain("blue")})
+    expect(page.get_by_role("img", name=name)).to_be_visible()
+    press(page, "Send")
+
+    expect(page.locator(".tensor td").first).to_have_text("blue")
+    for language in "curl", "Python":
+        assert "1.000000:2:blue" in run(language, copied(page, language), tmp_path)
+    assert not (tmp_path / "owned").exists()
+
+
+def test_a_tokenizer_leads_to_a_sentence_and_its_embedding(page, server, tmp_path):
+    page.goto(server.url)
+    files = {"tokenizer.json": tokenizer().encode(), "lines.txt": b"the cat\na dog barks\n"}
+    drop(page, {"embed.onnx": encoder()} | files)
+    page.get_by_text("Ranges and more options").click()
+    page.get_by_label("Pooling").select_option("mean")
+    page.get_by_label("Normalize").select_option("true")
+    press(page, "Deploy")
+    page.get_by_role("tab", name="Try a request").click()
+    page.get_by_label("Text", exact=True).fill("The cat sleeps")
+    press(page, "Send")
+
+    def shown():
+        return json.loads(f"[{page.locator('.tensor pre').inner_text()}]")
+
+    np.testing.assert_allclose(shown(), embedding_of("the cat sleeps"), atol=1e-6)
+    page.get_by_label("Text", exact=True).fill(f"-n dog {HOSTILE}")
+    with page.expect_response("**/infer") as answered:
+        press(page, "Send")
+    (output,) = answered.value.json()["outputs"]
+    assert json.loads(run("curl", copied(page, "curl"), tmp_path))["outputs"] == [output]
+    assert run("Python", copied(page, "Python"), tmp_path) == f"{[output]}\n"
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_ensemble_shows_its_steps_and_answers(page, server):
+    server.deploy("double", scaler(2))
+    ends = ("IN", "half"), ("half", "OUT")
+    steps = [
+        {"model_name": "double", "model_version": version}
+        | {"input_map": {"x": given}, "output_map": {"y": made}}
+        for version, (given, made) in zip((-1, 1), ends, strict=True)
+    ]
+    config = {"platform": "ensemble", "max_batch_size": 8, "ensemble_scheduling": {"step": steps}}
+    for side, name in ("input", "IN"), ("output", "OUT"):
+        config[side] = [{"name": name, "data_type": "TYPE_FP32", "dims": [2]}]
+    with server.client() as client:
+        client.load_model("twice", config=json.dumps(config))
+    page.goto(f"{server.url}/#/models/twice")
+
+    listed = page.get_by_label("Steps").get_by_role("listitem")
+    expect(listed).to_have_text(["double, its live version", "double, version 1"])
+    page.get_by_role("tab", name="Try a request").click()
+    page.get_by_label("Values of IN").fill("1, 2")
+    press(page, "Send")
+    expect(page.locator(".tensor pre")).to_have_text("4, 8")
+    expect(page.get_by_role("alert")).to_have_count(0)
