@@ -6,9 +6,26 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.cases.adapted import COLORS, PREPROCESSOR, color_meter, embedding_of, encoder, plain, tokenizer
+from tests.cases.adapted import (
+    COLORS,
+    PREPROCESSOR,
+    color_meter,
+    embedding_of,
+    encoder,
+    plain,
+    tokenizer,
+)
 from tests.cases.small import scaler
-from tests.service.frontends.console.browsing import HOSTILE, copied, drop, drop_folder, press, row, run, uses
+from tests.service.frontends.console.browsing import (
+    HOSTILE,
+    copied,
+    drop,
+    drop_folder,
+    press,
+    row,
+    run,
+    uses,
+)
 
 pytestmark = pytest.mark.slow
 

@@ -69,7 +69,7 @@ async function byName({ path, file }) {
   if (/\.np[yz]$/.test(name)) return "sample";
   if (name === "tokenizer.json") return "tokenizer";
   if (name === "preprocessor_config.json") return "preprocessor";
-  if (/(labels?|classes|synsets?)(_\w+)?\.txt$/.test(name)) return "labels";
+  if (/(labels?|classes|synsets?)(_\w+)?\.(txt|json)$/.test(name)) return "labels";
   return name === "config.json" && (await namesClasses(file)) ? "labels" : null;
 }
 
