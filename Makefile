@@ -45,7 +45,7 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV_FLAGS) $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS),s3,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS),grpc,s3,dev]'
 	@# It shares its files with onnxruntime, and pip may have written either last.
 	if $(BIN)/python -m pip show --quiet onnxruntime-gpu 2>/dev/null; then \
 		$(BIN)/python -m pip install --quiet --constraint constraints.txt --force-reinstall \
@@ -54,6 +54,6 @@ $(READY): pyproject.toml constraints.txt
 
 # Add ARGS=--upgrade to move to newer versions.
 pins: $(READY)
-	$(BIN)/uv pip compile --quiet pyproject.toml --extra rtx --extra cuda --extra s3 --extra dev \
-		--universal --python-version 3.10 --no-header --no-annotate \
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra rtx --extra cuda --extra grpc --extra s3 \
+		--extra dev --universal --python-version 3.10 --no-header --no-annotate \
 		--output-file constraints.txt $(ARGS)

@@ -1,4 +1,4 @@
-"""Opens the server's port, for one process or for several."""
+"""Opens the server's ports, for one process or for several."""
 
 import ipaddress
 import os
@@ -15,8 +15,8 @@ _BACKLOG = 2048
 
 def listen(settings: Settings) -> socket.socket:
     """Raises CannotStart."""
-    with _explained(settings):
-        listener = _bind(*_address(settings))
+    with _explained(settings, settings.port):
+        listener = _bind(*_address(settings, settings.port))
         listener.listen(_BACKLOG)
         return listener
 
@@ -27,29 +27,52 @@ class SharedPort:
     Workers that took turns at one socket would get them unevenly: the first awake takes a burst.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, port: int) -> None:
         # Bound without SO_REUSEPORT, it fails if a server has the port, even one with workers.
-        with _explained(settings):
-            self._claim = _bind(*_address(settings))
+        with _explained(settings, port):
+            self.claim = _bind(*_address(settings, port))
         # It never listens. From now on it lets our workers in, and keeps other servers out.
-        self._claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, False)
-        self._claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
+        self.claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, False)
+        self.claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
 
     def open(self, *, listening: bool) -> socket.socket:
         """A socket gets no connections until it listens."""
-        own = _bind(self._claim.family, self._claim.getsockname(), shared=True)
+        own = _bind(self.claim.family, self.claim.getsockname(), shared=True)
         if listening:
             own.listen(_BACKLOG)
         return own
 
 
+@contextmanager
+def reserve_for_grpc(settings: Settings) -> Iterator[str | None]:
+    """Give the address that each serving process is to bind, if any. Raises CannotStart.
+
+    gRPC opens its own sockets. It would share a port that is taken, and give each worker another
+    one for port 0.
+    """
+    if (port := settings.grpc_port) is None:
+        yield None
+        return
+    if settings.workers > 1:
+        claim = SharedPort(settings, port).claim
+    else:
+        with _explained(settings, port):
+            claim = _bind(*_address(settings, port))
+    with claim:
+        yield _name_of(claim)
+
+
 def url_of(listener: socket.socket) -> str:
-    address, port = listener.getsockname()[:2]
-    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+    return f"http://{_name_of(listener)}"
 
 
-def _address(settings: Settings) -> tuple[socket.AddressFamily, Any]:
-    found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+def _name_of(bound: socket.socket) -> str:
+    address, port = bound.getsockname()[:2]
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+def _address(settings: Settings, port: int) -> tuple[socket.AddressFamily, Any]:
+    found = socket.getaddrinfo(settings.host, port, type=socket.SOCK_STREAM)
     family, *_, address = found[0]
     is_guarded = settings.admin_key or settings.allow_anonymous
     if not is_guarded and not ipaddress.ip_address(address[0]).is_loopback:
@@ -76,9 +99,9 @@ def _bind(family: socket.AddressFamily, address: Any, *, shared: bool = False) -
 
 
 @contextmanager
-def _explained(settings: Settings) -> Iterator[None]:
+def _explained(settings: Settings, port: int) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise CannotStart(f"Cannot listen on {settings.host}:{settings.port}: {cause}.") from None
+        raise CannotStart(f"Cannot listen on {settings.host}:{port}: {cause}.") from None

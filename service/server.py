@@ -3,7 +3,7 @@
 import gc
 
 from service import logs
-from service.listening import SharedPort, listen
+from service.listening import SharedPort, listen, reserve_for_grpc
 from service.settings import Settings
 
 
@@ -13,11 +13,13 @@ def serve(settings: Settings) -> None:
     if settings.workers > 1:
         from service.workers.supervisor import supervise
 
-        supervise(settings, SharedPort(settings))
+        port = SharedPort(settings, settings.port)
+        with reserve_for_grpc(settings) as grpc_address:
+            supervise(settings, port, grpc_address)
     else:
-        with listen(settings) as listener:
+        with listen(settings) as listener, reserve_for_grpc(settings) as grpc_address:
             gc.disable()  # Until it listens: collections would add a quarter to the imports.
             from service.workers import process
             from service.workers.team import Alone
 
-            process.run(settings, listener, Alone())
+            process.run(settings, listener, grpc_address, Alone())

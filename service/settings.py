@@ -38,7 +38,6 @@ _Group = TypeVar("_Group", bound="_Variables")
 _Key = Annotated[str, AfterValidator(str.strip)]
 _Folder = Annotated[Path | None, Shown("DIR")]
 _BACKENDS = ("auto", *backends.NAMES)
-_DEFAULT_PORT = 8000
 
 
 class _Environment(EnvSettingsSource):
@@ -149,7 +148,13 @@ class Settings(_Variables):
         "127.0.0.1", description="The address to listen on."
     )
     port: Annotated[int, Shown("PORT")] = Field(
-        _DEFAULT_PORT, ge=0, le=65535, description="The port to listen on. 0 takes a free one."
+        8000, ge=0, le=65535, description="The port to listen on. 0 takes a free one."
+    )
+    grpc_port: Annotated[int | None, Shown("PORT")] = Field(
+        None,
+        ge=0,
+        le=65535,
+        description="Also serve gRPC, on this port. It needs the extra grpc. 0 takes a free one.",
     )
     store: Annotated[str, Shown("DIR|URL")] = Field(
         "tensorgate-store", description="A folder, or s3://BUCKET/PREFIX, for models and plans."
@@ -185,11 +190,12 @@ class Settings(_Variables):
     def graph_limits(self) -> GraphLimits:
         return GraphLimits(self.max_nodes, self.max_nesting)
 
-    @field_validator("port", mode="before")
+    @field_validator("port", "grpc_port", mode="before")
     @classmethod
-    def _not_from_kubernetes(cls, port: object) -> object:
+    def _not_from_kubernetes(cls, port: object, info: ValidationInfo) -> object:
         """Beside a Service named tensorgate, Kubernetes sets TENSORGATE_PORT=tcp://ADDRESS:PORT."""
-        return _DEFAULT_PORT if str(port).startswith("tcp://") else port
+        default = cls.model_fields[str(info.field_name)].default
+        return default if str(port).startswith("tcp://") else port
 
     @field_validator("cache")
     @classmethod

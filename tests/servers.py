@@ -82,6 +82,7 @@ class Server:
     def __init__(self, folder, *flags, command=TENSORGATE, env=None):
         self.store, self._log = folder / "store", folder / f"log-{time.monotonic_ns()}"
         arguments = [command, "serve", "--port", "0", "--store", self.store, *map(str, flags)]
+        self._serves_grpc = "--grpc-port" in flags
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 arguments,
@@ -97,6 +98,8 @@ class Server:
             banner = self.process.stdout.readline()
             assert "listening on" in banner, self._log.read_text()
             self.url = banner.split()[-1]
+            if self._serves_grpc:
+                self.grpc_address = self.process.stdout.readline().split()[-1]
             self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
             eventually(lambda: self.http.get("/v2/health/ready").is_success, "readiness")
         except BaseException:

@@ -27,13 +27,16 @@ from service.cli.output import (
     stacked,
     styled,
 )
+from service.frontends.grpc import missing_for_grpc
 from service.version import VERSION
 
 if TYPE_CHECKING:
     from service.cli.selftest.running import Result
 
 _GIB = 2**30
-_RTX, _MAINLINE, _S3 = (f'pip install ".[{extra}]"' for extra in ("rtx", "tensorrt", "s3"))
+_RTX, _MAINLINE, _GRPC, _S3 = (
+    f'pip install ".[{extra}]"' for extra in ("rtx", "tensorrt", "grpc", "s3")
+)
 _TITLES = {
     "check": "Check models",
     "serve_on_cpu": "Serve on the CPU",
@@ -41,6 +44,7 @@ _TITLES = {
     "serve_on_gpu": "Serve on a GPU",
     "cuda": "Use CUDA",
     "dla": "Use a DLA",
+    "grpc": "Serve gRPC",
     "s3": "Store in a bucket",
 }
 
@@ -61,6 +65,7 @@ def run(gpu: int | None, test: bool, as_json: bool) -> None:
         "serve_on_gpu": _serve_on_gpu(host),
         "cuda": _cuda(host),
         "dla": _dla(machine),
+        "grpc": _grpc(),
         "s3": _s3(),
     }
     system = {
@@ -155,6 +160,12 @@ def _dla(machine: Machine) -> Ability:
         return Ability(able=True, detail=f"It has {counted(machine.dla_cores, 'core')}.")
     detail = "It needs a Jetson Orin with a DLA, and a TensorRT that drives it."
     return Ability(able=False, detail=detail)
+
+
+def _grpc() -> Ability:
+    if missing := missing_for_grpc():
+        return Ability(able=False, detail=f"{missing} is not installed.", install=_GRPC)
+    return Ability(able=True, detail="With --grpc-port PORT.")
 
 
 def _s3() -> Ability:

@@ -24,6 +24,10 @@ class Server:
     fatal_error: str | None = None
 
     @property
+    def is_ready(self) -> bool:
+        return self.started and not self.fatal_error
+
+    @property
     def models(self) -> Directory:
         return self.lifecycle.models
 

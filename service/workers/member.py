@@ -35,6 +35,7 @@ class _Orders:
     settings: Settings
     index: int
     replaces: bool
+    grpc_address: str | None
     supervisor: int
     listener: int
     channel: int
@@ -58,7 +59,13 @@ class Member:
 
     @classmethod
     async def start(
-        cls, settings: Settings, index: int, listener: socket.socket, *, replaces: bool
+        cls,
+        settings: Settings,
+        index: int,
+        listener: socket.socket,
+        grpc_address: str | None,
+        *,
+        replaces: bool,
     ) -> "Member":
         ours, theirs = socket.socketpair()
         with listener, theirs:
@@ -71,7 +78,7 @@ class Member:
             )
         assert process.stdin
         process.stdin.write(
-            pickle.dumps(_Orders(settings, index, replaces, os.getpid(), *inherited))
+            pickle.dumps(_Orders(settings, index, replaces, grpc_address, os.getpid(), *inherited))
         )
         process.stdin.close()
         return cls(index, process, await Channel.open(ours), accepts=not replaces)
@@ -110,7 +117,7 @@ def main() -> None:
     from service.workers import process
 
     try:
-        process.run(orders.settings, listener, team)
+        process.run(orders.settings, listener, orders.grpc_address, team)
     except (CannotStart, EngineError, OSError) as error:
         channel.sendall(notice("refuse", str(error)))
         sys.exit(2)

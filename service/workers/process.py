@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 import psutil
 import uvicorn
@@ -18,8 +19,9 @@ from engines.backends.host import Host
 from engines.errors import NO_SPACE, DeviceLost
 from engines.resources import usable_cores
 from service import example, logs
-from service.errors import StoreDown, Unavailable
+from service.errors import CannotStart, StoreDown, Unavailable
 from service.frontends.connections import make_room_for_connections
+from service.frontends.grpc import missing_for_grpc
 from service.frontends.http.app import create_app
 from service.frontends.http.serving import uvicorn_config
 from service.frontends.server import Server
@@ -36,6 +38,9 @@ from service.store.store import open_store
 from service.triton.mounts import Repository
 from service.workers.team import EXIT_DEVICE_LOST, LAST_ANSWERS_SECONDS, Alone
 
+if TYPE_CHECKING:
+    from service.frontends.grpc.serving import GrpcServer
+
 _SYNC_SECONDS = 2
 _FIRST_SYNC_SECONDS = 2  # A slower store is not waited for: health checks need an answer.
 # At Python's 700, a few hundred requests in flight would be walked over and over.
@@ -43,27 +48,31 @@ _NEW_OBJECTS_PER_COLLECTION = 10_000
 _THREADS = 64  # Calls that hang on a bucket would use up asyncio's few.
 
 
-def run(settings: Settings, listener: socket.socket, team: Alone) -> None:
+def run(settings: Settings, listener: socket.socket, grpc_address: str | None, team: Alone) -> None:
     """Serve until a signal. Raises CannotStart."""
-    process = _Process(settings, url_of(listener), team)
+    process = _Process(settings, url_of(listener), grpc_address, team)
     with suppress(KeyboardInterrupt):
-        _Uvicorn(process.config, process.lifecycle).run([listener])
+        _Uvicorn(process).run([listener])
 
 
 class _Uvicorn(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, lifecycle: Lifecycle) -> None:
-        super().__init__(config)
-        self._lifecycle = lifecycle
+    def __init__(self, process: "_Process") -> None:
+        super().__init__(process.config)
+        self._lifecycle, self._grpc = process.lifecycle, process.grpc
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Or the drain would wait for uploads that wait for builds.
         self._lifecycle.loader.stop_building()
+        if self._grpc:  # uvicorn waits for its tasks as it does for its connections.
+            self.server_state.tasks.add(drain := asyncio.create_task(self._grpc.drain()))
+            drain.add_done_callback(self.server_state.tasks.discard)
         await super().shutdown(sockets)
 
 
 class _Process:
-    def __init__(self, settings: Settings, url: str, team: Alone) -> None:
+    def __init__(self, settings: Settings, url: str, grpc_address: str | None, team: Alone) -> None:
         self._settings, self._url, self._team = settings, url, team
+        self._grpc_address, grpc_class = grpc_address, _import_grpc() if grpc_address else None
         host, builds = _find_host(settings), BuildMetrics()
         self._store = open_store(settings.store, settings.cache)
         self.lifecycle = Lifecycle(self._store, host, settings, builds, self)
@@ -74,9 +83,11 @@ class _Process:
             settings, host, self.lifecycle, uploads, self._repository, self._metrics
         )
         app = create_app(self._server, self._lifespan)
-        self.config = uvicorn_config(
-            app, self._server, make_room_for_connections(), self.lose_device
-        )
+        connections = make_room_for_connections() // (2 if grpc_class else 1)
+        self.config = uvicorn_config(app, self._server, connections, self.lose_device)
+        self.grpc = grpc_class(self._server, connections, self.lose_device) if grpc_class else None
+        if not team.replaces:
+            self._bind_grpc()
         self._mounted = asyncio.Event()
 
     def snapshot(self) -> Snapshot:
@@ -106,6 +117,18 @@ class _Process:
             self._team.report_lost_device(str(error))
             self.end_for_good(str(error))
 
+    def _bind_grpc(self) -> None:
+        if self.grpc and self._grpc_address:
+            self.grpc.bind(self._grpc_address)
+
+    def _announce(self) -> None:
+        grpc = {"grpc": self._grpc_address} if self._grpc_address else {}
+        logs.event("listening", url=self._url, **grpc, store=self._settings.store)
+        lines = [f"tensorgate is listening on {self._url}", _describe(self._server.host)]
+        if grpc:
+            lines.insert(1, f"gRPC is on {self._grpc_address}")
+        self._team.announce("\n".join(lines))
+
     @asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
@@ -115,10 +138,7 @@ class _Process:
         gc.freeze()  # Spares each full collection the walk over every imported module.
         gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
         gc.enable()
-        logs.event("listening", url=self._url, store=self._settings.store)
-        self._team.announce(
-            f"tensorgate is listening on {self._url}\n{_describe(self._server.host)}"
-        )
+        self._announce()
         ready = asyncio.create_task(self._become_ready())
         chores = [
             first_sync,
@@ -130,11 +150,16 @@ class _Process:
         ]
         if self._team.replaces:
             await ready
+            self._bind_grpc()
+        if self.grpc:
+            self.grpc.start()
         yield
         for chore in chores:
             chore.cancel()
         await asyncio.wait(chores)
         await self.lifecycle.close()
+        if self.grpc:
+            await self.grpc.close()
         self._store.storage.close()
         logs.event("stopped")
         if self.lifecycle.residents.runner.flights:
@@ -193,6 +218,15 @@ async def _attempt(name: str, chore: Callable[[], Awaitable[None]]) -> None:
             logs.event(f"{name} failed", logging.WARNING, error=str(error))
         else:
             logs.bug(f"{name} failed", error)
+
+
+def _import_grpc() -> type["GrpcServer"]:
+    """Only on demand: it is an extra, and slows the start."""
+    if missing := missing_for_grpc():
+        raise CannotStart(f'--grpc-port needs {missing}; install it by pip install ".[grpc]".')
+    from service.frontends.grpc.serving import GrpcServer
+
+    return GrpcServer
 
 
 def _find_host(settings: Settings) -> Host:

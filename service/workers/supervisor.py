@@ -25,15 +25,15 @@ _SOUND_SECONDS = 60  # A worker that has lived so long is no longer part of a lo
 _STOP_SECONDS = 28  # More than a worker's drain, and less than Kubernetes's grace by default.
 
 
-def supervise(settings: Settings, port: SharedPort) -> None:
+def supervise(settings: Settings, port: SharedPort, grpc_address: str | None) -> None:
     """Run until a signal. Raises CannotStart."""
-    if status := asyncio.run(_Supervisor(settings, port).run()):
+    if status := asyncio.run(_Supervisor(settings, port, grpc_address).run()):
         sys.exit(status)
 
 
 class _Supervisor:
-    def __init__(self, settings: Settings, port: SharedPort) -> None:
-        self._settings, self._port = settings, port
+    def __init__(self, settings: Settings, port: SharedPort, grpc_address: str | None) -> None:
+        self._settings, self._port, self._grpc_address = settings, port, grpc_address
         self._members: set[Member] = set()
         self._of_the_dead: Totals = {}
         self._unannounced = set(range(settings.workers))
@@ -76,7 +76,9 @@ class _Supervisor:
         """Run one worker, and return why it ended."""
         try:
             own = listener or self._port.open(listening=False)
-            member = await Member.start(self._settings, index, own, replaces=listener is None)
+            member = await Member.start(
+                self._settings, index, own, self._grpc_address, replaces=listener is None
+            )
         except OSError as error:
             return f"Cannot start a worker: {error.strerror}."
         self._members.add(member)

@@ -1,0 +1,63 @@
+"""gRPC's standard health check. It needs no key."""
+
+import asyncio
+
+from grpc import StatusCode
+
+from engines.text import quote
+from service.errors import NotFound
+from service.frontends.grpc.call import Call, stopping
+from service.frontends.grpc.messages import INFERENCE_SERVICE, health, parse
+
+HEALTH_SERVICE = "grpc.health.v1.Health"
+_SERVICES = "", INFERENCE_SERVICE
+_LOOK_SECONDS = 0.5
+
+
+class Check(Call):
+    def check_key(self, authorization: bytes | None) -> None:
+        pass
+
+    def receive(self, message: bytes) -> None:
+        if (service := parse(health.HealthCheckRequest, message).service) not in _SERVICES:
+            raise NotFound(f"Unknown service {quote(service)}; there is {INFERENCE_SERVICE}.")
+        self.write(self._response(is_known=True), StatusCode.OK)
+
+    def _response(self, *, is_known: bool) -> bytes:
+        is_serving = self.frontend.server.is_ready and not self.frontend.is_draining
+        status = ("SERVING" if is_serving else "NOT_SERVING") if is_known else "SERVICE_UNKNOWN"
+        return bytes(health.HealthCheckResponse(status=status).SerializeToString())
+
+
+class Watch(Check):
+    """Sends the status at once, and again when it changes."""
+
+    _is_known = True
+    _sent = b""
+    _timer: asyncio.TimerHandle | None = None
+
+    def receive(self, message: bytes) -> None:
+        self._is_known = parse(health.HealthCheckRequest, message).service in _SERVICES
+        self._look()
+
+    def after_write(self) -> None:
+        self._look()
+
+    def drain(self) -> None:
+        self._look()
+
+    def abandon(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _look(self) -> None:
+        self.abandon()
+        if self.is_writing:
+            return
+        if (response := self._response(is_known=self._is_known)) != self._sent:
+            self._sent = response
+            self.write(response)
+        elif self.frontend.is_draining:
+            self.refuse(stopping())
+        else:
+            self._timer = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
