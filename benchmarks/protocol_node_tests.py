@@ -1,4 +1,4 @@
-"""Uploads each ONNX node test that ONNX Runtime passes in process, and asks it in both encodings.
+"""Uploads each ONNX node test that ONNX Runtime passes in process, and asks it in each encoding.
 
 Usage: python -m benchmarks.protocol_node_tests [PART_OF_A_NAME ...]
 """
@@ -7,8 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.cases.conformance import fault_through_http, passes_in_process, tensors_of
+from tests.cases.conformance import fault_through, passes_in_process, tensors_of
 from tests.cases.node_tests import node_tests
+from tests.grpc_calls import FLAGS
 from tests.servers import Server
 
 
@@ -16,10 +17,10 @@ def count_misses(tests) -> int:
     misses = 0
     with (
         tempfile.TemporaryDirectory() as folder,
-        Server(Path(folder), "--backend", "onnxruntime") as server,
+        Server(Path(folder), *FLAGS) as server,
     ):
         for done, test in enumerate(tests, 1):
-            if fault := fault_through_http(server, test):
+            if fault := fault_through(server, test):
                 misses += 1
                 print(f"{test.name}: {fault}", flush=True)
             if done % 100 == 0:
@@ -38,7 +39,7 @@ def main() -> int:
         flush=True,
     )
     misses = count_misses(passing)
-    print(f"{len(passing) - misses} of {len(passing)} pass through HTTP, in binary and in JSON")
+    print(f"{len(passing) - misses} of {len(passing)} pass over HTTP and gRPC, in each encoding")
     return 1 if misses else 0
 
 

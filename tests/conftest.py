@@ -6,6 +6,8 @@ from pathlib import Path
 
 # Test files run side by side, and OpenBLAS's idle threads spin. It reads this as NumPy loads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# gRPC's clients would go through a proxy to loopback, and restart their threads at each fork.
+os.environ.update(no_grpc_proxy="127.0.0.1", GRPC_ENABLE_FORK_SUPPORT="0")
 
 import onnx
 import pytest

@@ -79,6 +79,8 @@ def _forks_of(process):
 class Server:
     """Use it in a `with` block. Its store and its log are in `folder`."""
 
+    _serves_grpc = False
+
     def __init__(self, folder, *flags, command=TENSORGATE, env=None):
         self.store, self._log = folder / "store", folder / f"log-{time.monotonic_ns()}"
         arguments = [command, "serve", "--port", "0", "--store", self.store, *map(str, flags)]

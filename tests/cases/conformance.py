@@ -4,12 +4,14 @@ import json
 import tempfile
 from pathlib import Path
 
+import grpc
 import numpy as np
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from engines.backends.onnxruntime.engine import OnnxRuntimeEngine
 from engines.datatypes import NUMPY_TYPES
 from engines.errors import EngineError
+from tests import grpc_calls
 
 
 def tensors_of(test):
@@ -39,17 +41,17 @@ def passes_in_process(test):
     return not _difference(dict(zip(expected, results, strict=True)), expected, test)
 
 
-def fault_through_http(server, test):
-    """What goes wrong between the upload and the answers in binary and in JSON, or None."""
+def fault_through(server, test):
+    """What goes wrong between the upload and the answers, in each of `ASKS`, or None."""
     inputs, expected = tensors_of(test)
     response = server.put(test.name, test.serialized)
     try:
         if response.status_code != 201:
             return f"upload: {response.status_code} {response.json().get('error')}"
-        for ask in ask_in_binary, ask_in_json:
+        for ask in ASKS:
             if difference := _difference(ask(server, test.name, inputs), expected, test):
                 return f"{ask.__name__}: {difference}"
-    except InferenceServerException as error:
+    except (InferenceServerException, grpc.RpcError) as error:
         return f"request: {error}"
     finally:
         server.http.delete(f"/api/v1/models/{test.name}")
@@ -57,9 +59,17 @@ def fault_through_http(server, test):
 
 
 def ask_in_binary(server, name, inputs):
-    decode = np.vectorize(bytes.decode, [object])
-    outputs = server.infer(name, inputs)
-    return {key: decode(x) if x.dtype == object else x for key, x in outputs.items()}
+    return _with_text(server.infer(name, inputs))
+
+
+def ask_in_raw_grpc(server, name, inputs):
+    return _with_text(grpc_calls.ask(server, name, inputs))
+
+
+def ask_in_typed_grpc(server, name, inputs):
+    """FP16 and BF16 have no typed contents."""
+    typed = all(np_to_triton_dtype(x.dtype) in grpc_calls.FIELDS for x in inputs.values())
+    return _with_text(grpc_calls.ask(server, name, inputs, typed=typed))
 
 
 def ask_in_json(server, name, inputs):
@@ -76,6 +86,14 @@ def ask_in_json(server, name, inputs):
         out["name"]: np.array(out["data"], NUMPY_TYPES[out["datatype"]]).reshape(out["shape"])
         for out in response.json()["outputs"]
     }
+
+
+ASKS = [ask_in_binary, ask_in_json, ask_in_raw_grpc, ask_in_typed_grpc]
+
+
+def _with_text(outputs):
+    decode = np.vectorize(bytes.decode, [object])
+    return {key: decode(x) if x.dtype == object else x for key, x in outputs.items()}
 
 
 def _difference(outputs, expected, test):

@@ -53,7 +53,8 @@ def test_a_gpu_that_the_installed_tensorrt_cannot_use_is_a_no_with_the_remedy(tm
 
 
 def test_each_missing_extra_comes_with_its_command():
-    hide = "import sys; sys.modules.update(dict.fromkeys(['tensorrt_rtx', 'cuda', 'boto3']))"
+    hidden = ["tensorrt_rtx", "cuda", "grpc", "boto3"]
+    hide = f"import sys; sys.modules.update(dict.fromkeys({hidden}))"
     script = f"{hide}; from service.cli.main import main; main(['doctor', '--json'])"
 
     abilities = json.loads(subprocess.check_output([sys.executable, "-c", script]))["abilities"]
@@ -61,6 +62,7 @@ def test_each_missing_extra_comes_with_its_command():
     assert {name: each["install"] for name, each in abilities.items() if each["install"]} == {
         "build": 'pip install ".[rtx]"',
         "serve_on_gpu": 'pip install ".[tensorrt]"',
+        "grpc": 'pip install ".[grpc]"',
         "s3": 'pip install ".[s3]"',
     }
 

@@ -1,4 +1,4 @@
-"""ONNX's node tests and the field cases, through a real server."""
+"""ONNX's node tests and the field cases, through a real server, over HTTP and gRPC."""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, product
@@ -9,6 +9,7 @@ import pytest
 from tests.cases import conformance
 from tests.cases.field import CASES
 from tests.cases.node_tests import sample
+from tests.grpc_calls import FLAGS
 from tests.servers import Server
 
 pytestmark = pytest.mark.slow
@@ -16,13 +17,13 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("server"), "--backend", "onnxruntime") as server:
+    with Server(tmp_path_factory.mktemp("server"), *FLAGS) as server:
         yield server
     assert [entry for entry in server.logs() if entry["level"] == "error"] == []
 
 
 def faults(server, tests):
-    found = {test.name: conformance.fault_through_http(server, test) for test in tests}
+    found = {test.name: conformance.fault_through(server, test) for test in tests}
     return {name: fault for name, fault in found.items() if fault}
 
 
@@ -40,7 +41,7 @@ def test_a_sample_of_the_node_tests_gives_the_expected_outputs(server):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_each_field_case_gives_its_answers_when_sent_at_once(server, case):
     server.deploy(case.name, case.model())
-    asks = [conformance.ask_in_binary, conformance.ask_in_json] * 4
+    asks = conformance.ASKS * 2
 
     def check(ask, request):
         inputs, expected = request
