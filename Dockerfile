@@ -28,7 +28,7 @@ RUN uv build --wheel --python python3 --out-dir /src/dist
 # Dependencies come before the wheel, so that a change to the source downloads nothing.
 FROM installer AS cpu-packages
 RUN uv venv --python python3 /opt/tensorgate \
-    && uv pip install --requirement pyproject.toml --extra s3
+    && uv pip install --requirement pyproject.toml --extra grpc --extra s3
 COPY --from=wheel /src/dist dist
 RUN uv pip install --no-deps dist/*.whl
 
@@ -38,7 +38,8 @@ FROM installer AS gpu-packages
 ARG TENSORRT=tensorrt-cu13==11.4.0.106
 # onnxruntime-gpu shares its files with onnxruntime, so it is written once more, last.
 RUN uv venv --python python3 /opt/tensorgate \
-    && uv pip install --requirement pyproject.toml --extra s3 --extra cuda "$TENSORRT" \
+    && uv pip install --requirement pyproject.toml --extra grpc --extra s3 --extra cuda \
+        "$TENSORRT" \
     && uv pip install --reinstall --no-deps onnxruntime-gpu
 COPY --from=wheel /src/dist dist
 RUN uv pip install --no-deps dist/*.whl
@@ -56,7 +57,7 @@ ENV PATH=/opt/uv/bin:$PATH \
     VIRTUAL_ENV=/opt/tensorgate
 # constraints.txt has the bindings of CUDA 13, and JetPack 6 has CUDA 12.
 RUN uv venv --python python3 --system-site-packages /opt/tensorgate \
-    && uv pip install --requirement pyproject.toml --extra s3 \
+    && uv pip install --requirement pyproject.toml --extra grpc --extra s3 \
         cuda-bindings==12.9.10 cuda-pathfinder==1.8.3
 COPY --from=wheel /src/dist dist
 RUN uv pip install --no-deps dist/*.whl
@@ -74,7 +75,8 @@ ENV PATH=/opt/tensorgate/bin:$PATH \
     TENSORGATE_PORT=8000 \
     TENSORGATE_STORE=/var/lib/tensorgate/store \
     TENSORGATE_CACHE=/var/lib/tensorgate/cache
-EXPOSE 8000
+# The second is for gRPC, once TENSORGATE_GRPC_PORT or --grpc-port asks for it.
+EXPOSE 8000 8001
 HEALTHCHECK --interval=10s --timeout=5s --start-period=10m CMD ["python", "-I", "-c", \
     "import http.client, os, sys; \
     server = http.client.HTTPConnection('127.0.0.1', int(os.environ['TENSORGATE_PORT'])); \
@@ -98,7 +100,8 @@ ENV PATH=/opt/tensorgate/bin:$PATH \
     TENSORGATE_PORT=8000 \
     TENSORGATE_STORE=/var/lib/tensorgate/store \
     TENSORGATE_CACHE=/var/lib/tensorgate/cache
-EXPOSE 8000
+# The second is for gRPC, once TENSORGATE_GRPC_PORT or --grpc-port asks for it.
+EXPOSE 8000 8001
 HEALTHCHECK --interval=10s --timeout=5s --start-period=10m CMD ["python", "-I", "-c", \
     "import http.client, os, sys; \
     server = http.client.HTTPConnection('127.0.0.1', int(os.environ['TENSORGATE_PORT'])); \

@@ -1,4 +1,4 @@
-# tensorgate on port 8000, Grafana on 3000 and Prometheus on 9090, all on loopback.
+# tensorgate on ports 8000 and 8001 (gRPC), Grafana on 3000 and Prometheus on 9090, all on loopback.
 # For a GPU or a Jetson, add `-f docker-compose.yml -f docker-compose.gpu.yml` or `.jetson.yml`.
 name: tensorgate
 
@@ -26,11 +26,11 @@ services:
         fi
         exec tensorgate "$$@"
       - tensorgate
-    command: [serve, --example]
+    command: [serve, --example, --grpc-port=8001]
     environment:
       TENSORGATE_ADMIN_KEY: ${TENSORGATE_ADMIN_KEY:-}
       TENSORGATE_INFER_KEY: ${TENSORGATE_INFER_KEY:-}
-    ports: ["127.0.0.1:8000:8000"]
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
     volumes: ["store:/var/lib/tensorgate"]
     read_only: true
     tmpfs: [/tmp]

@@ -23,10 +23,12 @@ spec:
       containers:
         - name: tensorgate
           image: tensorgate:cpu
-          args: [serve]
+          args: [serve, --grpc-port=8001]
           ports:
             - name: http
               containerPort: 8000
+            - name: grpc
+              containerPort: 8001
           env:
             - name: TENSORGATE_ADMIN_KEY
               valueFrom:

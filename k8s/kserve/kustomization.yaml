@@ -1,4 +1,4 @@
-# The runtime alone. inference-service.yaml is an example to copy.
+# The runtime alone. The two inference services are examples to copy.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

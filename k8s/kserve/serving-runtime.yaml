@@ -9,18 +9,17 @@ spec:
   supportedModelFormats:
     # KServe's own Triton runtime is the one selected for ONNX, so a service names this one.
     - {name: onnx, version: "1", autoSelect: false}
-  protocolVersions: [v2]
+  protocolVersions: [v2, grpc-v2]
   containers:
     - name: kserve-container
       image: tensorgate:cpu
+      # It lists no port, as KServe routes to just one: 8080, unless the service names another.
       args:
         - serve
         - --port=8080
+        - --grpc-port=9000
         - --model-repository=/mnt/models
         - --model-name={{.Name}}
-      ports:
-        - containerPort: 8080
-          protocol: TCP
       env:
         - name: TENSORGATE_ADMIN_KEY
           valueFrom:

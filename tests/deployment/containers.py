@@ -5,9 +5,11 @@ import time
 from pathlib import Path
 
 import httpx
+import numpy as np
 import psutil
 
 from tests.deployment.images import AS_USER, Config, give_to_user, under
+from tests.grpc_calls import outputs_of, request, stub
 from tests.servers import PATIENCE, Server
 
 
@@ -48,6 +50,9 @@ class Container(Server):
         assert self._env["TENSORGATE_HOST"] == "0.0.0.0"
         assert not any(word.startswith("--host") for word in command)
         self._env["TENSORGATE_HOST"] = "127.0.0.1"
+        if port := self._launch.grpc_port:
+            command[command.index(f"--grpc-port={port}")] = "--grpc-port=0"
+            self._serves_grpc = True
         if (flag := f"--port={self._launch.port}") in command:
             return ["--port=0" if word == flag else word for word in command]
         assert self._env["TENSORGATE_PORT"] == str(self._launch.port)
@@ -75,8 +80,16 @@ class Container(Server):
         return 0 in psutil.Process(self.process.pid).uids()
 
     def answer(self, name):
-        """What a model that scales makes of [1, 2]."""
+        """What a model that scales makes of [1, 2], which must be the same over gRPC."""
         x = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}
         response = self.http.post(f"/v2/models/{name}/infer", json={"inputs": [x]})
         assert response.status_code == 200, response.text
-        return response.json()["outputs"][0]["data"]
+        answer = response.json()["outputs"][0]["data"]
+        if self._serves_grpc:
+            key = [("authorization", self.http.headers.get("Authorization", ""))]
+            with stub(self.grpc_address) as service:
+                over_grpc = service.ModelInfer(
+                    request(name, {"x": np.float32([[1, 2]])}), None, key
+                )
+            assert outputs_of(over_grpc)["y"].ravel().tolist() == answer
+        return answer

@@ -32,6 +32,7 @@ class Launch:
     args: list | None = None
     env: dict = field(default_factory=dict)
     probes: list = field(default_factory=list)
+    grpc_port: int | None = None
 
 
 def output_of(program, *arguments, **options):
@@ -57,14 +58,16 @@ def resource(folder, kind):
     return found
 
 
-def inference_service():
-    return yaml.safe_load((ROOT / "k8s/kserve/inference-service.yaml").read_text())
+def inference_service(suffix=""):
+    return yaml.safe_load((ROOT / f"k8s/kserve/inference-service{suffix}.yaml").read_text())
 
 
 def kserve_pod():
-    """The pod that KServe makes of the runtime and the example, but for the model's download."""
+    """The pod that KServe makes of the runtime and both examples, but for the model's download."""
     text = json.dumps(resource("kserve", "ServingRuntime")["spec"])
     spec = json.loads(text.replace("{{.Name}}", inference_service()["metadata"]["name"]))
+    for_grpc = inference_service("-grpc")["spec"]["predictor"]["model"]["ports"]
+    spec["containers"][0]["ports"] = [{"containerPort": 8080}, *for_grpc]  # KServe's default.
     return {"containers": spec["containers"], "volumes": spec["volumes"]}
 
 
@@ -73,6 +76,7 @@ def launch_of_compose(flavour, **env):
     return Launch(
         target=service["build"]["target"],
         port=service["ports"][0]["target"],
+        grpc_port=service["ports"][1]["target"],
         writable=[*service["tmpfs"], *(volume["target"] for volume in service["volumes"])],
         entrypoint=[word.replace("$$", "$") for word in service["entrypoint"]],
         args=service["command"],
@@ -88,13 +92,14 @@ def launch_of_overlay(name, secrets=KEYS):
 
 def launch_of_pod(pod, secrets=KEYS):
     (container,) = pod["containers"]
-    (port,) = container["ports"]
+    port, for_grpc = container["ports"]
     probes = [probe["httpGet"] for key, probe in container.items() if key.endswith("Probe")]
     assert {probe["port"] for probe in probes} <= {port.get("name"), port["containerPort"]}
     links = SERVICE_LINK if pod.get("enableServiceLinks", True) else {}
     return Launch(
         target=container["image"].removeprefix("tensorgate:"),
         port=port["containerPort"],
+        grpc_port=for_grpc["containerPort"],
         writable=[mount["mountPath"] for mount in container["volumeMounts"]],
         entrypoint=container.get("command"),
         args=container.get("args"),

@@ -25,7 +25,7 @@ def image():
 
 def test_the_image_serves_with_its_own_command_and_tells_its_health(image, volumes):
     config, env = Config.of("cpu"), {"TENSORGATE_ADMIN_KEY": ADMIN_KEY}
-    launch = Launch("cpu", int(config.expose), ["/tmp", config.volume], env=env)
+    launch = Launch("cpu", int(config.expose.split()[0]), ["/tmp", config.volume], env=env)
 
     with Container(image, launch, volumes) as container:
         assert container.put("m", scaler()).status_code == 401

@@ -60,6 +60,7 @@ def test_custom_resources_fit_their_makers_schemas():
         resource("monitoring", "PrometheusRule"),
         resource("kserve", "ServingRuntime"),
         inference_service(),
+        inference_service("-grpc"),
     ]
     misspelt = [each | {"spec": each["spec"] | {"typo": 1}} for each in ours]
     script = Path(__file__).with_name("custom_resources.py")
@@ -74,13 +75,13 @@ def test_custom_resources_fit_their_makers_schemas():
 def test_the_monitor_finds_the_service_and_the_service_finds_the_pods(overlay):
     monitor = resource("monitoring", "ServiceMonitor")["spec"]
     service, pods = resource(f"overlays/{overlay}", "Service"), template(overlay)
-    (port,), (container,) = service["spec"]["ports"], pods["spec"]["containers"]
+    ports, (container,) = service["spec"]["ports"], pods["spec"]["containers"]
 
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert service["metadata"]["labels"][monitor["jobLabel"]] == "tensorgate"
-    assert monitor["endpoints"][0]["port"] == port["name"]
+    assert monitor["endpoints"][0]["port"] == ports[0]["name"]
     assert service["spec"]["selector"].items() <= pods["metadata"]["labels"].items()
-    assert port["targetPort"] == container["ports"][0]["name"]
+    assert [port["targetPort"] for port in ports] == [port["name"] for port in container["ports"]]
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
@@ -107,10 +108,11 @@ def test_replicas_are_left_to_the_autoscaler_and_guarded_by_the_budget(overlay):
     assert budget["spec"]["selector"] == deployment["spec"]["selector"]
 
 
-def test_the_example_asks_for_what_the_kserve_runtime_offers():
+@pytest.mark.parametrize("suffix", ["", "-grpc"])
+def test_each_example_asks_for_what_the_kserve_runtime_offers(suffix):
     runtime, model = (
         resource("kserve", "ServingRuntime"),
-        inference_service()["spec"]["predictor"]["model"],
+        inference_service(suffix)["spec"]["predictor"]["model"],
     )
 
     assert model["runtime"] == runtime["metadata"]["name"]
