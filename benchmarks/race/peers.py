@@ -43,9 +43,11 @@ class Load:
 
 
 class Peer:
-    def __init__(self, process: subprocess.Popen[bytes], port: int, folder: Path) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes], port: int, grpc_port: int, folder: Path
+    ) -> None:
         self.port, self._folder, self._process = port, folder, psutil.Process(process.pid)
-        self.launched = time.perf_counter()
+        self.grpc_port, self.launched = grpc_port, time.perf_counter()
         self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False)
 
     def wait_until_ready(self) -> None:
@@ -80,9 +82,12 @@ class Peer:
     def wait_until_idle(self) -> None:
         """Until it has worked off the requests that wrk abandoned."""
         before = -1.0
-        while (used := sum(sum(p.cpu_times()[:2]) for p in self._family())) - before > 0.015:
+        while (used := self.cpu_seconds()) - before > 0.015:
             before = used
             time.sleep(0.1)
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in self._family())
 
     def megabytes(self) -> float:
         return sum(process.memory_info().rss for process in self._family()) / 2**20
@@ -103,10 +108,15 @@ def raw_request(workload: Workload, binary: bool, seed: int) -> bytes:
 
 
 @contextmanager
-def start(name: str, workloads: list[Workload], store: Path | None = None) -> Iterator[Peer]:
+def start(
+    name: str, workloads: list[Workload], store: Path | None = None, *, grpc: bool = False
+) -> Iterator[Peer]:
     """`tensorgate`, with its default settings, `triton` or `floor`, serving these models."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    with (
+        socket.create_server(("127.0.0.1", 0)) as free,
+        socket.create_server(("127.0.0.1", 0)) as too,
+    ):
+        port, grpc_port = free.getsockname()[1], too.getsockname()[1]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         if name == "tensorgate":
@@ -116,6 +126,8 @@ def start(name: str, workloads: list[Workload], store: Path | None = None) -> It
             command = [python, _HERE / f"{name}.py", port, folder]
             for workload in workloads:
                 (folder / f"{workload.name}.onnx").write_bytes(workload.model)
+        if grpc:
+            command.append(f"--grpc-port={grpc_port}")
         with (folder / "log").open("wb") as log:
             process = subprocess.Popen(
                 ["taskset", "-c", str(SERVER_CORE), *map(str, command)],
@@ -125,7 +137,7 @@ def start(name: str, workloads: list[Workload], store: Path | None = None) -> It
                 start_new_session=True,
             )
         try:
-            peer = Peer(process, port, folder)
+            peer = Peer(process, port, grpc_port, folder)
             peer.wait_until_ready()
             for workload in workloads if name == "tensorgate" else []:
                 url = f"/api/v1/models/{workload.name}?wait=true"

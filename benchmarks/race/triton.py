@@ -2,7 +2,7 @@
 
 That wheel has only the Python backend, so ONNX Runtime runs in that backend's own process.
 
-Usage: triton.py PORT MODELS
+Usage: triton.py PORT MODELS [--grpc-port=PORT]
 """
 
 import os
@@ -44,7 +44,7 @@ class TritonPythonModel:
         return [triton.InferenceResponse([triton.Tensor("y", y)]) for y in ys]
 
 
-def main(port: str, models: str) -> None:
+def main(port: str, models: str, grpc: str = "") -> None:
     home = Path(sysconfig.get_path("purelib"), "pytriton/tritonserver")
     stub = home / "backends/python/triton_python_backend_stub"
     if not stub.exists():  # The wheel has one for each Python, and picks none.
@@ -72,7 +72,7 @@ def main(port: str, models: str) -> None:
         "--http-address=127.0.0.1",
         f"--http-port={port}",
         "--http-thread-count=1",  # It has one core.
-        "--allow-grpc=false",
+        *([grpc, "--grpc-address=127.0.0.1"] if grpc else ["--allow-grpc=false"]),
         "--allow-metrics=false",
         "--exit-timeout-secs=7",
     )
