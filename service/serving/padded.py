@@ -12,7 +12,7 @@ from service.serving.batches import Batcher, check_rows
 from service.serving.request import Request
 
 # The tokens of padding that cost about as much as one more run. The GPU's is an estimate.
-_WORTH_A_RUN = {"cpu": 12, "gpu": 1024}
+_WORTH_A_RUN = {"cpu": 10, "gpu": 1024}
 _MOST_CONSIDERED = 512
 
 
