@@ -19,8 +19,8 @@ from service.protocol.messages import (
 from service.serving.contract import Contract
 
 _USUAL_CLASSES = 5
-_starts_as_image = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF").match
-# Browsers and some clients label JSON as plain text.
+_starts_as_image = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF.{4}WEBP", re.DOTALL).match
+# Whatever its label says. Browsers and some clients call JSON plain text.
 _is_request = re.compile(rb'(\xef\xbb\xbf)?\s*\{.*?"inputs"\s*:', re.DOTALL).match
 
 
@@ -28,6 +28,8 @@ def decode_media(
     body: bytes | memoryview, content_type: bytes, url: bytes, contract: Contract
 ) -> DecodedRequest | None:
     """None if the body is a request of the protocol's. An output with labels gives its classes."""
+    if _is_request(body):
+        return None
     kind = content_type.partition(b";")[0].strip().lower()
     required = [port for name, port in contract.inputs.items() if name not in contract.defaults]
     port = required[0] if len(required) == 1 and required[0].datatype == "BYTES" else None
@@ -39,7 +41,7 @@ def decode_media(
                 f"images, it must be uploaded with its preprocessor."
             )
         item = bytes(body)
-    elif kind == b"text/plain" and port and not port.is_binary and not _is_request(body):
+    elif kind == b"text/plain" and port and not port.is_binary:
         try:
             item = str(body, "utf-8-sig")
         except UnicodeDecodeError as error:
