@@ -34,6 +34,8 @@ class SharedPort:
         # It never listens. From now on it lets our workers in, and keeps other servers out.
         self.claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, False)
         self.claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
+        # Until one socket has listened, Linux goes by what it remembers of the first bind.
+        self.open(listening=True).close()
 
     def open(self, *, listening: bool) -> socket.socket:
         """A socket gets no connections until it listens."""

@@ -53,6 +53,8 @@ def run(settings: Settings, listener: socket.socket, grpc_address: str | None, t
     process = _Process(settings, url_of(listener), grpc_address, team)
     with suppress(KeyboardInterrupt):
         _Uvicorn(process).run([listener])
+    if process.lifecycle.residents.runner.flights:
+        os._exit(0)  # A second Ctrl-C has skipped the shutdown, and an exit would wait for runs.
 
 
 class _Uvicorn(uvicorn.Server):

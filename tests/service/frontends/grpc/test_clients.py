@@ -16,6 +16,7 @@ from tritonclient.grpc import service_pb2 as pb
 from tritonclient.utils import InferenceServerException
 
 from engines.datatypes import NUMPY_TYPES
+from tests.cases import adapted
 from tests.cases.graphs import proto
 from tests.cases.small import counter, scaler
 from tests.grpc_calls import FIELDS, ask, channel, client, refused, request, tensors
@@ -101,6 +102,30 @@ def test_a_loaded_configuration_shapes_metadata_and_answers_as_over_http(server)
         )
         assert triton.get_model_config("classifier").config == config
         assert triton.get_server_metadata(as_json=True) == http.get_server_metadata()
+
+
+def test_an_ensemble_takes_an_image_file_and_names_its_class(server):
+    files = {"preprocessor": adapted.PREPROCESSOR, "labels": adapted.COLORS}
+    adapted.deploy(server, "colors", adapted.color_meter(), **files)
+    inputs = tensors({"image": np.array([adapted.plain("blue"), adapted.plain("red")], object)})
+    with client(server) as triton:
+        name = triton.get_model_metadata("colors").outputs[0].name
+        maps = {"input_map": {"image": "image"}, "output_map": {name: name}}
+        config = {
+            "platform": "ensemble",
+            "input": [{"name": "image", "data_type": "TYPE_STRING", "dims": [-1]}],
+            "output": [{"name": name, "data_type": "TYPE_FP32", "dims": [-1, 3]}],
+            "ensemble_scheduling": {"step": [{"model_name": "colors", "model_version": -1} | maps]},
+        }
+        triton.load_model("chain", config=json.dumps(config))
+
+        best = triton.infer("colors", inputs, outputs=[InferRequestedOutput(name, class_count=1)])
+        scores = triton.infer("chain", inputs).as_numpy(name)
+        (step,) = triton.get_model_config("chain").config.ensemble_scheduling.step
+
+    assert [each.split(b":")[2] for each in best.as_numpy(name).ravel()] == [b"blue", b"red"]
+    assert scores.argmax(1).tolist() == [2, 0]
+    assert (step.model_name, dict(step.input_map)) == ("colors", {"image": "image"})
 
 
 def test_the_aio_client_loads_asks_streams_and_unloads(server):

@@ -12,6 +12,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from tritonclient.grpc import service_pb2 as pb
 
+from service.errors import CannotStart
+from service.listening import reserve_for_grpc
+from service.settings import Settings
 from tests.cases.small import scaler
 from tests.grpc_calls import FLAGS, channel, outputs_of, refused, request, stub
 from tests.servers import PATIENCE, Server, eventually, tensorgate
@@ -56,6 +59,16 @@ def test_a_port_that_is_taken_is_not_shared_even_if_its_owner_would(tmp_path, co
 
     assert result.returncode == 2
     assert f"Cannot listen on 127.0.0.1:{port}: Address already in use" in result.stderr
+
+
+def test_a_port_that_is_reserved_for_workers_is_taken_before_they_listen():
+    def settings(port):
+        return Settings.from_flags({"grpc_port": port, "workers": 2})
+
+    with reserve_for_grpc(settings(0)) as address:
+        again = reserve_for_grpc(settings(int(address.rpartition(":")[2])))
+        with pytest.raises(CannotStart, match="Address already in use"), again:
+            pass
 
 
 def test_a_stalled_message_times_out_and_a_drain_finishes_the_calls_under_way(tmp_path):
