@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from tritonclient.utils import InferenceServerException
 
 from tests.cases.graphs import proto
 from tests.servers import Server
@@ -34,7 +35,17 @@ DETECTOR = """(float[batch, sequence] input, int64 sr) => (float[batch, 2] y) {
            else_branch = b () => (float[batch, 2] e) {
                g = Conv<strides = [128]>(sound, narrow)  e = Gather<axis = 2>(g, zero) }
     >(is_wide) }"""
+GRU = "GRU<hidden_size = 1>(d, gru, gru)"
+DIFFERENCES = f"""(float[sequence, batch, 1] x) => (float[] y) {{
+    a = Slice(x, one, most)  b = Slice(x, zero, last)  d = Sub(a, b)  y = {GRU} }}"""
+BRANCH = """(float[sequence, batch, 1] d, bool c) => (float[] y) {
+    y = If<then_branch = a () => (float[] t) { t = %s },
+           else_branch = b () => (float[] e) { e = Unsqueeze(d, one) }>(c) }"""
+RECURRENT = {"gru": np.ones((1, 3, 1), "f"), "lstm": np.ones((1, 4, 1), "f"), "one": [1]}
 MODELS = {
+    "differences.onnx": proto(DIFFERENCES, 17, zero=[0], last=[-1], most=[2**62], **RECURRENT),
+    "gru.onnx": proto(BRANCH % GRU, 17, **RECURRENT),
+    "lstm.onnx": proto(BRANCH % "LSTM<hidden_size = 1>(d, lstm, lstm)", 17, **RECURRENT),
     "pooling/1/model.onnx": proto(POOLING, 17, table=TABLE),
     "pooling/config.pbtxt": ACCELERATED,
     "detector.onnx": proto(DETECTOR, 17, axis=[1], zero=0, rate=16000, wide=WIDE, narrow=NARROW),
@@ -88,3 +99,21 @@ def test_an_axis_that_the_graph_leaves_one_size_is_shown_with_it(server):
     assert server.http.get("/v2/models/pinned").json()["inputs"][0]["shape"] == [-1, 6]
     answer = server.infer("pinned", {"x": np.eye(6, dtype=np.float32)})["y"]
     np.testing.assert_array_equal(answer, WEIGHTS)
+
+
+def test_the_range_leaves_a_gru_at_least_one_step(server):
+    assert built_range(server, "differences", "x")[0] == [2, 1, 1]
+    with pytest.raises(InferenceServerException, match=r"400.*cannot run on an empty input"):
+        server.infer("differences", {"x": np.ones((1, 1, 1), np.float32)})
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"), [("gru", (0, 2, 1)), ("gru", (2, 0, 1)), ("lstm", (2, 0, 1))]
+)
+def test_an_empty_input_of_a_layer_in_a_branch_does_not_end_the_server(server, model, shape):
+    def ask(shape):
+        return server.infer(model, {"d": np.ones(shape, np.float32), "c": np.True_})["y"]
+
+    with pytest.raises(InferenceServerException, match="400"):
+        ask(shape)
+    assert ask((3, 2, 1)).shape == (3, 1, 2, 1)

@@ -14,7 +14,11 @@ from engines.rewrites.repairs.integers import keep_integers_exact
 from engines.rewrites.repairs.kernels import cast_around_missing_kernels, versions_without_kernel
 from engines.rewrites.repairs.opsets import LOWEST_OPSET, lower_opset, raise_opset
 from engines.rewrites.repairs.pads import pad_every_axis
-from engines.rewrites.repairs.recurrent import has_batch_first, put_time_first
+from engines.rewrites.repairs.recurrent import (
+    guard_against_empty_inputs,
+    has_batch_first,
+    put_time_first,
+)
 from engines.rewrites.repairs.sigmoids import spell_out_sigmoids
 from engines.rewrites.repairs.unfused import keep_unfused
 from engines.rewrites.repairs.unsigned import make_unsigned
@@ -26,6 +30,7 @@ _SURE_OPSET, _SURE_IR_VERSION = 23, 11
 _REPAIRS: tuple[Callable[[ir.Model, Facts], list[Rewrite]], ...] = (
     keep_unfused,
     pad_every_axis,
+    guard_against_empty_inputs,
     make_unsigned,
     spell_out_sigmoids,
     spell_out_fp64,

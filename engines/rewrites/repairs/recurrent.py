@@ -2,9 +2,10 @@
 
 import onnx_ir as ir
 
-from engines.graph.editing import Patch
+from engines.graph.editing import Patch, origin
 from engines.graph.names import Names
 from engines.operators.traits import RECURRENT, op_of
+from engines.records.report import Rewrite
 from engines.rewrites.repairs.axes import integers
 from engines.rules import Facts
 from engines.support.conditions.recurrent import trailing_axis_states
@@ -14,6 +15,27 @@ _SWAP = [1, 0, 2]
 _LAID_OUT_INPUTS = (0, 5, 6)
 # From [time, directions, batch, hidden], and from [directions, batch, hidden] for the last states.
 _BATCH_FIRST = ([2, 0, 1, 3], _SWAP, _SWAP)
+# A Reshape to this changes nothing, but fails if an axis with a 0 here is empty.
+_GUARDS = {"GRU": (0, 0, -1), "LSTM": (-1, 0, 0)}
+
+
+def guard_against_empty_inputs(model: ir.Model, facts: Facts) -> list[Rewrite]:
+    """ONNX Runtime ends its process on an empty batch, and on a GRU's empty sequence.
+
+    The rules refuse such a request, but not where a branch or the data decides the size.
+    """
+    nodes = [
+        node
+        for node in model.graph.all_nodes()
+        if op_of(node) in _GUARDS and not all(facts[node.inputs[0]].static_shape or [0])
+    ]
+    names = Names.of(model) if nodes else Names(())
+    for node in nodes:
+        patch = Patch(node, names)
+        guard = integers(patch, *_GUARDS[node.op_type])
+        node.replace_input_with(0, patch.add("Reshape", node.inputs[0], guard))
+    message = "Its input passes a Reshape that refuses an empty one, which would crash the runtime."
+    return [Rewrite(code="respelled", node=origin(node), message=message) for node in nodes]
 
 
 def has_batch_first(node: ir.Node) -> bool:

@@ -1,7 +1,9 @@
 """RNN, GRU and LSTM."""
 
+from engines.rules.constraints import Relation
+from engines.rules.dims import Dim
 from engines.rules.operators.common import axes_of, positive
-from engines.rules.proxies import Proxy
+from engines.rules.proxies import Proxy, Slot
 from engines.rules.registry import rule
 from engines.rules.solver import Solver
 
@@ -29,6 +31,7 @@ def recurrent(
     ways, gates = 2 if direction == "bidirectional" else 1, _GATES[s.node.op_type]
     first, second, features = axes_of(s, x, 3)
     batch, steps = (first, second) if layout else (second, first)
+    _not_empty(s, batch, steps)
     width = axes_of(s, recurrence, 3)[2]
     if hidden_size is not None:
         positive(hidden_size=hidden_size)
@@ -46,3 +49,13 @@ def recurrent(
             s.equals(extra.shape, [ways, width * blocks], why)
     if lengths is not None:
         s.equals(lengths.shape, [batch], "each row needs one length")
+
+
+def _not_empty(s: Solver, batch: Slot, steps: Slot) -> None:
+    """On these ONNX Runtime ends its process, where it could raise an error."""
+
+    def is_not_empty(size: Dim) -> None:
+        s.require_of_symbols("the layer cannot run on an empty input", Relation(size, ">=", 1))
+
+    for axis in {"GRU": (batch, steps), "LSTM": (batch,)}.get(s.node.op_type, ()):
+        s.given(axis)(is_not_empty)
