@@ -242,7 +242,7 @@
       kind: rewrite
       meaning: >-
         A GRU, LSTM or RNN with `layout=1` gets `layout=0`, between transposes; a Pad gets an
-        amount for every axis; or a Sigmoid
+        amount for every axis; a GRU or LSTM gets a guard against an empty input; or a Sigmoid
         that gives [scores](repairs.md#small-scores) is written with Exp
     cast-for-cpu:
       kind: rewrite
