@@ -53,6 +53,8 @@ def fit(
         images = _fit_images(path, signature)
     if texts or images:
         embedding = _embedding(options, signature.outputs)
+        if texts and embedding and embedding.pooling:
+            _check_tokens_pooled(embedding, texts, signature)
         adapter = Adapter(texts=texts, images=images, embedding=embedding)
         signature = signature.model_copy(update={"adapter": adapter})
         findings.append(_describe(adapter))
@@ -75,15 +77,24 @@ def _fit_texts(
             f"own to each text."
         )
     pad_ids = [(tokenizer.padding or {}).get("pad_id"), *map(tokenizer.token_to_id, _PAD_TOKENS)]
-    value = next(value for value in model.graph.inputs if value.name == ids.name)
-    table = min(index_limits(value, facts), default=None)
+    tables = {
+        roles[name]: min(index_limits(value, facts), default=0)
+        for value in model.graph.inputs
+        if (name := str(value.name)) in roles
+    }
+    pad_id = next((n for n in pad_ids if n is not None and n < (tables["ids"] or _NO_LIMIT)), None)
+    # RoBERTa and its kin count from just after their padding's id, in a table that much longer.
+    positions = tables.get("positions", 0) - 2
+    if is_shifted := pad_id == 1 and positions > 0 and positions.bit_count() == 1:
+        most = min(most or positions, positions)
     lengths = {port.shape[1] for port in signature.inputs if port.shape and port.name in roles}
     symbols = {dim for dim in lengths if isinstance(dim, str)}
     texts = Texts(
         inputs=roles,
         least_tokens=least,
         most_tokens=most,
-        pad_id=next((n for n in pad_ids if n is not None and n < (table or _NO_LIMIT)), 0),
+        pad_id=pad_id,
+        first_position=2 if is_shifted else 0,
         token_axes={
             port.name: axes
             for port in signature.outputs
@@ -91,7 +102,9 @@ def _fit_texts(
         },
         table_bytes=tokenizer.get_vocab_size() * _BYTES_PER_ENTRY,
     )
-    return texts, list(_vocabulary(tokenizer.get_vocab_size(with_added_tokens=False), table))
+    return texts, list(
+        _vocabulary(tokenizer.get_vocab_size(with_added_tokens=False), tables["ids"])
+    )
 
 
 def _token_inputs(signature: Signature) -> dict[str, TokenInput]:
@@ -139,7 +152,7 @@ def _token_range(
     return least, most if most < _NO_LIMIT else None
 
 
-def _vocabulary(tokens: int, table: int | None) -> Iterator[Finding]:
+def _vocabulary(tokens: int, table: int) -> Iterator[Finding]:
     if table and tokens > table:
         raise BadOptions(
             f"The tokenizer has {tokens:,} tokens, but the model knows {table:,}. It is another "
@@ -214,6 +227,18 @@ def _embedding(options: Options, outputs: list[Port]) -> Embedding | None:
         need = "Without pooling, normalize needs one output of shape [batch, width]"
     has = ", ".join(f"{quote(p.name)} {format_shape(p.shape or '?')}" for p in outputs[:5])
     raise BadOptions(f"{need}, or one named {usual[0]}, but the model has {has}.")
+
+
+def _check_tokens_pooled(embedding: Embedding, texts: Texts, signature: Signature) -> None:
+    lengths = {
+        port.shape[1] for port in signature.inputs if port.shape and port.name in texts.inputs
+    }
+    shape = next(port.shape for port in signature.outputs if port.name == embedding.source) or []
+    if shape[1] is not None and shape[1] not in lengths:
+        raise BadOptions(
+            f"pooling needs a vector for each token, as [batch, tokens, width], but "
+            f"{quote(embedding.source)} is {format_shape(shape)}."
+        )
 
 
 def _describe(adapter: Adapter) -> Finding:

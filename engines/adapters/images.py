@@ -5,7 +5,7 @@ import struct
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from engines.adapters.encoded import Encoded, NeedsMemory
 from engines.datatypes import NUMPY_TYPES, Array
@@ -14,6 +14,15 @@ from engines.records.adapters import Images, Size
 from engines.records.report import Port
 
 _FORMATS = "JPEG", "PNG", "WEBP"
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _DAMAGE = OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error
 # Pillow keeps four bytes a pixel. A decoder's own buffers, a rotation and a change of mode each
 # make a copy, of which three can exist at once.
@@ -35,8 +44,7 @@ class ImageEncoder:
                 needed = self._pixels_at_peak(file) * _BYTES_PER_PIXEL + len(item)
                 if granted_bytes is not None and needed > granted_bytes:
                     raise NeedsMemory(needed)
-                ImageOps.exif_transpose(file, in_place=True)
-                image = self._cropped(self._resized(self._in_mode(file)))
+                image = self._cropped(self._resized(_upright(self._in_mode(file), file)))
                 bands = [np.asarray(band) for band in image.split()]
         except UnidentifiedImageError:
             raise BadInput(
@@ -91,6 +99,12 @@ class ImageEncoder:
         height, width = self._recipe.crop
         left, top = (image.width - width) // 2, (image.height - height) // 2
         return image.crop((left, top, left + width, top + height))
+
+
+def _upright(image: Image.Image, file: Image.Image) -> Image.Image:
+    """Pillow's own function also writes the EXIF data anew, which fails on any mistyped tag."""
+    turn = _TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _levels(images: Images) -> Array:

@@ -17,7 +17,7 @@ def join(texts: Texts, rows: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
     """The inputs of several texts as one batch. Padding comes last, and its mask is 0."""
     joined, shape = dict(rows[0]), (len(rows), max(length_of(texts, row) for row in rows))
     for name, role in texts.inputs.items():
-        filler = texts.pad_id if role == "ids" else 0
+        filler = (texts.pad_id or 0) if role == "ids" else 0
         joined[name] = batch = np.full(shape, filler, rows[0][name].dtype)
         for index, row in enumerate(rows):
             batch[index, : row[name].shape[1]] = row[name][0]

@@ -53,12 +53,13 @@ class TextEncoder:
         if not (count := len(encoding)):
             raise BadInput("has no tokens.")
         start = max(least - count, 0) if self._pad_side == "left" else 0
-        encoding.pad(least, direction=self._pad_side, pad_id=self._texts.pad_id)
+        encoding.pad(least, direction=self._pad_side, pad_id=self._texts.pad_id or 0)
+        first = self._texts.first_position
         rows = {
             "ids": encoding.ids,
             "mask": encoding.attention_mask,
             "types": encoding.type_ids,
-            "positions": [0] * start + [*range(len(encoding) - start)],
+            "positions": [0] * start + [*range(first, first + len(encoding) - start)],
         }
         inputs = {
             name: np.array([rows[role]], self._types[name])

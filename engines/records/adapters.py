@@ -54,7 +54,8 @@ class Texts(Record):
     inputs: dict[str, TokenInput]
     least_tokens: int  # A shorter text is padded.
     most_tokens: int | None  # A longer one is truncated.
-    pad_id: int
+    pad_id: int | None  # None if the tokenizer names no token for padding.
+    first_position: int
     token_axes: dict[str, list[int]]  # Those of each output that are as long as the text.
     table_bytes: int  # What the loaded tokenizer takes.
     # Up to this length, verification has shown that padding changes no result.

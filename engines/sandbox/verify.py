@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from engines.backends.base import Engine
 from engines.backends.loading import open_and_measure, open_engine
+from engines.comparison.tolerances import default_tolerances, precision_of
 from engines.datatypes import Array
 from engines.errors import ModelRefused
 from engines.graph import intake
@@ -108,7 +109,7 @@ def _verified(step: Verify, given: _Given, *, measures: bool = True) -> Verified
         batching = _batching(step, engine, verification, original, facts, next(iter(runs), None))
         may_serve = verification.passed is not False or options.verify == "warn" or bool(step.rival)
         if may_serve and signature.adapter:
-            batching, pads_to = _adapted(step, engine, verification, batching)
+            batching, pads_to = _adapted(step, engine, original, verification, batching)
         if may_serve and prepared.converted:
             final = given.load(prepared.converted)
             if verification.passed is not False or step.rival:
@@ -201,17 +202,24 @@ def _try_spare(
 
 
 def _adapted(
-    step: Verify, engine: Engine, verification: Verification, batching: Batching | None
+    step: Verify,
+    engine: Engine,
+    model: ir.Model,
+    verification: Verification,
+    batching: Batching | None,
 ) -> tuple[Batching | None, int]:
     """The word on batching once the adapter has been tried, and the length that it may pad to."""
     from engines.adapters.items import Items
-    from engines.verification.adapting import try_adapter, try_padding
+    from engines.verification.adapting import check_least_length, try_adapter, try_padding
 
     signature = step.loadable.signature.model_copy(
         update={"batched_inputs": step.prepared.batchable}
     )
     try_adapter(engine, items := Items(signature, step.submission.companions.get("tokenizer")))
     texts = signature.adapter and signature.adapter.texts
+    if texts and texts.least_tokens > 1:
+        unbound = RoundingEngine(model) if engine.traits.bound_to_ranges else engine
+        check_least_length(unbound, items, default_tolerances(precision_of(model)))
     varies = texts and texts.least_tokens != texts.most_tokens
     if not (varies and batching and batching.confirmed and verification.tolerances):
         return batching, 0

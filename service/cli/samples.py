@@ -13,7 +13,8 @@ from engines.text import quote, quote_all
 from service.cli.output import one_line
 
 _ENDINGS = ".npz", ".npy"
-_ADAPTED_ENDINGS = {"preprocessor": (".jpg", ".jpeg", ".png", ".webp"), "tokenizer": (".txt",)}
+IMAGE_ENDINGS = ".jpg", ".jpeg", ".png", ".webp"
+_ADAPTED_ENDINGS = {"preprocessor": IMAGE_ENDINGS, "tokenizer": (".txt",)}
 _HEADER_BYTES = 1 << 16  # Of each file, which the limit on its arrays does not count.
 
 

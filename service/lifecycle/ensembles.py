@@ -54,19 +54,17 @@ class Ensembles:
             for version in self._candidates(step):
                 if not version.endpoint and self._models.default_version(step.model) is None:
                     await version.settled()
-        wire(config, [Member(each.signature, each.config) for each in self._endpoints(config)])
+        members = [Member(each.signature, each.config) for each in self._endpoints(config)]
+        if broken := next(self.breaks(name, Member(wire(config, members).signature, config)), None):
+            raise BadRequest(f"{broken} Unload that one first.")
 
-    def breaks(self, version: Version) -> Iterator[str]:
-        """Why each ensemble that serves would stop, if this version became its model's default."""
-        assert version.outcome.signature
-        new = Member(version.outcome.signature.as_served(), version.config)
+    def breaks(self, name: str, new: Member) -> Iterator[str]:
+        """Why each ensemble that serves would stop, if this became a model's default version."""
         for each in self._versions:
             is_live = self._models.default_version(each.name) == each.number
             if is_live and isinstance(each.endpoint, EnsembleEndpoint) and each.config.ensemble:
                 members = [
-                    new
-                    if (s.model, s.version) == (version.name, None)
-                    else Member(e.signature, e.config)
+                    new if (s.model, s.version) == (name, None) else Member(e.signature, e.config)
                     for s, e in zip(each.config.ensemble.steps, each.endpoint.steps, strict=True)
                 ]
                 try:

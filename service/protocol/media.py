@@ -4,6 +4,7 @@ import re
 from urllib.parse import parse_qs
 
 import numpy as np
+from python_multipart.multipart import parse_options_header
 
 from engines.text import quote, quote_all
 from service.errors import BadRequest
@@ -20,6 +21,8 @@ from service.serving.contract import Contract
 
 _USUAL_CLASSES = 5
 _starts_as_image = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF.{4}WEBP", re.DOTALL).match
+_starts_as_json = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]|\xff\xfe|\xfe\xff").match
+_CHARSETS = r"utf-?(8|16|16le|16be)|(us-)?ascii|iso-8859-1|windows-1252"
 # Whatever its label says. Browsers and some clients call JSON plain text.
 _is_request = re.compile(rb'(\xef\xbb\xbf)?\s*\{.*?"inputs"\s*:', re.DOTALL).match
 
@@ -41,11 +44,16 @@ def decode_media(
                 f"images, it must be uploaded with its preprocessor."
             )
         item = bytes(body)
-    elif kind == b"text/plain" and port and not port.is_binary:
-        try:
-            item = str(body, "utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise BadRequest(f"A text must be in UTF-8, but byte {error.start:,} is not.") from None
+    elif port and not port.is_binary and kind == b"text/plain":
+        item = _text(body, content_type)
+    elif port and not _starts_as_json(body):
+        how = (
+            "a JPEG, PNG or WebP file" if port.is_binary else "a text with Content-Type: text/plain"
+        )
+        raise BadRequest(
+            f"Expected a JSON request or {how}, but got {len(body):,} bytes that start with "
+            f"{bytes(body[:24])!r}."
+        )
     else:
         return None
     shape, classes = (1,) * len(port.dims or [1]), _classes(url)
@@ -58,6 +66,20 @@ def decode_media(
     head = check_head(InferenceRequest([tensor], outputs), contract)
     inputs = contract.defaults | {port.name: np.array([item], object).reshape(head.slots[0].shape)}
     return DecodedRequest(inputs, head.outputs, None, *head.memory, id=None, form=head.form)
+
+
+def _text(body: bytes | memoryview, content_type: bytes) -> str:
+    charset = (
+        parse_options_header(content_type.lower())[1].get(b"charset", b"utf-8").decode("latin-1")
+    )
+    if not re.fullmatch(_CHARSETS, charset):
+        raise BadRequest(f"Send the text in UTF-8, and not in {quote(charset)}.")
+    try:
+        return str(body, charset).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise BadRequest(
+            f"The text must be in {charset.upper()}, but byte {error.start:,} is not."
+        ) from None
 
 
 def _classes(url: bytes) -> int | None:

@@ -8,12 +8,20 @@ from engines.adapters import answers
 from engines.adapters.encoded import BYTES_PER_CHARACTER, Encoded, NeedsMemory
 from engines.datatypes import Array
 from engines.errors import BadInput, OutOfRange
-from engines.records.signature import Signature, shapes_of
-from service.errors import BadRequest, TooLarge, Unavailable
+from engines.records.signature import Signature
+from service.errors import BadRequest, TooLarge
 from service.limits import MIB
 from service.metrics.traffic import Traffic
 from service.model_config import ModelConfig
-from service.serving.composing import Composite, Holding, Reply, all_of, holding
+from service.serving.composing import (
+    Composite,
+    Holding,
+    Reply,
+    Turns,
+    all_of,
+    checked_request,
+    holding,
+)
 from service.serving.contract import Contract
 from service.serving.encoding import as_encoded, request_to_encode
 from service.serving.request import Request
@@ -52,7 +60,7 @@ class Adapting(Composite):
         if images := self._adapter.images:
             each = 4 * images.channels * math.prod(images.recipe.fixed_size or _USUAL_PIXELS)
             self._width = max(min(2 * means.limits.batch_rows, self._room // 8 // each), 1)
-        self._turns = asyncio.Semaphore(self._width)
+        self._turns = Turns(self._width)
 
     async def answer(self, request: Request) -> Sequence[Array]:
         items = request.inputs[self._adapter.kind].ravel().tolist()
@@ -82,26 +90,12 @@ class Adapting(Composite):
     async def _answer_item(
         self, request: Request, item: str | bytes, subject: str, count: int
     ) -> Sequence[Array]:
-        await self._take_turn(request.timeout)
-        try:
+        async with self._turns.take(lambda: 1, request.timeout):
             inputs, tokens = await self._encode(item, subject, request.timeout)
             with holding(self.budget) as held:
                 held.add(inputs.values())
                 results = await self._run(self._row(request, inputs, subject, count))
-        finally:
-            self._turns.release()
         return answers.finish(self._adapter, request.outputs, results, tokens)
-
-    async def _take_turn(self, timeout: float | None) -> None:
-        if not (timeout and self._turns.locked()):
-            await self._turns.acquire()
-            return
-        try:
-            await asyncio.wait_for(self._turns.acquire(), timeout)
-        except asyncio.TimeoutError:
-            raise Unavailable(
-                f"Request timeout expired after {timeout:g} s in the queue."
-            ) from None
 
     async def _encode(self, item: str | bytes, subject: str, timeout: float | None) -> Encoded:
         granted = min(_FIRST_GRANT, self._room // 4)
@@ -119,20 +113,13 @@ class Adapting(Composite):
                 raise self._too_large(f"{subject} needs about {in_mib(granted)} to be decoded")
 
     def _row(self, request: Request, inputs: dict[str, Array], subject: str, count: int) -> Request:
-        contract, outputs = self._contract, answers.outputs_to_run(self._adapter, request.outputs)
+        outputs = answers.outputs_to_run(self._adapter, request.outputs)
         try:
-            shapes = contract.check_shapes(
-                {
-                    name: contract.inputs[name].fit(shape)
-                    for name, shape in shapes_of(inputs).items()
-                }
-            )
+            row = checked_request(self._contract, inputs, outputs, request.timeout)
         except BadRequest as error:
             raise BadRequest(f"{subject} does not fit the model. {error}") from None
-        memory = contract.estimate(shapes, outputs, ())
-        return Request(
-            contract.defaults | inputs, outputs, request.timeout, *memory, part=1 / count
-        )
+        row.part = 1 / count
+        return row
 
     async def _run(self, row: Request) -> Sequence[Array]:
         if not self._spare or self._main.is_built_for(row):

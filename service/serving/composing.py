@@ -2,15 +2,26 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
 from engines.datatypes import Array
+from engines.records.signature import shapes_of
+from service.errors import Unavailable
 from service.metrics.traffic import Traffic
 from service.serving.admission import Admission
 from service.serving.budget import Budget
+from service.serving.contract import Contract
 from service.serving.request import Caller, Request
 
 
@@ -78,6 +89,43 @@ class Reply:
         self.fail(error)
 
 
+class Turns:
+    """Lets work begin in the order that it came, while its weights fit. One may always go alone."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._taken, self._holders = capacity, 0, 0
+        self._waiting: dict[asyncio.Future[int], Callable[[], int]] = {}
+
+    @asynccontextmanager
+    async def take(self, weigh: Callable[[], int], timeout: float | None) -> AsyncIterator[None]:
+        """`weigh` is asked when the turn has come. Raises Unavailable after the timeout."""
+        turn: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._waiting[turn] = weigh
+        self._advance()
+        try:
+            if not turn.done() and not (await asyncio.wait([turn], timeout=timeout))[0]:
+                raise Unavailable(f"Request timeout expired after {timeout:g} s in the queue.")
+            yield
+        finally:
+            if turn.done():
+                self._holders -= 1
+                self._taken -= turn.result()
+            else:
+                del self._waiting[turn]
+            self._advance()
+
+    def _advance(self) -> None:
+        while self._waiting:
+            turn = next(iter(self._waiting))
+            weight = min(self._waiting[turn](), self._capacity)
+            if self._holders and self._taken + weight > self._capacity:
+                return
+            del self._waiting[turn]
+            self._holders += 1
+            self._taken += weight
+            turn.set_result(weight)
+
+
 class Holding:
     """Tensors that wait between two runs, and meanwhile count against the budget."""
 
@@ -96,6 +144,17 @@ def holding(budget: Budget) -> Iterator[Holding]:
         yield held
     finally:
         budget.drop_answer(held.bytes)
+
+
+def checked_request(
+    contract: Contract, inputs: Mapping[str, Array], outputs: Sequence[str], timeout: float | None
+) -> Request:
+    """Hold tensors to a model's contract, as a front end does with those that it decodes."""
+    sent = {name: x.reshape(contract.inputs[name].fit(x.shape)) for name, x in inputs.items()}
+    shapes, inputs = contract.check_shapes(shapes_of(sent)), contract.defaults | sent
+    if contract.reads_values:
+        contract.check_values(inputs)
+    return Request(inputs, outputs, timeout, *contract.estimate(shapes, outputs, (), inputs))
 
 
 async def all_of(work: Sequence[Coroutine[Any, Any, None]]) -> None:

@@ -1,24 +1,35 @@
 """Answers an ensemble's requests. Each step is a request to its model, like any client's."""
 
 import asyncio
+import copy
+import math
+import sys
 from collections.abc import Mapping, Sequence
 from time import perf_counter
 
 from engines.backends.base import Traits
 from engines.datatypes import Array
 from engines.errors import BadInput
-from engines.records.signature import shapes_of
 from engines.text import format_shape, quote
-from service.errors import BadRequest, TooLarge, describe
+from service.errors import BadRequest, ServiceError
 from service.metrics.traffic import Traffic
-from service.model_config import ModelConfig
+from service.model_config import ModelConfig, fits
 from service.serving.admission import Admission
-from service.serving.composing import Composite, Holding, Reply, all_of, holding
+from service.serving.composing import (
+    Composite,
+    Holding,
+    Reply,
+    Turns,
+    all_of,
+    checked_request,
+    holding,
+)
 from service.serving.contract import Contract
 from service.serving.endpoint import Endpoint
+from service.serving.pace import SMOOTHING
 from service.serving.request import Request
 from service.serving.scheduler import Means
-from service.serving.wiring import Wiring, order_of, title_of
+from service.serving.wiring import Change, Wiring, order_of, title_of
 
 ENSEMBLE = "ensemble"
 
@@ -69,11 +80,45 @@ class _Steps(Composite):
         super().__init__(admission, traffic, means.budget)
         assert config.ensemble
         self._steps, self._last_first = config.ensemble.steps, order_of(config.ensemble)[::-1]
-        self._endpoints, self._batch_changes = endpoints, wiring.batch_changes
-        self._has_rows = bool(config.max_batch_size)
+        self._endpoints, self._wiring, self._has_rows = (
+            endpoints,
+            wiring,
+            bool(config.max_batch_size),
+        )
+        self._declared = {port.name: port.shape or [] for port in wiring.signature.outputs}
+        # Or the results of first steps could fill the budget, and leave later ones no room.
+        self._turns = Turns(means.budget.total.cpu // 8)
+        self._growth: float | None = None  # The bytes of all steps' results, for a byte of input.
 
     async def answer(self, request: Request) -> Sequence[Array]:
-        started, wanted, needed = perf_counter(), set(request.outputs), {}
+        size, arrived = sum(array.nbytes for array in request.inputs.values()) or 1, perf_counter()
+
+        def weigh() -> int:
+            return sys.maxsize if self._growth is None else math.ceil(self._growth * size)
+
+        async with self._turns.take(weigh, request.timeout):
+            started = perf_counter()
+            with holding(self.budget) as held:
+                results = await self._run_steps(request, held)
+            self._growth = max(held.bytes / size, (self._growth or 0) * (1 - SMOOTHING))
+        results = list(map(self._as_declared, request.outputs, results))
+        rows = len(results[0]) if self._has_rows else 1
+        self.traffic.queue.observe(started - arrived)
+        self.traffic.count_run(perf_counter() - started, rows, 1)
+        return results
+
+    def _as_declared(self, name: str, result: Array) -> Array:
+        result = _changed(f"output {quote(name)}", result, self._wiring.output_changes.get(name))
+        dims = self._declared[name]
+        if not fits(result.shape, [dim if isinstance(dim, int) else -1 for dim in dims]):
+            raise BadRequest(
+                f"For these inputs, output {quote(name)} is {format_shape(result.shape)}, but the "
+                f"ensemble's configuration says {format_shape(dims)}."
+            )
+        return result
+
+    async def _run_steps(self, request: Request, held: Holding) -> list[Array]:
+        wanted, needed = set(request.outputs), {}
         for index in self._last_first:  # Only the steps that lead to the requested outputs run.
             step = self._steps[index]
             if outputs := [name for name, tensor in step.outputs.items() if tensor in wanted]:
@@ -82,11 +127,7 @@ class _Steps(Composite):
         tensors = {name: asyncio.get_running_loop().create_future() for name in wanted}
         for name in wanted & request.inputs.keys():
             tensors[name].set_result(request.inputs[name])
-        with holding(self.budget) as held:
-            await all_of([self._run(*each, tensors, request, held) for each in needed.items()])
-        rows = len(next(iter(request.inputs.values()))) if self._has_rows else 1
-        self.traffic.queue.observe(0)
-        self.traffic.count_run(perf_counter() - started, rows, 1)
+        await all_of([self._run(*each, tensors, request, held) for each in needed.items()])
         return [tensors[name].result() for name in request.outputs]
 
     async def _run(
@@ -100,25 +141,29 @@ class _Steps(Composite):
         step, endpoint = self._steps[index], self._endpoints[index]
         inputs = {name: await tensors[source] for name, source in step.inputs.items()}
         try:
-            for name, change in self._batch_changes[index].items():
-                inputs[name] = inputs[name][None] if change > 0 else _only_row(name, inputs[name])
+            for name, change in self._wiring.input_changes[index].items():
+                inputs[name] = _changed(f"input {quote(name)}", inputs[name], change)
             results = await _ask(endpoint, _StepCodec(endpoint, inputs, outputs, request.timeout))
-        except (BadRequest, BadInput, TooLarge) as error:
-            kind = TooLarge if describe(error) == ("too large", str(error)) else BadRequest
-            raise kind(f"In {title_of(index, step)}: {error}") from None
+        except (ServiceError, BadInput) as error:
+            named = copy.copy(error)  # Other requests may have been given the same one.
+            named.args = (f"In {title_of(index, step)}: {error}",)
+            raise named from None
         held.add(results)
         for name, result in zip(outputs, results, strict=True):
             if not (tensor := tensors[step.outputs[name]]).done():
                 tensor.set_result(result)
 
 
-def _only_row(name: str, array: Array) -> Array:
-    if len(array) != 1:
+def _changed(what: str, array: Array, change: Change | None) -> Array:
+    if change == "add batch":
+        return array[None]
+    if change == "drop batch" and len(array) != 1:
         raise BadRequest(
-            f"The model has no batch axis, so input {quote(name)} must get one row, but got "
-            f"{format_shape(array.shape)}."
+            f"Expected one row for {what}, which has no batch axis, but got {len(array)}."
         )
-    return array.reshape(array.shape[1:])
+    if change == "drop batch":
+        return array.reshape(array.shape[1:])
+    return array.ravel() if change == "flatten" else array
 
 
 async def _ask(endpoint: Endpoint, codec: "_StepCodec") -> Sequence[Array]:
@@ -132,8 +177,6 @@ async def _ask(endpoint: Endpoint, codec: "_StepCodec") -> Sequence[Array]:
 
 
 class _StepCodec:
-    """Holds tensors to a model's contract, as a front end does once it has decoded them."""
-
     is_slow_to_decode = False
 
     def __init__(
@@ -148,13 +191,7 @@ class _StepCodec:
         self._inputs, self._outputs, self._timeout = inputs, outputs, timeout
 
     def decode(self) -> Request:
-        contract = self._contract
-        sent = {n: x.reshape(contract.inputs[n].fit(x.shape)) for n, x in self._inputs.items()}
-        shapes, inputs = contract.check_shapes(shapes_of(sent)), contract.defaults | sent
-        if contract.reads_values:
-            contract.check_values(inputs)
-        memory = contract.estimate(shapes, self._outputs, (), inputs)
-        return Request(inputs, self._outputs, self._timeout, *memory)
+        return checked_request(self._contract, self._inputs, self._outputs, self._timeout)
 
     def is_slow_to_encode(self, results: Sequence[Array]) -> bool:
         return False

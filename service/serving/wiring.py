@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from engines.records.report import Port, ReportedDim
-from engines.records.signature import Signature
+from engines.records.signature import Default, Signature
 from engines.text import format_shape, quote, quote_all
 from service.errors import BadRequest
 from service.model_config import Ensemble, ModelConfig, Step, fits
@@ -15,6 +15,8 @@ from service.serving.conditions import Conditions
 from service.serving.formulas import UNDEFINED, read_formula
 
 _ANY = -1
+# On a tensor's way: a batch axis of one row comes or goes, or a column of strings becomes a list.
+Change = Literal["add batch", "drop batch", "flatten"]
 
 
 class Member(NamedTuple):
@@ -27,8 +29,8 @@ class Member(NamedTuple):
 @dataclass(frozen=True)
 class Wiring:
     signature: Signature  # The ensemble's own.
-    # By step, the inputs whose tensor gains (1) or loses (-1) a batch axis of one row.
-    batch_changes: list[dict[str, int]]
+    input_changes: list[dict[str, Change]]  # By step.
+    output_changes: dict[str, Change]
 
 
 class _Tensor(NamedTuple):
@@ -85,21 +87,26 @@ def wire(config: ModelConfig, members: Sequence[Member]) -> Wiring:
         port.name: _Tensor("the ensemble takes it", port.datatype, _sizes(port.shape), is_batched)
         for port in ensemble.inputs
     }
-    changes: list[dict[str, int]] = [{} for _ in members]
+    changes: list[dict[str, Change]] = [{} for _ in members]
     for index in order_of(ensemble):
         step = _StepCheck(index, ensemble.steps[index], members[index])
         changes[index] = step.take(tensors)
         tensors |= step.give()
+    output_changes = {}
     for port in ensemble.outputs:
-        _check_fit(
-            port.name, tensors[port.name], "the ensemble gives it", port.datatype, port.shape
-        )
+        tensor, change = _meet(tensors[port.name], _sizes(port.shape), config.max_batch_size)
+        if change:
+            output_changes[port.name] = change
+        _check_fit(port.name, tensor, "the ensemble gives it", port.datatype, port.shape)
     signature = Signature(
         inputs=ensemble.inputs,
         outputs=[p.model_copy(update={"labels": tensors[p.name].labels}) for p in ensemble.outputs],
         binary_inputs=_binary_inputs(ensemble, members),
+        defaults={
+            p.name: _default(p.name, ensemble, members) for p in ensemble.inputs if p.optional
+        },
     )
-    return Wiring(signature, changes)
+    return Wiring(signature, changes, output_changes)
 
 
 class _StepCheck:
@@ -112,7 +119,7 @@ class _StepCheck:
         self._sizes: dict[str, int] = {}  # Of the model's symbols, where the wiring fixes them.
         self._axes: dict[str, tuple[str, int]] = {}
 
-    def take(self, tensors: Mapping[str, _Tensor]) -> dict[str, int]:
+    def take(self, tensors: Mapping[str, _Tensor]) -> dict[str, Change]:
         ports, changes = {port.name: port for port in self._signature.inputs}, {}
         self._check_names("input", self._step.inputs, ports)
         if left := [
@@ -122,12 +129,9 @@ class _StepCheck:
         for name, source in self._step.inputs.items():
             port, listed, tensor = ports[name], self._config.inputs.get(name), tensors[source]
             shape = listed.shape if listed and port.shape is not None else _sizes(port.shape)
-            if change := self._batch_change(tensor, shape):
-                assert tensor.shape is not None
+            tensor, change = _meet(tensor, shape, self._config.max_batch_size)
+            if change:
                 changes[name] = change
-                tensor = tensor._replace(
-                    shape=[1, *tensor.shape] if change > 0 else tensor.shape[1:]
-                )
             _check_fit(source, tensor, f"{self._title} takes {quote(name)}", port.datatype, shape)
             if tensor.shape is not None and not (listed and listed.reshape is not None):
                 self._learn(port, tensor.shape)
@@ -162,14 +166,6 @@ class _StepCheck:
                 f"{side}s are {quote_all(ports)}."
             )
 
-    def _batch_change(self, tensor: _Tensor, shape: list[int] | None) -> int:
-        """Like Triton, let a configuration that batches meet one that does not."""
-        most_rows = self._config.max_batch_size
-        if tensor.shape is None or shape is None or most_rows is None:
-            return 0
-        change = bool(most_rows) - tensor.is_batched
-        return change if len(tensor.shape) + change == len(shape) else 0
-
     def _learn(self, port: Port, shape: list[int]) -> None:
         for axis, (dim, size) in enumerate(zip(port.shape or (), shape, strict=False)):
             if size == _ANY or not isinstance(dim, str):
@@ -185,6 +181,40 @@ class _StepCheck:
         with suppress(*UNDEFINED, ValueError, SyntaxError):  # The dim is unknown.
             return read_formula(str(dim))(self._sizes)
         return _ANY
+
+
+def _meet(
+    tensor: _Tensor, wanted: list[int] | None, most_rows: int | None
+) -> tuple[_Tensor, Change | None]:
+    """Like Triton, let a configuration that batches meet one that does not.
+
+    Triton also has no way to batch strings but as a column, where an adapter takes a list.
+    """
+    if (shape := tensor.shape) is None or wanted is None:
+        return tensor, None
+    if tensor.datatype == "BYTES" and shape[1:] == [1] and wanted == [_ANY]:
+        return tensor._replace(shape=shape[:1]), "flatten"
+    if most_rows and not tensor.is_batched and len(shape) + 1 == len(wanted):
+        return tensor._replace(shape=[1, *shape]), "add batch"
+    if most_rows == 0 and tensor.is_batched and len(shape) - 1 == len(wanted):
+        return tensor._replace(shape=shape[1:]), "drop batch"
+    return tensor, None
+
+
+def _default(name: str, ensemble: Ensemble, members: Sequence[Member]) -> Default:
+    """An optional input has the default of the models that read it."""
+    defaults = [
+        member.signature.defaults.get(own)
+        for step, member in zip(ensemble.steps, members, strict=True)
+        for own, source in step.inputs.items()
+        if source == name
+    ]
+    if not (defaults and (first := defaults[0]) and all(each == first for each in defaults)):
+        raise BadRequest(
+            f"The ensemble's input {quote(name)} is optional, so the models that read it must have "
+            f"one default for it."
+        )
+    return first
 
 
 def _check_fit(

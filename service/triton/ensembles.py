@@ -57,6 +57,11 @@ def _ports(side: str, tensors: list[Tensor], most_rows: int) -> list[Port]:
         dims = [None if size < 0 else size for size in tensor.dims]
         shape = ["batch", *dims] if most_rows else dims
         ports[tensor.name] = Port.model_validate(
-            {"name": tensor.name, "datatype": datatype, "shape": shape}
+            {
+                "name": tensor.name,
+                "datatype": datatype,
+                "shape": shape,
+                "optional": tensor.optional or None,
+            }
         )
     return list(ports.values())

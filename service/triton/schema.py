@@ -89,6 +89,7 @@ class Tensor(_Message):
     reshape: Reshape | None = None
     format: str = ""  # Only clients read it.
     label_filename: str = ""
+    optional: bool = False  # Only an ensemble heeds it. A model's file says which inputs are.
 
 
 class Latest(_Message):

@@ -151,6 +151,8 @@ def test_large_images_take_turns_within_the_budget(server):
         ("colors", as_json("image"), "", "at least one image"),
         ("embed", plain("red"), "image/png", "must be uploaded with its preprocessor"),
         ("embed", b"caf\xe9", "text/plain", "must be in UTF-8"),
+        ("embed", b"cat", "text/plain; charset=punycode", "Send the text in UTF-8"),
+        ("embed", b"cat", "", "a text with Content-Type: text/plain"),
     ],
 )
 def test_a_wrong_request_is_told_why(server, name, body, kind, words):
@@ -163,6 +165,13 @@ def test_a_text_may_be_the_whole_body_and_json_is_never_taken_for_one(server):
     for body in "\ufeffThe cat sleeps", as_json("text", "The cat sleeps"):
         result = data(post(server, "embed", body, "text/plain; charset=utf-8"))
         np.testing.assert_allclose(result, [embedding_of("the cat sleeps")], atol=1e-6)
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "UTF-16LE"])
+def test_a_text_is_read_in_its_charset_and_is_never_taken_for_an_image(server, charset):
+    answer = post(server, "embed", "RIFF the cat".encode(charset), f"text/plain;charset={charset}")
+
+    np.testing.assert_allclose(data(answer), [embedding_of("riff the cat")], atol=1e-6)
 
 
 def test_texts_of_different_lengths_share_runs_and_keep_their_own_answers(server):
@@ -201,6 +210,44 @@ def test_a_model_that_padding_changes_is_never_padded(server):
     assert 'padding changes "hidden"' in server.report("unmasked")["batching"]["reason"]
 
 
+def bag(inputs, ending):
+    """The mean of its tokens' vectors, padding and all."""
+    return proto(
+        f"""({inputs}) => (y) {{
+            words = Gather(table, input_ids)
+            mean = ReduceMean<keepdims = 0>(words, one)
+            {ending}
+        }}""",
+        table=np.float32([[1, 0], *([2 + n, 1] for n in range(11))]),
+        one=[1],
+    )
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"), [("", "cannot be masked"), (", int64[b, s] mask", "outputs with no floats")]
+)
+def test_a_label_that_survives_padding_is_no_evidence(server, mask, words):
+    model = bag(f"int64[b, s] input_ids{mask}", "y = ArgMax<axis = 1>(mean)")
+    deploy(server, name := f"bag{len(mask)}", model, tokenizer=tokenizer())
+
+    assert words in server.report(name)["batching"]["reason"]
+
+
+def test_padding_up_to_a_least_length_must_change_no_answer(server):
+    ranged = {"tokenizer": tokenizer(), "options": EMBEDDING | {"dim": "s:9:12:16"}}
+    unnamed = json.loads(tokenizer(["zero", *WORDS[1:]])) | {"padding": None}
+    fixed = bag("int64[1, 8] input_ids", "y = Identity(mean)")
+
+    deploy(server, "ranged", encoder(), **ranged)
+    deploy(server, "fixed", fixed, tokenizer=tokenizer())
+    changed = upload(server, "changed", encoder(heeds_mask=False), **ranged).json()
+    guessed = upload(server, "guessed", fixed, tokenizer=unnamed).json()
+
+    np.testing.assert_allclose(embed(server, "ranged", ["cat"]), [embedding_of("cat")], atol=1e-6)
+    assert 'Padding a text to 9 tokens changes "hidden"' in changed["error"]
+    assert "a token that the tokenizer does not name" in guessed["error"]
+
+
 def test_a_model_of_one_row_takes_several_images(server):
     deploy(server, "single", color_meter(1), preprocessor=PREPROCESSOR)
 
@@ -217,6 +264,7 @@ def test_labels_need_no_adapter(server):
     answer = post(server, "labelled", json.dumps({"inputs": [tensor], "outputs": [top]}), "")
 
     assert data(answer)[0, 0].endswith(":2:blue")
+    assert "has no labels any more" in server.put("labelled", color_meter()).json()["held"]
 
 
 def test_files_that_do_not_fit_make_no_version(server):
@@ -239,6 +287,8 @@ def test_a_new_version_is_judged_as_its_callers_see_it(server):
     same = deploy(server, "judged", encoder(), samples=lines, **text)
 
     assert 'input "text" is gone' in bare["held"]
+    unscaled = upload(server, "judged", encoder(), **text | {"options": {"pooling": "mean"}}).json()
+    assert "made with pooling=mean normalize=false" in unscaled["held"]
     assert "agreement with version 1" in shuffled["held"]
     assert (same["held"], same["accuracy"][0]["rows"]) == (None, 8)
     assert same["verification"]["inputs"] == "sample"

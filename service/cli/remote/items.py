@@ -12,23 +12,29 @@ from engines.adapters.items import made_up_image
 from engines.text import lines_of, quote
 from service.cli.exits import Failure
 from service.cli.remote.messages import Tensor, Value
+from service.cli.samples import IMAGE_ENDINGS
 
 _TENSOR_FILES = ".json", ".npy", ".npz"
+_LISTS = [-1], [-1, 1]
 
 
 def read_items(arguments: Sequence[str], ports: list[Tensor], seed: int) -> Value | None:
     """None where the arguments are tensors, which such a model takes like any other."""
-    if len(ports) != 1 or (port := ports[0]).datatype != "BYTES" or port.shape != [-1]:
+    if len(ports) != 1 or (port := ports[0]).datatype != "BYTES" or port.shape not in _LISTS:
         return None
     sources = [argument.removeprefix(f"{port.name}=") for argument in arguments]
     if any(map(_is_tensor, sources)):
         return None
     items: list[str] | list[bytes] = []
-    if port.name.lower() in ("image", "images"):
+    if port.name == "image" or any(_names_a_file(source, IMAGE_ENDINGS) for source in sources):
         items = [Path(source).read_bytes() for source in sources] or [made_up_image(seed)]
-    elif port.name.lower() in ("text", "texts"):
+    elif port.name == "text" or not any(map(_is_other_file, sources)):
         items = [text for source in sources for text in _texts(source)]
-    return Value(port.name, "BYTES", np.array(items, object)) if items else None
+    return Value(port.name, "BYTES", np.array(items, object).reshape(port.shape)) if items else None
+
+
+def _is_other_file(source: str) -> bool:
+    return os.path.isfile(source) and not source.lower().endswith(".txt")  # noqa: PTH113
 
 
 def _is_tensor(source: str) -> bool:

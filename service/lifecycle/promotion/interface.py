@@ -161,6 +161,8 @@ def _changed_ports(side: str, live: dict[str, Port], new: dict[str, Port]) -> It
             yield f"{lead} is gone"
         elif now.datatype != was.datatype:
             yield f"{lead} was {was.datatype}, and is now {now.datatype}"
+        elif was.labels and not now.labels:
+            yield f"{lead} has no labels any more"
         elif now.shape is None:
             continue
         elif was.shape is None:

@@ -13,6 +13,7 @@ from service.lifecycle.builder import Builder
 from service.lifecycle.ensembles import Ensembles
 from service.lifecycle.promotion.interface import Interface, breaks, refused_size
 from service.lifecycle.version import Version
+from service.serving.wiring import Member
 from service.store.artifacts import Outcome
 from service.store.catalog import Decision
 
@@ -30,7 +31,10 @@ async def judge(
 ) -> Decision:
     decision = await _against(builder, version, live) if live else Decision(held=None)
     if live and not decision.held:
-        decision = decision.model_copy(update={"held": next(ensembles.breaks(version), None)})
+        assert version.outcome.signature
+        new = Member(version.outcome.signature.as_served(), version.config)
+        broken = next(ensembles.breaks(version.name, new), None)
+        decision = decision.model_copy(update={"held": broken})
     held = {
         "auto": decision.held,
         "manual": f"It was uploaded with promote=manual. {decision.held or ''}".strip(),
@@ -49,6 +53,11 @@ async def _against(builder: Builder, version: Version, live: Version) -> Decisio
         more = [f"and {len(broken) - _MOST_BREAKS} more"] if len(broken) > _MOST_BREAKS else []
         listed = "; ".join(broken[:_MOST_BREAKS] + more)
         objections.append(f"It would break the callers of version {live.number}: {listed}.")
+    was, now = _embedding(theirs), _embedding(version.outcome)
+    if was and now and was != now:
+        objections.append(
+            f"Its embedding is made with {now}, and version {live.number}'s with {was}."
+        )
     if live.config.ensemble:
         return Decision(held=" ".join(objections) or None, against=live.number)
     if not _why_unverified(theirs) and (why := _why_unverified(version.outcome)):
@@ -118,6 +127,14 @@ def _interface(version: Version, outcome: Outcome) -> Interface:
     assert outcome.signature
     is_confined = bool(outcome.traits and outcome.traits.bound_to_ranges and not outcome.spare)
     return Interface(outcome.signature.as_served(), version.config, is_confined=is_confined)
+
+
+def _embedding(outcome: Outcome) -> str | None:
+    """Vectors that callers have stored cannot be compared with those of other options."""
+    adapter = outcome.signature and outcome.signature.adapter
+    if not (adapter and (made := adapter.embedding)):
+        return None
+    return f"pooling={made.pooling or 'none'} normalize={str(made.normalize).lower()}"
 
 
 def _used_outputs(outcome: Outcome, interface: Interface) -> Container[str]:

@@ -88,6 +88,16 @@ def test_inputs_are_found_by_their_usual_names_and_get_their_own_types(tokens):
     }
 
 
+def test_positions_count_from_two_for_robertas_kind(tokens):
+    model = proto(
+        "(int64[b, s] input_ids, int64[b, s] position_ids) => (y) { y = Gather(t, position_ids) }",
+        t=np.ones((66, 1), np.float32),
+    )
+    file = json.loads(tokenizer(["[UNK]", "<pad>", *adapted.WORDS[2:]])) | {"padding": None}
+
+    assert tokens(model, file=file)("cat " * 99)["position_ids"] == [*range(2, 66)]
+
+
 @pytest.mark.download
 @pytest.mark.parametrize(
     "name", ["Xenova/all-MiniLM-L6-v2", "FacebookAI/roberta-base", "distilbert/distilgpt2"]
@@ -166,6 +176,14 @@ TEXT, IMAGE = {"tokenizer": tokenizer()}, {"preprocessor": PREPROCESSOR}
         (encoder(), {"tokenizer": "the\ncat\n"}, "must be a Hugging Face tokenizer.json"),
         (encoder(), {"tokenizer": b"\n\x0e\xf3\x80"}, "must be text in UTF-8"),
         (encoder(), TEXT | {"samples": [("a.txt", "\n \n")]}, '"a.txt": Expected from 1 to'),
+        (
+            proto(
+                "(int64[b, s] ids) => (y) { x = Gather(t, ids) y = Transpose<perm=[0,2,1]>(x) }",
+                t=adapted.TABLE,
+            ),
+            TEXT | {"options": {"pooling": "mean"}},
+            'a vector for each token, as [batch, tokens, width], but "y" is [b, 4, s]',
+        ),
         (encoder(), IMAGE, 'the model needs "input_ids", "attention_mask"'),
         (lookup("int64[b, s] input_ids", rows=5), TEXT, "12 tokens, but the model knows 5"),
         (

@@ -98,6 +98,7 @@ def _turned(kind, orientation):
         saved(noise(30, 20, "RGBA"), "WEBP"),
         saved(noise(30, 20), "WEBP", save_all=True, append_images=[noise(30, 20, "L")]),
         *(_turned(kind, orientation) for kind in ("JPEG", "PNG", "WEBP") for orientation in (3, 6)),
+        *(_turned("JPEG", orientation) for orientation in (0, 2, 4, 5, 7, 8)),
     ],
     ids=lambda file: f"{Image.open(io.BytesIO(file)).mode}",
 )
@@ -106,6 +107,15 @@ def test_files_as_people_save_them_give_what_transformers_gives(file):
 
     np.testing.assert_array_equal(ours(CLIP, file), theirs(CLIP, image))  # It converts by itself.
     np.testing.assert_array_equal(ours(VIT, file), theirs(VIT, image.convert("RGB")))
+
+
+def test_a_mistyped_exif_tag_does_not_keep_an_image_from_being_turned():
+    (exif := Image.Exif()).update({0x0112: 6, 0x010F: "A maker"})
+    file = saved(noise(30, 20), "JPEG", exif=exif)
+    as_rational = file.replace(b"\x01\x0f\0\2\0\0\0\x08", b"\x01\x0f\0\5\0\0\0\x01")
+
+    assert as_rational != file
+    np.testing.assert_array_equal(ours(VIT, as_rational), ours(VIT, _turned("JPEG", 6)))
 
 
 def test_grey_in_16_bits_is_not_clipped_to_white():
@@ -125,6 +135,7 @@ def test_the_graph_decides_the_layout_and_the_channels():
     np.testing.assert_array_equal(grey, theirs(VIT, image.convert("L").convert("RGB"))[:, :1])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
 def test_a_damaged_file_is_bad_input_and_never_a_bug(kind):
     file, rng, vit = _turned(kind, 6), np.random.default_rng(0), encoder(VIT)

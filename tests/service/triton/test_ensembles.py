@@ -166,6 +166,38 @@ def test_a_step_that_refuses_a_request_is_named(server):
         factor(server, "loose")
 
 
+def test_an_output_is_held_to_its_declared_size(server):
+    load(server, "declared", chain("join") | {"input": [tensor("IN", [-1])]})
+
+    with pytest.raises(InferenceServerException, match=r'output "OUT" is \[1, 4\], but'):
+        factor(server, "declared")
+
+
+def test_an_optional_input_has_the_default_of_its_model(server):
+    model = proto("(float[n, 2] x, float[2] k) => (y) { y = Mul(x, k) }", k=np.float32([7, 7]))
+    server.deploy("scaled", model)
+    ports = {"input": [tensor("IN", [-1, 2]), tensor("K") | {"optional": True}]}
+    ports |= {"output": [tensor("OUT", [-1, 2])], "max_batch_size": 0}
+    load(server, "optional", ensemble(step("scaled", {"x": "IN", "k": "K"}, {"y": "OUT"}), **ports))
+
+    assert factor(server, "optional") == 7
+    assert server.infer("optional", {"IN": ROW, "K": ROW[0]})["OUT"].tolist() == [[1, 4]]
+
+
+def test_results_between_steps_never_leave_the_later_steps_without_room(tmp_path):
+    grow = proto("(float[n, 2] x) => (y) { y = Tile(x, k) }", k=[1, 1 << 19])
+    shrink = proto("(float[n, w] x) => (y) { a = Sin(x) b = Add(a, x) y = ReduceMax(b, k) }", k=[1])
+    flags = "--backend", "onnxruntime", "--memory-budget", 64, "--memory-wait", 5
+
+    with Server(tmp_path, *flags) as server, ThreadPoolExecutor(24) as pool:
+        server.deploy("grow", grow, verify="off")
+        server.deploy("shrink", shrink, verify="off")
+        load(server, "both", chain("grow", "shrink") | {"output": [tensor("OUT", [1])]})
+        answers = list(pool.map(lambda _: factor(server, "both"), range(48)))
+
+    assert answers == pytest.approx([2 + np.sin(2)] * 48)
+
+
 def test_a_request_sees_one_version_of_a_model_that_changes_under_it(server):
     server.deploy("moving", times(2))
     server.deploy("moving", times(3))
@@ -203,6 +235,9 @@ def test_an_ensemble_is_ready_just_while_its_steps_are(server):
         assert not client.is_model_ready("inner")
         client.load_model("inner")
     assert factor(server, "outer") == 7
+    renamed = ensemble(step("fickle", {"x": "IN"}, {"y": "NEW"}), output=[tensor("NEW")])
+    with pytest.raises(InferenceServerException, match='It would break the ensemble "outer"'):
+        load(server, "inner", renamed)
     with pytest.raises(InferenceServerException, match='"inner" has "outer" has "inner"'):
         load(server, "inner", ensemble(step("outer", {"IN": "IN"}, {"OUT": "OUT"})))
 
@@ -222,8 +257,8 @@ def test_a_version_that_would_break_an_ensemble_is_held(server):
 def test_an_image_goes_through_an_adapter_and_its_labels_come_out(server):
     files = {"preprocessor": adapted.PREPROCESSOR, "labels": adapted.COLORS}
     adapted.deploy(server, "colors", adapted.color_meter(), **files)
-    ports = {"input": [tensor("IN", [-1], "TYPE_STRING")], "output": [tensor("OUT", [-1, 3])]}
-    config = ensemble(step("colors", {"image": "IN"}, {"scores": "OUT"}), max_batch_size=0, **ports)
+    ports = {"input": [tensor("IN", [1], "TYPE_STRING")], "output": [tensor("OUT", [3])]}
+    config = ensemble(step("colors", {"image": "IN"}, {"scores": "OUT"}), **ports)
     load(server, "photo", config)
 
     answer = server.http.post("/v2/models/photo/infer", content=adapted.plain("blue"))
@@ -234,7 +269,7 @@ def test_an_image_goes_through_an_adapter_and_its_labels_come_out(server):
 PBTXT = """
 platform: "ensemble"
 input [ { name: "IN" data_type: TYPE_FP32 dims: [ 2 ] } ]
-output [ { name: "OUT" data_type: TYPE_FP32 dims: [ 1, 2 ] } ]
+output [ { name: "OUT" data_type: TYPE_FP32 dims: [ 2 ] } ]
 ensemble_scheduling { step [
   { model_name: "batching" model_version: -1
     input_map { key: "x" value: "IN" } output_map { key: "y" value: "t" } },
@@ -258,10 +293,11 @@ def test_repositories_stores_restarts_and_workers_all_have_their_ensembles(tmp_p
         assert 'no model for step 2 ("absent")' in server.record("broken")["error"]
     with Server(tmp_path, *flags, "--workers", 2) as server:
         for _ in range(6):  # Each has a connection of its own.
-            assert server.infer("a", {"IN": ROW[0]})["OUT"].tolist() == [[4, 8]]
+            assert server.infer("a", {"IN": ROW[0]})["OUT"].tolist() == [4, 8]
             assert factor(server, "stored") == 8
         server.deploy("absent", times(5))
+        load(server, "absent", {"max_batch_size": 4})
         eventually(lambda: server.record("broken")["state"] == "ready")
-        assert server.infer("broken", {"IN": ROW[0]})["OUT"].tolist() == [[10, 20]]
+        assert server.infer("broken", {"IN": ROW[0]})["OUT"].tolist() == [10, 20]
         failed = {each["model"] for each in server.logs() if each["event"] == "version failed"}
     assert failed == {"broken"}
