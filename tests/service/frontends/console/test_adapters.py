@@ -44,7 +44,7 @@ def test_a_folder_with_a_preprocessor_leads_to_an_image_and_its_label(page, serv
     expect(page.get_by_label("Name")).to_have_value("colors")
     assert sorted(uses(page).values()) == ["labels", "none", "preprocessor", "sample"]
     press(page, "Deploy")
-    expect(row(page, "Version 1")).to_contain_text("takes image")
+    expect(row(page, "Version 1")).to_contain_text("image input")
 
     page.get_by_role("tab", name="Try a request").click()
     press(page, "Send")
@@ -107,3 +107,7 @@ def test_an_ensemble_shows_its_steps_and_answers(page, server):
     press(page, "Send")
     expect(page.locator(".tensor pre")).to_have_text("4, 8")
     expect(page.get_by_role("alert")).to_have_count(0)
+
+    page.goto(f"{server.url}/#/models/double")
+    press(page, "Delete model")
+    expect(page.get_by_role("dialog")).to_contain_text("The ensemble twice uses it.")

@@ -88,8 +88,11 @@ export function tabs(panels) {
 }
 
 export async function copy(text) {
-  if (navigator.clipboard) return navigator.clipboard.writeText(text);
-  // Browsers hide that API from plain HTTP on another machine, which is how a Jetson is reached.
+  try {
+    return await navigator.clipboard.writeText(text);
+  } catch {
+    // Browsers hide that API from plain HTTP on another machine, which is how a Jetson is reached.
+  }
   const oncopy = (event) => {
     event.clipboardData.setData("text/plain", text);
     event.preventDefault();

@@ -7,11 +7,13 @@ import { ask } from "../widgets.js";
  * Resolve to whether the user agrees. `version` is null for the whole model. The question is about
  * the model as it is now, and is asked again if others change the answer meanwhile.
  */
-export async function agreesToDelete(readModel, version) {
+export async function agreesToDelete(name, version, readList) {
+  const title = `Delete ${version ? `version ${version} of ` : ""}${name}?`;
   for (let agreed = null; ;) {
-    const model = await readModel();
-    const title = `Delete ${version ? `version ${version} of ` : ""}${model.name}?`;
-    const text = consequence(model, version);
+    const { models } = await readList();
+    const model = models.find((each) => each.name === name);
+    if (!model) return false; // It is gone already, as the page is about to say.
+    const text = [consequence(model, version), ...dependents(models, model, version)].join(" ");
     if (text === agreed) return true;
     const content = [
       agreed && h("p", h("strong", "The model has changed meanwhile.")),
@@ -33,4 +35,12 @@ function consequence({ versions, default_version, pinned_version }, number) {
   return heir
     ? `${standing} Version ${heir.version} takes over.`
     : `${standing} No other version can take over, so requests that name none will fail.`;
+}
+
+function dependents(models, { name, default_version }, number) {
+  const uses = (step) =>
+    step.model === name && (!number || number === (step.version ?? default_version));
+  return models
+    .filter(({ versions }) => versions.some(({ steps }) => steps?.some(uses)))
+    .map((ensemble) => `The ensemble ${ensemble.name} uses it.`);
 }

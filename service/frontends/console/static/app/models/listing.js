@@ -32,7 +32,7 @@ export function reason(text) {
 
 export function backendOf(record) {
   if (!record?.backend) return nothing();
-  return [record.backend, record.adapter && h("span.muted", `, takes ${record.adapter}`)];
+  return [record.backend, record.adapter && h("span.muted", `, ${record.adapter} input`)];
 }
 
 /** The cells under USAGE, for some versions' records and their entries in the server's usage. */
@@ -40,7 +40,7 @@ export function usageCells(records, entries) {
   const sum = (key) => entries.reduce((total, each) => total + each[key], 0);
   const [answered, failed] = [sum("answered"), sum("failed")];
   const isResident = entries.some(({ memory_bytes }) => memory_bytes !== null);
-  const mayLoad = records.some(({ state }) => state === "ready");
+  const mayLoad = records.some(({ state, steps }) => state === "ready" && !steps);
   return [
     isResident ? bytes(sum("memory_bytes")) : mayLoad ? h("span.muted", "on demand") : nothing(),
     (answered + failed).toLocaleString("en"),

@@ -93,7 +93,8 @@ export function modelPage(name, linked, signal) {
 
   function remove(version) {
     perform(async () => {
-      if (!(await agreesToDelete(() => during(ASKING, read(modelPath(name))), version))) return;
+      if (!(await agreesToDelete(name, version, () => during(ASKING, read("api/v1/models")))))
+        return;
       await during("Deleting", call(modelPath(name, version), { method: "DELETE" }));
       if (version === number) showLive();
       const left = await during(ASKING, readIfThere(modelPath(name)));

@@ -3,6 +3,10 @@ import { badge, h, someOf, table } from "../../dom.js";
 import { bytes, count, figure } from "../../format.js";
 import { section } from "../../report/sections.js";
 
+const SERVED = {
+  float: "This server answers with the float graph, and not with the quantized one.",
+  quantized: "This server answers with the quantized graph.",
+};
 const AGAINST = { float: "the float model", live: "the version that was live" };
 
 export function recordSections(
@@ -11,18 +15,18 @@ export function recordSections(
 ) {
   const checks = [verification, rounding].filter(Boolean);
   return [
+    accuracy.length + not_measured.length > 0 &&
+      section("Accuracy", {}, [
+        served_graph && h("p", SERVED[served_graph]),
+        accuracy.map(agreement),
+        not_measured.map(omission),
+      ]),
     checks.length > 0 &&
       section(
         "Verification",
         {},
         checks.map((check) => comparison(check, link)),
       ),
-    accuracy.length + not_measured.length > 0 &&
-      section("Accuracy", {}, [
-        served_graph && h("p", `The ${served_graph} graph answers on this server.`),
-        accuracy.map(agreement),
-        not_measured.map(omission),
-      ]),
     engines.length > 0 && section("TensorRT plans", { amount: engines.length }, engines.map(plan)),
   ];
 }
