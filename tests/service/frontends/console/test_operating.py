@@ -87,7 +87,7 @@ def test_a_held_version_says_why_and_is_made_live(page, server):
 
 
 def test_the_list_has_each_models_traffic_reasons_and_marks(page, server):
-    long = "x" * 128
+    long = "A" * 128
     assert server.put("broken", contradiction()).status_code == 422
     assert server.http.post("/v2/models/broken/infer", json={"inputs": []}).status_code == 503
     server.deploy(long, scaler())

@@ -38,7 +38,7 @@ def server(tmp_path_factory, models):
 def test_the_list_marks_them_and_says_why_one_was_refused(page, server):
     page.goto(f"{server.url}/#/models")
 
-    expect(page.get_by_role("alert")).to_contain_text("Only ONNX models are served")
+    expect(page.get_by_role("alert")).to_contain_text('the backend is "python"')
     expect(row(page, "reshaped").locator(".badge")).to_have_text(["repository", "ready"])
 
 
