@@ -23,13 +23,17 @@ def describe_tensors(model: ir.Model, facts: Facts) -> dict[str, TensorFact]:
 
 def describe_graph(model: ir.Model) -> list[GraphNode]:
     def describe(node: ir.Node) -> GraphNode:
-        read = (v for v in reads(node) if v.graph is model.graph and not v.is_initializer())
+        read = [value for value in reads(node) if value.graph is model.graph]
+        weights = {str(value.name): _weight(value) for value in read if value.is_initializer()}
         inner = [str(inner.name) for graph in subgraphs(node) for inner in graph.all_nodes()]
         return GraphNode(
             name=str(node.name),
             op=node.op_type,
-            inputs=list(dict.fromkeys(str(value.name) for value in read)),
+            inputs=list(
+                dict.fromkeys(str(value.name) for value in read if not value.is_initializer())
+            ),
             outputs=[value.name for value in node.outputs if value.name],
+            weights=weights or None,
             inner=inner or None,
             modules=_modules(node),
         )
@@ -54,6 +58,12 @@ def describe_ports(
             optional=name in optional or None,
         )
     return list(ports.values())
+
+
+def _weight(value: ir.Value) -> TensorFact:
+    tensor = value.const_value
+    assert tensor is not None
+    return TensorFact(datatype=_datatype(tensor.dtype), shape=list(tensor.shape.numpy()))
 
 
 def _modules(node: ir.Node) -> list[str] | None:

@@ -52,7 +52,8 @@ def place(
         placed = _on_one_device(model, target, policy)
     nodes, in_int8 = placed.placement.nodes, placed.placement.int8_work_share
     if not placed.placement.dla_subgraphs:
-        in_int8 = _share_in_int8(model, facts, profiles)
+        layers = [node for node in model.graph if multiplies_int8(node, facts)]
+        nodes, in_int8 = _marking_int8(nodes, layers), _share_of(layers, model, facts, profiles)
     removed = NodePlacement(device="none", reason="A rewrite removed it.")
     gone = {node.name or "": removed for node in uploaded if node.name not in nodes}
     nodes = nodes | gone | _expanded(model, nodes)
@@ -72,8 +73,20 @@ def meant_for_dla(
     return {name for name, place in places.items() if place.device == "dla"}
 
 
-def _share_in_int8(model: ir.Model, facts: Facts, profiles: Sequence[Profile]) -> float:
-    if not (layers := [node for node in model.graph if multiplies_int8(node, facts)]):
+def _marking_int8(
+    nodes: dict[str, NodePlacement], in_int8: list[ir.Node]
+) -> dict[str, NodePlacement]:
+    names = {node.name for node in in_int8}
+    return {
+        name: place.model_copy(update={"int8": name in names or None})
+        for name, place in nodes.items()
+    }
+
+
+def _share_of(
+    layers: list[ir.Node], model: ir.Model, facts: Facts, profiles: Sequence[Profile]
+) -> float:
+    if not layers:
         return 0
     work = WorkEstimate(model, facts, profiles).work
     return sum(map(work, layers)) / (sum(map(work, model.graph)) or 1)
@@ -86,7 +99,10 @@ def _expanded(model: ir.Model, nodes: dict[str, NodePlacement]) -> dict[str, Nod
         if is_added(node) and origin(node) not in nodes:
             parts[origin(node)].append(nodes[node.name or ""])
     return {
-        name: min(places, key=lambda place: (place.device == "none", place.device == "dla"))
+        name: min(
+            places,
+            key=lambda place: (place.device == "none", place.device == "dla", not place.int8),
+        )
         for name, places in parts.items()
     }
 
@@ -135,7 +151,7 @@ def _with_dla(
         dla_subgraphs=len(islands),
         dla_work_share=round(sum(work[node] for node in on_dla) / total, 6),
         int8_work_share=sum(work[node] for node in in_int8) / total,
-        nodes=_devices(model, rulings, hosted, islands),
+        nodes=_marking_int8(_devices(model, rulings, hosted, islands), in_int8),
     )
     findings = advice.on_placement(policy, lowered, rulings, islands, work)
     return Placed(placement, findings, {n.name or "": w / total for n, w in work.items()})

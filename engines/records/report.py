@@ -81,6 +81,7 @@ class GraphNode(Record):
     op: str
     inputs: list[str] = Field(description="What it or its subgraphs read, but for initializers.")
     outputs: list[str]
+    weights: dict[str, TensorFact] | None = unless_none()  # The initializers that it reads.
     inner: list[str] | None = unless_none()  # The nodes of its subgraphs, at any depth.
     modules: list[str] | None = unless_none()  # Where PyTorch's exporter says that it came from.
 
@@ -107,6 +108,7 @@ class NodePlacement(Record):
 
     device: Literal["gpu", "dla", "cpu", "none"]
     reason: str
+    int8: bool | None = unless_none()  # True for those that count towards `int8_work_share`.
 
 
 class Placement(Record):

@@ -90,6 +90,10 @@ class Directory:
         """Why each model that has no versions could not be read."""
         return {name: why for name, why in self._refusals.items() if name not in self._models}
 
+    def refused_reload(self, name: str) -> str | None:
+        """Why a model that serves on could not be read again."""
+        return self._unmounted.get(name)
+
     def set_refusal(self, name: str, reason: str | None) -> None:
         self._unmounted.pop(name, None)
         if reason:

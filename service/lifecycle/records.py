@@ -73,6 +73,7 @@ class ModelRecord(Record):
     read_only: bool = Field(description="Whether it comes from `--model-repository`.")
     versions: list[VersionRecord]
     error: str | None = unless_none()  # Why damage to the store keeps any version from being live.
+    refused: str | None = unless_none()  # Why the last load from the model repository failed.
 
 
 class ModelChange(Record):

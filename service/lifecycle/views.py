@@ -32,6 +32,7 @@ def model_record(lifecycle: Lifecycle, name: str) -> ModelRecord:
         unloaded=model.intent.unloaded,
         read_only=lifecycle.models.is_mounted(name),
         error=model.doubt,
+        refused=lifecycle.models.refused_reload(name),
         versions=[
             version_record(lifecycle, version) for version in lifecycle.models.versions(name)
         ],

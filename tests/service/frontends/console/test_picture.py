@@ -242,6 +242,30 @@ def test_search_takes_several_words_and_whole_numbers(page, check, show):
     expect(page.get_by_label("Selection")).to_contain_text("/net/layer.3/inner/Neg")
 
 
+def test_weights_are_found_and_shown_and_int8_is_marked(page, check, show):
+    model = proto(
+        """(float[n, 64] x) => (float[n, 16] y) {
+            q = QuantizeLinear(x, scale, zero)  rounded = DequantizeLinear(q, scale, zero)
+            w = DequantizeLinear(packed, scale, zero)
+            [narrow] h = MatMul(rounded, w)  [wide] y = MatMul(h, head)
+        }""",
+        scale=np.float32(0.1),
+        zero=np.int8(0),
+        packed=np.ones((64, 32), np.int8),
+        head=np.ones((32, 16), np.float32),
+    )
+    show(check(model))
+    selection = page.get_by_label("Selection")
+
+    find(page, "head")
+    expect(selected(page)).to_have_attribute("aria-label", "MatMul, wide, GPU")
+    expect(selection).to_contain_text("weightheadFP32 [32, 16]")
+    find(page, "packed")  # Through a node that is not drawn.
+    expect(selected(page)).to_have_attribute("aria-label", "MatMul, narrow, GPU · INT8")
+    expect(selection).to_contain_text("weightpackedINT8 [64, 32]")
+    expect(page.get_by_label("Legend")).to_contain_text("INT8 1 node")
+
+
 def test_boxes_say_their_stage(page, check, show):
     show(check(sandwich()))
 

@@ -49,3 +49,17 @@ def test_a_request_has_the_shapes_of_the_configuration(page, server):
     press(page, "Send")
 
     expect(page.locator(".tensor")).to_have_text("y FP32 [1, 2]2, 4")
+
+
+def test_a_refused_reload_is_marked_until_a_load_works(page, server, models):
+    config = models / "reshaped/config.pbtxt"
+    config.write_text('backend: "python"')
+    assert server.http.post("/v2/repository/models/reshaped/load").status_code == 400
+    config.write_text(RESHAPED)
+    page.goto(f"{server.url}/#/models")
+    expect(row(page, "reshaped")).to_contain_text("reload refused")
+
+    page.get_by_role("link", name="reshaped").click()
+    expect(page.get_by_role("alert")).to_contain_text('the backend is "python"')
+    press(page, "Load again")
+    expect(page.get_by_role("alert")).to_have_count(0)
