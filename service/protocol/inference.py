@@ -76,21 +76,16 @@ def decode_request(
             inputs[slot.name] = read_data(slot, text, spans.pop(0), contract.limits.json_depth)
         else:
             inputs[slot.name] = from_json(slot, slot.data)
-    return make_request(head, inputs, head.id, contract)
-
-
-def make_request(
-    head: Head, inputs: dict[str, Array], request_id: str | None, contract: Contract
-) -> DecodedRequest:
-    """Check what only the values of the inputs can show."""
-    memory = head.memory
-    if contract.reads_values:
-        contract.check_values(inputs)
-        memory = contract.estimate(shapes_of(inputs), head.outputs, head.form.as_text, inputs)
-    peak, output, answer = memory
+    peak, output, answer = weigh(head, inputs, contract) if contract.reads_values else head.memory
     return DecodedRequest(
-        inputs, head.outputs, head.timeout, peak, output, answer, id=request_id, form=head.form
+        inputs, head.outputs, head.timeout, peak, output, answer, id=head.id, form=head.form
     )
+
+
+def weigh(head: Head, inputs: dict[str, Array], contract: Contract) -> tuple[int, int, int]:
+    """Check the inputs whose values decide shapes, and estimate the memory with those."""
+    contract.check_values(inputs)
+    return contract.estimate(shapes_of(inputs), head.outputs, head.form.as_text, inputs)
 
 
 def encode_response(

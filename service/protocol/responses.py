@@ -24,6 +24,20 @@ class Output(msgspec.Struct, gc=False):
     classes: int
     reshaping: TensorConfig | None
 
+    def present(self, array: Array, room: int, contract: Contract) -> tuple[Array, int]:
+        """A result as the client gets it, and the bytes that are then left for other outputs."""
+        room -= array.nbytes
+        if self.datatype == "BYTES" and not self.classes:
+            room -= sum(map(len, array.flat))
+        if room < 0:
+            most_bytes = contract.limits.output_bytes
+            raise outputs_too_large(most_bytes - room, most_bytes)
+        if self.reshaping:
+            array = array.reshape(self.reshaping.to_client(array.shape))
+        if self.classes:
+            array = classify(self.name, array, self.classes, contract)
+        return array, room
+
 
 class ResponseForm:
     """How the requests with one head are answered."""
@@ -37,24 +51,6 @@ class ResponseForm:
         self.as_text = [each.name for each in outputs if not (each.binary or each.classes)]
         self._last: tuple[object, bytes] = None, b""
 
-    def present(self, results: Sequence[Array], contract: Contract) -> list[Array]:
-        """The results as the client gets them: reshaped, or classified. Raises TooLarge."""
-        room, arrays = contract.limits.output_bytes, []
-        for index, output in enumerate(self.outputs):
-            array = results[index]
-            room -= array.nbytes
-            if output.datatype == "BYTES" and not output.classes:
-                room -= sum(map(len, array.flat))
-            if room < 0:
-                most_bytes = contract.limits.output_bytes
-                raise outputs_too_large(most_bytes - room, most_bytes)
-            if output.reshaping:
-                array = array.reshape(output.reshaping.to_client(array.shape))
-            if output.classes:
-                array = classify(output.name, array, output.classes, contract)
-            arrays.append(array)
-        return arrays
-
     def fill(
         self,
         model: str,
@@ -63,10 +59,12 @@ class ResponseForm:
         results: Sequence[Array],
         contract: Contract,
     ) -> tuple[Parts, int | None]:
+        room = contract.limits.output_bytes
         parts: Parts = [b""]
         blanks: list[bytes | int] = [b"" if request_id is None else _id_field(request_id)]
         shapes = []
-        for output, array in zip(self.outputs, self.present(results, contract), strict=False):
+        for index, output in enumerate(self.outputs):
+            array, room = output.present(results[index], room, contract)
             shapes.append(array.shape)
             if output.binary:
                 parts.append(block := to_binary(array, output.datatype))

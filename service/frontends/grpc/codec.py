@@ -45,8 +45,9 @@ class GrpcCodec:
         parts: Parts = [b""]
         if request.id:
             parts += wire.prefix(_ID, len(text := request.id.encode())), text
-        tensors, arrays = [], request.form.present(results, endpoint.contract)
-        for output, array in zip(request.form.outputs, arrays, strict=False):
+        tensors, room = [], endpoint.contract.limits.output_bytes
+        for index, output in enumerate(request.form.outputs):
+            array, room = output.present(results[index], room, endpoint.contract)
             tensors.append((output.name, output.datatype, array.shape))
             parts += wire.prefix(_RAW, len(block := to_binary(array, output.datatype))), block
         parts[0] = _head(endpoint.name, endpoint.version, *tensors)

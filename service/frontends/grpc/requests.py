@@ -10,7 +10,7 @@ from service.frontends.grpc import wire
 from service.frontends.grpc.messages import inference, malformed, parse, value_of
 from service.frontends.grpc.tensors import from_contents, from_raw
 from service.protocol.heads import Head, check_head
-from service.protocol.inference import DecodedRequest, make_request
+from service.protocol.inference import DecodedRequest, weigh
 from service.protocol.messages import InferenceRequest
 from service.serving.contract import Contract
 from service.serving.sizes import in_mib
@@ -71,7 +71,10 @@ def decode_request(envelope: Envelope, contract: Contract) -> DecodedRequest:
             )
         for slot, (start, end) in zip(head.slots, blocks, strict=False):
             inputs[slot.name] = from_raw(slot, envelope.message, start, end)
-    return make_request(head, inputs, envelope.id, contract)
+    memory = weigh(head, inputs, contract) if contract.reads_values else head.memory
+    return DecodedRequest(
+        inputs, head.outputs, head.timeout, *memory, id=envelope.id, form=head.form
+    )
 
 
 def _learn(text: bytes, contract: Contract, known: dict[bytes, Head]) -> Head:

@@ -35,7 +35,7 @@ _ROUTES = {
 }
 _UNKNOWN = partial(Refusal, None)
 _LARGEST_MESSAGE = 2**31 - 1  # protobuf's own limit.
-_CALLS_PER_CONNECTION, _MOST_UNSEEN_CALLS = 1024, 1 << 16
+_MOST_CALLS = 1 << 16
 _LAST_ANSWERS_SECONDS, _LOOK_SECONDS = 2, 0.02
 
 
@@ -48,11 +48,11 @@ class GrpcServer:
             "grpc.so_reuseport": int(server.settings.workers > 1),
             "grpc.max_receive_message_length": min(limits.request_bytes, _LARGEST_MESSAGE),
             "grpc.max_allowed_incoming_connections": most_connections,
-            "grpc.max_concurrent_streams": _CALLS_PER_CONNECTION,
             "grpc.max_connection_idle_ms": KEEP_ALIVE_SECONDS * 1000,
             # A burst is for the queues to refuse, which say why and count it.
-            "grpc.server.max_pending_requests": _MOST_UNSEEN_CALLS,
-            "grpc.server.max_pending_requests_hard_limit": _MOST_UNSEEN_CALLS,
+            "grpc.max_concurrent_streams": _MOST_CALLS,
+            "grpc.server.max_pending_requests": _MOST_CALLS,
+            "grpc.server.max_pending_requests_hard_limit": _MOST_CALLS,
             # Clients may ping as often as their proxies need.
             "grpc.keepalive_permit_without_calls": 1,
             "grpc.http2.max_ping_strikes": 0,

@@ -155,6 +155,18 @@ def test_the_aio_client_loads_asks_streams_and_unloads(server):
     assert entry in asyncio.run(session())
 
 
+def test_each_call_of_a_burst_is_answered_or_is_refused_by_the_queue(server, service):
+    message = request("m", {"x": ROW})
+    service.ModelInfer(message)
+
+    with server.frozen():
+        calls = [service.ModelInfer.future(message) for _ in range(3500)]
+
+    refusals = {call.details() for call in calls if call.exception()}
+    assert {each for each in refusals if 'The queue of "m" is full' not in each} == set()
+    assert calls[0].exception() is None
+
+
 def test_a_stream_answers_in_order_and_goes_on_after_an_error(server):
     server.deploy("slow", counter())
     answers = queue.Queue()
