@@ -27,7 +27,7 @@ def test_a_signal_to_a_worker_that_has_just_ended_leaves_its_status_to_be_read(
 
     async def signal_the_dead():
         before = set(psutil.Process().children())
-        member = await Member.start(settings, 0, socket.socket(), replaces=False)
+        member = await Member.start(settings, 0, socket.socket(), None, replaces=False)
         try:
             (worker,) = set(psutil.Process().children()) - before
             worker.kill()
