@@ -1,6 +1,7 @@
 """What the API shows of models and versions."""
 
 import asyncio
+from typing import Literal
 
 from engines.records.report import Report
 from engines.text import quote, quote_all
@@ -8,7 +9,7 @@ from service.errors import NotFound
 from service.lifecycle.parts import Lifecycle
 from service.lifecycle.records import ModelList, ModelRecord, StepRecord, VersionRecord
 from service.lifecycle.version import Version
-from service.serving.ensemble import ENSEMBLE
+from service.serving.ensemble import ENSEMBLE, EnsembleEndpoint
 from service.store.artifacts import EngineRecord, Obtained
 from service.store.catalog import Decision
 
@@ -46,7 +47,6 @@ def version_record(lifecycle: Lifecycle, version: Version) -> VersionRecord:
     if ensemble := version.config.ensemble:
         steps = [StepRecord(model=step.model, version=step.version) for step in ensemble.steps]
         traits = version.endpoint.traits if version.endpoint else None
-    adapter = outcome.signature and outcome.signature.adapter
     return VersionRecord(
         name=version.name,
         version=version.number,
@@ -59,7 +59,7 @@ def version_record(lifecycle: Lifecycle, version: Version) -> VersionRecord:
         backend=ENSEMBLE if steps else traits.backend if traits else None,
         device=traits.device if traits else None,
         stages=[stage.summary for stage in outcome.stages],
-        adapter=adapter.kind if adapter else None,
+        adapter=_adapter_kind(lifecycle, version),
         steps=steps,
         resident=bool(version.endpoint and version.endpoint.is_resident),
         engines=[each.engine for each in _plans(lifecycle, version)],
@@ -73,6 +73,25 @@ def version_record(lifecycle: Lifecycle, version: Version) -> VersionRecord:
         progress=version.progress,
         error=outcome.error,
     )
+
+
+def _adapter_kind(lifecycle: Lifecycle, version: Version) -> Literal["text", "image"] | None:
+    """An ensemble has that of the step that reads its only input, if one item can fill that."""
+    ensemble, endpoint = version.config.ensemble, version.endpoint
+    if not (ensemble and isinstance(endpoint, EnsembleEndpoint)):
+        adapter = version.outcome.signature and version.outcome.signature.adapter
+        return adapter.kind if adapter else None
+    sizes = [size for port in ensemble.inputs for size in port.shape or ()]
+    if len(ensemble.inputs) != 1 or any(isinstance(size, int) and size > 1 for size in sizes):
+        return None
+    kinds = (
+        _adapter_kind(lifecycle, each)
+        for step, reader in zip(ensemble.steps, endpoint.steps, strict=True)
+        if ensemble.inputs[0].name in step.inputs.values()
+        for each in lifecycle.models.listed(step.model)
+        if each.endpoint is reader
+    )
+    return next(filter(None, kinds), None)
 
 
 def report_blob(version: Version) -> str:

@@ -13,13 +13,13 @@ from tests.servers import PATIENCE
 # Ends a script, a comment, an attribute and each kind of string, and is markup if it is parsed.
 HOSTILE = "</script><!--<img src=x onerror=alert(1)>'\"\\ $(touch owned) `touch owned` %s !! é😀\nx"
 
-_DROP = """(files) => {
+_DROP = """(target, files) => {
   const dataTransfer = new DataTransfer();
   for (const [name, bytes] of files) {
     dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
   }
   const drop = new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true });
-  document.querySelector(".drop").dispatchEvent(drop);
+  target.dispatchEvent(drop);
 }"""
 
 
@@ -41,11 +41,10 @@ class Watch:
             self.faults.append(message.text)
 
 
-def drop(page, files):
+def drop(page, files, on=".drop"):
     """Drop models or bytes, by file name."""
-    page.locator(".drop").wait_for()
     contents = [f if isinstance(f, bytes) else f.SerializeToString() for f in files.values()]
-    page.evaluate(_DROP, list(zip(files, map(list, contents), strict=True)))
+    page.locator(on).evaluate(_DROP, list(zip(files, map(list, contents), strict=True)))
 
 
 def drop_folder(page, folder, files):

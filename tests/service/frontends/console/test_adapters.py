@@ -10,6 +10,7 @@ from tests.cases.adapted import (
     COLORS,
     PREPROCESSOR,
     color_meter,
+    deploy,
     embedding_of,
     encoder,
     plain,
@@ -21,6 +22,7 @@ from tests.service.frontends.console.browsing import (
     copied,
     drop,
     drop_folder,
+    open_request,
     press,
     row,
     run,
@@ -28,6 +30,20 @@ from tests.service.frontends.console.browsing import (
 )
 
 pytestmark = pytest.mark.slow
+
+
+def step(model, inputs, outputs, version=-1):
+    maps = {"input_map": inputs, "output_map": outputs}
+    return {"model_name": model, "model_version": version} | maps
+
+
+def load_ensemble(server, name, steps, takes, gives):
+    """Its input IN has the type and the dims of `takes`, and OUT has floats of the dims `gives`."""
+    config = {"platform": "ensemble", "max_batch_size": 8, "ensemble_scheduling": {"step": steps}}
+    config["input"] = [{"name": "IN", "data_type": f"TYPE_{takes[0]}", "dims": takes[1]}]
+    config["output"] = [{"name": "OUT", "data_type": "TYPE_FP32", "dims": gives}]
+    with server.client() as client:
+        client.load_model(name, config=json.dumps(config))
 
 
 def test_a_folder_with_a_preprocessor_leads_to_an_image_and_its_label(page, server, tmp_path):
@@ -87,17 +103,9 @@ def test_a_tokenizer_leads_to_a_sentence_and_its_embedding(page, server, tmp_pat
 
 def test_an_ensemble_shows_its_steps_and_answers(page, server):
     server.deploy("double", scaler(2))
-    ends = ("IN", "half"), ("half", "OUT")
-    steps = [
-        {"model_name": "double", "model_version": version}
-        | {"input_map": {"x": given}, "output_map": {"y": made}}
-        for version, (given, made) in zip((-1, 1), ends, strict=True)
-    ]
-    config = {"platform": "ensemble", "max_batch_size": 8, "ensemble_scheduling": {"step": steps}}
-    for side, name in ("input", "IN"), ("output", "OUT"):
-        config[side] = [{"name": name, "data_type": "TYPE_FP32", "dims": [2]}]
-    with server.client() as client:
-        client.load_model("twice", config=json.dumps(config))
+    steps = [step("double", {"x": "IN"}, {"y": "half"})]
+    steps += [step("double", {"x": "half"}, {"y": "OUT"}, version=1)]
+    load_ensemble(server, "twice", steps, ("FP32", [2]), [2])
     page.goto(f"{server.url}/#/models/twice")
 
     listed = page.get_by_label("Steps").get_by_role("listitem")
@@ -111,3 +119,34 @@ def test_an_ensemble_shows_its_steps_and_answers(page, server):
     page.goto(f"{server.url}/#/models/double")
     press(page, "Delete model")
     expect(page.get_by_role("dialog")).to_contain_text("The ensemble twice uses it.")
+
+
+def test_an_ensemble_takes_an_image_like_its_step(page, server):
+    deploy(server, "meter", color_meter(), preprocessor=PREPROCESSOR, labels=COLORS)
+    for name, inner in {
+        "inner": step("meter", {"image": "IN"}, {"scores": "OUT"}),
+        "outer": step("inner", {"IN": "IN"}, {"OUT": "OUT"}),
+    }.items():
+        load_ensemble(server, name, [inner], ("STRING", [1]), [3])
+    open_request(page, server, "outer")
+    drop(page, {"green.png": plain("lime")})
+    expect(page.get_by_role("img", name="green.png")).to_be_visible()
+    drop(page, {"missed.png": plain("red")}, on="h1")
+    press(page, "Send")
+
+    expect(page.locator(".tensor td").first).to_have_text("green")
+    drop(page, {"next.onnx": scaler()}, on="h1")
+    expect(page.locator(".file code")).to_have_text(["next.onnx"])
+
+
+def test_an_ensemble_takes_a_text_like_its_step(page, server):
+    deploy(server, "words", encoder(), tokenizer=tokenizer(), options={"pooling": "mean"})
+    steps = [step("words", {"text": "IN"}, {"embedding": "OUT"})]
+    load_ensemble(server, "wrapped", steps, ("STRING", [1]), [4])
+    open_request(page, server, "wrapped")
+    page.get_by_label("Text", exact=True).fill("a dog")
+    press(page, "Send")
+
+    shown = json.loads(f"[{page.locator('.tensor pre').inner_text()}]")
+    expected = server.infer("words", {"text": np.array(["a dog"], object)})["embedding"]
+    np.testing.assert_allclose(shown, expected[0], atol=1e-6)

@@ -337,3 +337,35 @@ def test_a_changed_file_and_a_stopped_server_are_told_apart(watch, tmp_path):
 
     press(page, "Check")
     expect(page.get_by_role("alert")).to_have_text("The server cannot be reached.")
+
+
+def test_the_files_of_another_model_in_the_folder_are_left_out(page, server, tmp_path):
+    model, data = with_external_data("w.bin")
+    own = {"a/w.bin": "data", "a/labels.txt": "labels", "a/tests/x.npy": "sample"}
+    page.goto(server.url)
+    files = {"a/net.onnx": model, "b/net.onnx": model, "shared.npz": b""} | dict.fromkeys(own, data)
+    drop_folder(page, tmp_path / "runs", files)
+
+    for index, parts in (2, dict.fromkeys(own, "none")), (0, own):
+        page.get_by_label("Model, one of 2").select_option(index=index)
+        expect(page.get_by_label("Name")).to_have_value("net")
+        expect(page.get_by_label("Use of a/w.bin")).to_have_value(parts["a/w.bin"])
+        assert uses(page) == parts | {"shared.npz": "sample"}
+
+
+def test_a_taken_name_is_asked_about_as_it_is_now_and_a_repeat_adds_nothing(page, server):
+    server.deploy("taken", scaler())
+    server.http.patch("/api/v1/models/taken", json={"default_version": 1}).raise_for_status()
+    start(page, server, {"taken.onnx": scaler()})
+    press(page, "Deploy")
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("Version 1 is pinned, and stays live.")
+    server.http.patch("/api/v1/models/taken", json={"default_version": None}).raise_for_status()
+    server.http.post("/v2/repository/models/taken/unload").raise_for_status()
+    press(page, "Add the version")
+
+    expect(dialog).to_contain_text("changed meanwhile")
+    expect(dialog).to_contain_text("this loads it again. The new one takes over from version 1")
+    press(page, "Add the version")
+    expect(page.locator(".notice")).to_contain_text("Version 1 of taken has these files and")
+    assert "error" in server.record("taken", 2)

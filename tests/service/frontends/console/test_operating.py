@@ -107,6 +107,11 @@ def test_the_list_has_each_models_traffic_reasons_and_marks(page, server):
         expect(marks.last).to_be_in_viewport(ratio=1)
         expect(row(page, "broken").locator(".badge")).to_be_in_viewport(ratio=1)
 
+    server.put(long, contradiction())
+    refresh(page)
+    expect(marks).to_have_text(["pinned", "rejected", "ready", "held"])
+    expect(row(page, long)).to_contain_text("It was uploaded with promote")
+
 
 def test_the_budget_and_what_is_in_memory_are_shown(page, tmp_path):
     flags = "--backend", "onnxruntime", "--memory-budget", 512, "--keep-unused", 1
@@ -136,6 +141,10 @@ def test_a_deletion_is_asked_about_the_model_as_it_is_now(page, server):
     server.deploy("shared", scaler(3), promote="manual")
     press(page, "Delete")
     expect(dialog).to_contain_text("changed meanwhile.It has 3 versions.")
+    server.http.delete("/api/v1/models/shared/versions/3").raise_for_status()
+    server.deploy("shared", scaler(3), promote="manual")  # As many, but not the same.
+    with page.expect_response("**/api/v1/models"):
+        press(page, "Delete")
     press(page, "Cancel")
 
     press(page, "Roll back to version 1")
@@ -193,11 +202,29 @@ def test_typing_scrolling_and_clicks_survive_traffic_and_a_new_live_version(page
     page.keyboard.press("Enter")
     expect(page.locator(".tensor pre")).to_have_text("84, 84")
 
+    page.get_by_role("link", name="Version 1").click()
+    expect(page.locator(".headline")).to_contain_text("Version 1")
+    page.get_by_role("tab", name="Try a request").click()
+    press(page, "Send")
+    expect(page.locator(".tensor pre")).to_have_text("42, 42")
+    with server.frozen():
+        page.get_by_label("Answered by").select_option("2")
+        press(page, "Send")
+        expect(page.locator(".answer")).to_contain_text("Waiting for the answer")
+    expect(page.locator(".tensor pre")).to_have_text("63, 63")
+    server.http.delete("/api/v1/models/busy/versions/2").raise_for_status()
+    refresh(page)
+    expect(page.get_by_text("Version 2 is not ready: it is deleted.")).to_be_visible()
+
 
 def test_a_frozen_server_shows_and_an_old_error_goes(page, server):
     server.deploy("icy", scaler(2))
     server.deploy("icy", scaler(3))
+    page.route("**/report", lambda route: route.fulfill(status=503, json={"error": "Not now."}))
     page.goto(f"{server.url}/#/models/icy")
+    expect(page.get_by_role("alert")).to_have_text("Not now.")
+    page.unroute("**/report")
+    refresh(page)
     expect(page.locator(".headline")).to_be_visible()
     with server.frozen():
         press(page, "Roll back to version 1")

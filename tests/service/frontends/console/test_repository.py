@@ -4,6 +4,7 @@ import onnx
 import pytest
 from playwright.sync_api import expect
 
+from tests.cases.graphs import proto
 from tests.cases.small import scaler
 from tests.servers import Server
 from tests.service.frontends.console.browsing import open_request, press, row
@@ -63,3 +64,16 @@ def test_a_refused_reload_is_marked_until_a_load_works(page, server, models):
     expect(page.get_by_role("alert")).to_contain_text('the backend is "python"')
     press(page, "Load again")
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_the_report_and_the_request_follow_an_edited_file(page, server, models):
+    open_request(page, server, "reshaped")
+    expect(page.get_by_label("Shape of x")).to_have_value("1, 1, 2")
+    edited = proto("(float[n, 3] z) => (float[n, 3] y) { y = Neg(z) }")
+    onnx.save(edited, models / "reshaped/1/model.onnx")
+    (models / "reshaped/config.pbtxt").unlink()
+    press(page, "Load again")
+
+    expect(page.get_by_label("Shape of z")).to_have_value("1, 3")
+    page.get_by_role("tab", name="Report").click()
+    expect(page.get_by_label("Inputs and outputs")).to_contain_text("[n, 3]")

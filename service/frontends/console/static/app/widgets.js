@@ -66,6 +66,23 @@ export function ask(title, content, action, kind = "primary") {
   });
 }
 
+/**
+ * Like `ask`, about what others may change meanwhile. `readQuestion()` gives it as `{text, about}`,
+ * and it is asked again until the user has agreed to what holds now. Null needs no asking.
+ */
+export async function askAsItIsNow(title, readQuestion, action, kind) {
+  for (let agreed = null; ;) {
+    const question = await readQuestion();
+    if (!question || JSON.stringify(question) === agreed) return true;
+    const content = [
+      agreed && h("p", h("strong", "The model has changed meanwhile.")),
+      h("p", question.text),
+    ];
+    if (!(await ask(title, content, action, kind))) return false;
+    agreed = JSON.stringify(question);
+  }
+}
+
 /** `panels` has a title and an element for each tab. They stay on the page, and so keep their state. */
 export function tabs(panels) {
   const shown = panels.map(([, panel]) => h("div", { role: "tabpanel" }, panel));

@@ -24,8 +24,12 @@ export class Files {
     this.onChange = onChange;
     this.list = h("div.files");
     this.problems = h("div");
-    const onFiles = (arriving) => {
-      if (location.hash.startsWith("#/models")) location.hash = "#/";
+    const onFiles = async (arriving) => {
+      if (!this.element.isConnected) {
+        // Only a model leads here from another page, and not an image that missed its field.
+        if (!(await arriving).files.some(isModel)) return;
+        location.hash = "#/";
+      }
       if (this.refusal) fill(this.problems, problem(this.refusal));
       else this.#change(async () => this.#add(await arriving));
     };
@@ -73,7 +77,7 @@ export class Files {
       const timer = setTimeout(() => fill(this.problems, working("Reading the files")), QUICK_MS);
       try {
         await edit();
-        await assignParts(this.model, this.others);
+        await assignParts(this.model, this.models, this.others);
       } finally {
         clearTimeout(timer);
         fill(this.problems);

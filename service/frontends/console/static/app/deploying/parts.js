@@ -32,12 +32,16 @@ export function isCompanion({ path }) {
 
 /**
  * Give each of the other files its `part`, and the `name` that it is sent under. A part that the
- * user has `chosen` stands.
+ * user has `chosen` stands. What lies in the folder of another of the `models` is left out.
  */
-export async function assignParts(model, others) {
-  for (const each of others)
-    Object.assign(each, { part: each.chosen ?? (await byName(each)), name: each.path });
-  const folder = model?.path.slice(0, -baseName(model.path).length) ?? "";
+export async function assignParts(model, models, others) {
+  const folder = model ? folderOf(model) : "";
+  const foreign = models.map(folderOf).filter((other) => !folder.startsWith(other));
+  const isForeign = ({ path }) => foreign.some((other) => path.startsWith(other));
+  for (const each of others) {
+    const part = each.chosen ?? (isForeign(each) ? "none" : await byName(each));
+    Object.assign(each, { part, name: each.path });
+  }
   const nearness = ({ path, chosen }) =>
     chosen ? 3 : path === folder + baseName(path) ? 2 : Number(!path.includes("/"));
   const nearestFirst = others.toReversed().sort((a, b) => nearness(b) - nearness(a));
@@ -57,11 +61,17 @@ export async function assignParts(model, others) {
   for (const name of await (model.locations ??= locationsIn(model.file))) {
     const found =
       free.find(({ path }) => path === folder + name) ??
-      free.find(({ path }) => baseName(path) === baseName(name));
+      free.find(
+        (each) => baseName(each.path) === baseName(name) && (each.chosen || !isForeign(each)),
+      );
     if (!found) continue;
     Object.assign(found, { part: "data", name });
     free.splice(free.indexOf(found), 1);
   }
+}
+
+function folderOf({ path }) {
+  return path.slice(0, -baseName(path).length);
 }
 
 async function byName({ path, file }) {

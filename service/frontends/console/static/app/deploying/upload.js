@@ -3,7 +3,7 @@ import { badge, button, fill, h } from "../../dom.js";
 import { reportView } from "../../report/view.js";
 import { modelPath, readIfThere } from "../api.js";
 import { alone, attempt, field, notice } from "../widgets.js";
-import { agreesToAdd, lateArrival } from "./existing.js";
+import { agreesToAdd, isNew, lateArrival } from "./existing.js";
 import { Files } from "./files.js";
 import { Options } from "./options.js";
 import { baseName } from "./parts.js";
@@ -93,19 +93,26 @@ export function uploadPage(system, declaredOptions) {
 
   async function deployModel(sending) {
     const [given, path] = [await allOptions(sending), modelPath(name.value)];
-    const existing = await readIfThere(path, { signal: sending.signal });
-    if (existing && !(await agreesToAdd(existing, given))) return;
+    let existing;
+    const readModel = async () => (existing = await readIfThere(path, { signal: sending.signal }));
+    if (!(await agreesToAdd(name.value, readModel, given))) return;
     // The browser may have sent the last bytes just before it was told to stop.
     sending.signal.addEventListener("abort", async () => {
       const late = await lateArrival(path, existing, () => latest === sending);
-      if (late) fill(status, arrival("The cancel may have come too late. ", late));
+      if (late)
+        fill(status, notice(["The cancel may have come too late. ", linkTo(late), " was added."]));
     });
     const record = await sending.store(path, given);
+    if (!isNew(record, existing))
+      return fill(
+        status,
+        notice([linkTo(record), " has these files and options already, so none was added."]),
+      );
     isNameTyped = false;
     options.clear();
     await files.clear();
     if (page.isConnected) location.hash = addressOf(record);
-    else fill(status, arrival("", record));
+    else fill(status, notice([linkTo(record), " was added."]));
   }
 
   const onsubmit = (event) => {
@@ -132,9 +139,8 @@ function addressOf({ name, version }) {
   return `#/models/${name}/${version}`;
 }
 
-function arrival(lead, record) {
-  const link = h("a", { href: addressOf(record) }, `Version ${record.version} of ${record.name}`);
-  return notice([lead, link, " was added."]);
+function linkTo(record) {
+  return h("a", { href: addressOf(record) }, `Version ${record.version} of ${record.name}`);
 }
 
 /** Exporters call every file model.onnx, so its folder says more. */

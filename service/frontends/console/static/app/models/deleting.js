@@ -1,27 +1,21 @@
 // Asks before a model or a version is deleted.
-import { h } from "../../dom.js";
 import { count } from "../../format.js";
-import { ask } from "../widgets.js";
+import { askAsItIsNow } from "../widgets.js";
 
-/**
- * Resolve to whether the user agrees. `version` is null for the whole model. The question is about
- * the model as it is now, and is asked again if others change the answer meanwhile.
- */
-export async function agreesToDelete(name, version, readList) {
+/** Resolve to whether the user agrees. `version` is null for the whole model. */
+export function agreesToDelete(name, version, readList) {
   const title = `Delete ${version ? `version ${version} of ` : ""}${name}?`;
-  for (let agreed = null; ;) {
+  const question = async () => {
     const { models } = await readList();
     const model = models.find((each) => each.name === name);
-    if (!model) return false; // It is gone already, as the page is about to say.
-    const text = [consequence(model, version), ...dependents(models, model, version)].join(" ");
-    if (text === agreed) return true;
-    const content = [
-      agreed && h("p", h("strong", "The model has changed meanwhile.")),
-      h("p", `${text} This cannot be undone.`),
-    ];
-    if (!(await ask(title, content, "Delete", "danger"))) return false;
-    agreed = text;
-  }
+    const about = model?.versions
+      .map((each) => each.version)
+      .filter((each) => !version || each === version);
+    if (!about?.length) throw new Error("It has been deleted already.");
+    const effects = [consequence(model, version), ...dependents(models, model, version)];
+    return { text: `${effects.join(" ")} This cannot be undone.`, about };
+  };
+  return askAsItIsNow(title, question, "Delete", "danger");
 }
 
 function consequence({ versions, default_version, pinned_version }, number) {

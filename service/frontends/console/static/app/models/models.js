@@ -45,7 +45,9 @@ function budget({ device, budget_bytes: max, used_bytes }) {
 function row(model, entries) {
   const { name, versions, default_version, pinned_version, read_only, refused, error } = model;
   const live = versions.find(({ version }) => version === default_version);
+  const pinned = versions.find(({ version }) => version === pinned_version);
   const newest = versions.at(-1);
+  const held = versions.findLast(({ version, held }) => held && version > (default_version ?? 0));
   const marks = [read_only && badge("repository"), refused && badge("reload refused", "failed")];
   const cells = [
     [
@@ -60,13 +62,18 @@ function row(model, entries) {
         " ",
         badge(live?.version === pinned_version ? "pinned" : `${pinned_version} is pinned`, "live"),
       ],
-      reason(error),
+      reason(error ?? (pinned !== newest && pinned?.error)),
     ],
     [
       h("span.narrow.muted", "Newest: "),
       `Version ${newest.version} `,
       stateBadge(newest),
       reason(newest.error ?? newest.held ?? newest.warning),
+      held &&
+        held !== newest && [
+          h("div", `Version ${held.version} `, stateBadge(held)),
+          reason(held.held),
+        ],
     ],
     backendOf(live),
     ...usageCells(versions, entries),

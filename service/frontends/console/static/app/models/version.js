@@ -11,8 +11,7 @@ import { attempt, problem, working } from "../widgets.js";
 export function versionView(record, onChange) {
   const [element, problems, viewing] = [h("div"), h("div"), new AbortController()];
   const path = modelPath(record.name, record.version);
-  const isBusy = ({ state }) => STEPS.includes(state);
-  let following = isBusy(record);
+  let isCurrent = true; // If not, the next refresh starts a new view.
 
   async function follow() {
     let last = record;
@@ -24,7 +23,7 @@ export function versionView(record, onChange) {
         last = next;
       }
     } finally {
-      following = false; // If the stream broke, the next refresh starts a new view.
+      isCurrent = false;
     }
   }
 
@@ -34,9 +33,11 @@ export function versionView(record, onChange) {
     const error = cause && problem(cause);
     if (!record.verdict) return fill(element, error, record.steps && stepsSection(record));
     fill(element, error, working("Reading the report"));
-    const report = await read(`${path}/report`, { signal: viewing.signal }).finally(() =>
-      fill(element, error),
-    );
+    const report = await read(`${path}/report`, { signal: viewing.signal }).catch((failure) => {
+      isCurrent = false;
+      fill(element, error);
+      throw failure;
+    });
     const more = (link) => [
       recordSections(record, link),
       runsOtherwise(record, report) && stagesSection("On this server", record.stages),
@@ -44,14 +45,25 @@ export function versionView(record, onChange) {
     fill(element, error, reportView(report, `Version ${record.version}`, more));
   }
 
-  attempt(problems, following ? follow : settled);
+  attempt(problems, isBusy(record) ? follow : settled);
   return {
     element: h("div", problems, element),
-    shows: (other) =>
-      other.version === record.version &&
-      (isBusy(other) ? following : other.state === record.state),
+    shows: (other) => isCurrent && gistOf(other) === gistOf(record),
     close: () => viewing.abort(),
   };
+}
+
+function isBusy({ state }) {
+  return STEPS.includes(state);
+}
+
+/** A load from the model repository can give a version's number to another file. */
+function gistOf(record) {
+  const { version, state, sha256, options, error, warning, steps } = record;
+  return JSON.stringify([
+    version,
+    isBusy(record) || [state, sha256, options, error, warning, steps],
+  ]);
 }
 
 /** An ensemble has no report of its own. */

@@ -9,6 +9,8 @@ import { generate } from "./inputs.js";
 import { inferPath } from "./snippets.js";
 
 const LIVE = "live";
+/** What has been typed or chosen for each model. It outlasts a visit to another version or page. */
+const drafts = new Map();
 
 /**
  * It goes to the live version, as callers' requests do, unless the page was opened at another one.
@@ -18,10 +20,12 @@ export function requestView(name, linked, signal) {
   const destination = h("select", { oninput: () => choose(destination.value) });
   const [fields, problems, snippet, staleness] = [h("div"), h("div"), h("div"), h("div")];
   const answer = h("div.answer", { role: "status" });
-  const [adapters, rows] = [{ text: textEditor(), image: imageEditor() }, new Map()];
+  if (!drafts.has(name))
+    drafts.set(name, { text: textEditor(), image: imageEditor(), rows: new Map() });
+  const draft = drafts.get(name);
   const needsKey = inferenceNeedsKey();
   let [model, chosen, sending] = [null, null, null];
-  // The version that the fields are for, and a promise of their editor.
+  // What the fields are for, and a promise of their editor.
   let [editing, editor] = [null, null];
   const target = () => ({ name, version: chosen === LIVE ? null : (chosen ?? linked) });
 
@@ -46,11 +50,12 @@ export function requestView(name, linked, signal) {
     actions.disabled = !record;
     if (!record) {
       editing = null;
-      fill(
-        fields,
-        h("p.muted", number ? `Version ${number} is not ready.` : "No version is live."),
-      );
-    } else if (editing !== number) edit(record);
+      const state = versions.find(({ version }) => version === number)?.state ?? "deleted";
+      const why = number
+        ? `Version ${number} is not ready: it is ${state}.`
+        : "No version is live.";
+      fill(fields, h("p.muted", why));
+    } else if (editing !== interfaceOf(record)) edit(record);
   }
 
   function choose(value) {
@@ -59,19 +64,19 @@ export function requestView(name, linked, signal) {
   }
 
   function edit(record) {
-    editing = record.version;
+    editing = interfaceOf(record);
     const mine = (editor = editorFor(record));
     attempt(problems, async () => {
       const { render } = await mine.catch((error) => {
         if (mine === editor) editing = null; // So the next update tries again.
         throw error;
       });
-      if (mine === editor && editing) showFields(render);
+      if (mine === editor && editing && !signal.aborted) showFields(render);
     });
   }
 
   async function editorFor({ version, adapter, verdict }) {
-    if (adapter) return adapters[adapter];
+    if (adapter) return draft[adapter];
     const path = modelPath(name, version, "v2");
     const [{ inputs }, config, report] = await Promise.all([
       read(path, { signal }),
@@ -80,7 +85,7 @@ export function requestView(name, linked, signal) {
     ]);
     const optional = config.input.filter((each) => each.optional).map((each) => each.name);
     const served = inputs.map((each) => ({ ...each, optional: optional.includes(each.name) }));
-    return tensorEditor(generate(served, report), rows);
+    return tensorEditor(generate(served, report), draft.rows);
   }
 
   function showFields(render) {
@@ -93,21 +98,21 @@ export function requestView(name, linked, signal) {
     sending?.abort();
     const mine = (sending = new AbortController());
     fill(staleness);
-    fill(answer);
-    const request = (await editor).read();
     const waiting = working(
       "Waiting for the answer",
       button("Cancel", () => mine.abort(), "quiet"),
     );
-    const options = {
-      method: "POST",
-      body: request.body(),
-      headers: { "Content-Type": request.type },
-      signal: mine.signal,
-    };
+    mine.signal.addEventListener("abort", () => waiting.remove());
     fill(answer, waiting);
-    const began = performance.now();
     try {
+      const request = (await editor).read();
+      const options = {
+        method: "POST",
+        body: request.body(),
+        headers: { "Content-Type": request.type },
+        signal: mine.signal,
+      };
+      const began = performance.now();
       const text = await (await call(inferPath(target()), options)).text();
       fill(
         answer,
@@ -171,6 +176,11 @@ export function requestView(name, linked, signal) {
     edited();
   }
   return { element: h("div.request", form, answers), update, sendToLive };
+}
+
+/** Differs whenever the inputs may, as after a load from the model repository. */
+function interfaceOf({ version, created, adapter }) {
+  return `${version} ${created} ${adapter}`;
 }
 
 /** Null while the linked version is not ready, since it may yet become the live one. */
