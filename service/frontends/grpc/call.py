@@ -18,6 +18,9 @@ from service.frontends.server import Server
 from service.limits import MIB
 
 _SLOWEST_READER = MIB  # Bytes a second, beyond the time that an idle client is given.
+# In a drain, gRPC closes a connection as soon as its last call has a status, which loses what the
+# kernel has yet to send. So the status after a large message waits for a moment.
+_LARGE_BYTES, _LINGER_SECONDS = 16 << 10, 0.5
 
 
 class Frontend:
@@ -45,6 +48,7 @@ class Call:
 
     has_ended = False  # It has its status, or its client has left.
     _unsent: int | None = None  # The bytes of the write that is under way.
+    _status: StatusCode | None = None  # To follow that write.
 
     def __init__(self, frontend: Frontend, rpc: Rpc) -> None:
         self.frontend, self.rpc, self.started = frontend, rpc, perf_counter()
@@ -96,12 +100,18 @@ class Call:
     def is_writing(self) -> bool:
         return self._unsent is not None
 
+    @property
+    def is_last_write(self) -> bool:
+        return True
+
     def write(self, message: bytes, status: StatusCode | None = None) -> None:
         """With a status, it is the last."""
         if not self.has_ended:
             self.has_ended, self._unsent = status is not None, len(message)
             seconds = KEEP_ALIVE_SECONDS + self._unsent / _SLOWEST_READER
             self.frontend.transfers.begin_write(self, self._unsent, seconds)
+            if self._unsent >= _LARGE_BYTES:
+                self._status, status = status, None
             self.rpc.write(self._written, message, status)
 
     def end(self, status: StatusCode, details: str = "", trailers: Metadata | None = None) -> None:
@@ -134,8 +144,16 @@ class Call:
 
     def _written(self) -> None:
         self.frontend.transfers.end_write(self, self._unsent or 0)
+        if self.frontend.is_draining and (self._unsent or 0) >= _LARGE_BYTES and self.is_last_write:
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._finish_write)
+        else:
+            self._finish_write()
+
+    def _finish_write(self) -> None:
         self._unsent = None
-        if not self.has_ended:
+        if self._status is not None:
+            self.rpc.write(_nothing, None, self._status)
+        elif not self.has_ended:
             self.after_write()
 
     def _over(self) -> None:

@@ -63,6 +63,10 @@ class Stream(Call):
         """A stream may be idle for as long as it likes."""
         return math.inf, ""
 
+    @property
+    def is_last_write(self) -> bool:
+        return not self._turns
+
     def receive(self, message: bytes) -> None:
         if self._ending is None:
             self._turns.append(turn := _Turn(self, len(message)))

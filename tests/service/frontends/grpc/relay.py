@@ -2,11 +2,13 @@
 
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 
 class Relay:
-    def __init__(self, address, most_bytes):
+    def __init__(self, address, most_bytes, pause):
+        self._pause = pause  # After each piece on the way back, as on a slow link.
         host, _, port = address.rpartition(":")
         self._target, self._most_bytes = (host, int(port)), most_bytes
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -18,7 +20,7 @@ class Relay:
         with suppress(OSError):
             near, far = self._listener.accept()[0], socket.create_connection(self._target)
             self._sockets += near, far
-            threading.Thread(target=self._copy, args=(far, near, float("inf"))).start()
+            threading.Thread(target=self._copy, args=(far, near, float("inf"), self._pause)).start()
             self._copy(near, far, self._most_bytes)
 
     def close(self):
@@ -28,18 +30,21 @@ class Relay:
             each.close()
         self.may_go_on.set()
 
-    def _copy(self, source, sink, left):
+    def _copy(self, source, sink, left, pause=0):
         with suppress(OSError):
             while piece := source.recv(1 << 14):
                 if (left := left - len(piece)) < 0:
                     self.has_stalled.set()
                     self.may_go_on.wait()
                 sink.sendall(piece)
+                time.sleep(pause)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
 
 
 @contextmanager
-def stalling(server, after_bytes):
-    relay = Relay(server.grpc_address, after_bytes)
+def stalling(server, after_bytes, pause=0):
+    relay = Relay(server.grpc_address, after_bytes, pause)
     threading.Thread(target=relay.run).start()
     try:
         yield relay

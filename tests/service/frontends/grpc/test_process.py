@@ -75,7 +75,7 @@ def test_a_stalled_message_times_out_and_a_drain_finishes_the_calls_under_way(tm
     with Server(tmp_path, *FLAGS, "--body-timeout", 3) as server, ExitStack() as stack:
 
         def stall():
-            relay = stack.enter_context(stalling(server, 1 << 18))
+            relay = stack.enter_context(stalling(server, 1 << 18, pause=0.002))
             service = stack.enter_context(stub(relay.address))
             call = service.ModelInfer.future(request("m", {"x": LARGE}), PATIENCE)
             assert relay.has_stalled.wait(PATIENCE)
