@@ -17,6 +17,8 @@ Metadata = Sequence[tuple[str, Any]]
 
 _CALLS_AWAITED = 64  # So many can begin before the loop has seen the first.
 _EVENTS_IN_A_TURN = 256  # Then the loop runs models, and looks at its other sockets.
+# A turn also ends with a message of this size, which is then run while it is still in the cache.
+_LARGE_BYTES = 128 << 10
 _TIMED_OUT = cygrpc.CompletionType.queue_timeout
 _CODES = {status: int(status.value[0]) for status in StatusCode}
 
@@ -38,7 +40,12 @@ class Rpc:
     def read(self, then: Callable[[bytes | None], None]) -> None:
         """None means that no more will come. Until a read, flow control holds the client back."""
         reading = cygrpc.ReceiveMessageOperation(0)
-        self._start([reading], lambda _: then(reading.message()))
+
+        def deliver(_: Any) -> bool:
+            then(message := reading.message())
+            return message is not None and len(message) >= _LARGE_BYTES
+
+        self._start([reading], deliver)
 
     def write(
         self,
@@ -60,7 +67,8 @@ class Rpc:
     def cancel(self, status: StatusCode, details: str) -> None:
         self._call.cancel(_CODES[status], details)
 
-    def _start(self, steps: list[Any], then: Callable[[Any], None]) -> None:
+    def _start(self, steps: list[Any], then: Callable[[Any], bool | None]) -> None:
+        """`then` returns True to end the loop's turn."""
         if error := self._call.start_server_batch(steps, then):
             raise RuntimeError(f"gRPC refused an operation, with the code {error}.")
 
@@ -116,12 +124,13 @@ class Core:
     def _take_turn(self, event: Any = None) -> None:
         poll, is_empty = self._queue.poll, False
         try:
-            if event:
-                event.tag(event)
+            if event and event.tag(event):
+                return
             for _ in range(_EVENTS_IN_A_TURN):
                 if is_empty := (event := poll(0)).completion_type == _TIMED_OUT:
                     break
-                event.tag(event)
+                if event.tag(event):
+                    break
         finally:
             if is_empty:
                 self._loop_is_done.release()
