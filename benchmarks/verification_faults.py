@@ -6,7 +6,8 @@ ONNX Runtime's own tools make the forms. Each fault is planted after a random in
 another where only the serving engine has it, as a fault of fusion would be, and at the output.
 A fault counts if it moves the engine's answer beyond the tolerance on either of two inputs. The
 first can be verification's own usual case, and verification never sees the second.
-An INT8 form is also judged as a plan is: without its quantized tensors, and at TF32's tolerance.
+An INT8 form is also judged as a plan is: at TF32's tolerance, and with its quantized tensors from a
+second build, which need not round as the first does.
 """
 
 import argparse
@@ -122,7 +123,7 @@ def sites(model, candidate, inputs, reopen, rng):
     return chosen, Exposure(candidate, reopen).read(chosen, inputs)
 
 
-def trials(model, folder: Path, as_plan: bool, seed: int):
+def trials(model, folder: Path, as_plan: bool, only_plan: bool, seed: int):
     """How each fault was judged, what it is, and whether it was caught: None if it is harmless."""
     rng, profiles = np.random.default_rng([seed, 1]), default_profiles(model)
     candidate, reopen = adapt_for_onnxruntime(model)[0], onnxruntime_opener(folder, 1)
@@ -140,8 +141,8 @@ def trials(model, folder: Path, as_plan: bool, seed: int):
             faulty = plant(candidate, name, fault, seen[name], rng)
             engine = reopen(faulty)
             answers = answers_of(engine)
-            ways = {"shown": engine.traits}
-            if as_plan and place != "fused":
+            ways = {} if only_plan else {"shown": engine.traits}
+            if as_plan:
                 ways["plan"] = replace(engine.traits, bound_to_ranges=True, least_precision="TF32")
             for way, engine.traits in ways.items():
                 limits = default_tolerances(precision_of(model, engine.traits.least_precision))
@@ -162,6 +163,7 @@ def main() -> int:
     parser.add_argument("names", nargs="+")
     parser.add_argument("--forms", nargs="+", default=["fp32", "fp16", "int8"])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only-plan", action="store_true", help="judge INT8 only as a plan")
     args, total = parser.parse_args(), Counter()
     logging.disable(logging.WARNING)
     for name in args.names:
@@ -170,7 +172,8 @@ def main() -> int:
                 folder, counts = Path(made), Counter()
                 rng = np.random.default_rng(args.seed)
                 model = load(make_form(args.folder / f"{name}.onnx", form, folder, rng))
-                for way, fault, caught in trials(model, folder / "runs", form == "int8", args.seed):
+                ways = form == "int8", args.only_plan
+                for way, fault, caught in trials(model, folder / "runs", *ways, args.seed):
                     counts[way, caught] += 1
                     print(f"  {VERDICTS[caught]} ({way}): {fault}", flush=True)
             report(f"{name} {form}", counts)

@@ -100,8 +100,9 @@ class _Verifier:
         precision = precision_of(candidate, engine.traits.least_precision)
         self._tolerances = choose_tolerances(precision, options)
         own_precision = precision_of(original, engine.traits.least_precision)
-        # A plan that shows its quantized tensors is another build, of other kernels.
-        in_steps = not engine.traits.bound_to_ranges
+        is_plan = engine.traits.bound_to_ranges
+        # With ranges in place of Q/DQ nodes, a plan has no quantized tensors to show.
+        in_steps = not (by_ranges and is_plan)
         self._examiner = Examiner(
             self._evaluator,
             facts,
@@ -110,8 +111,8 @@ class _Verifier:
             own_precision,
             in_steps=in_steps,
             # A GPU's libraries time their kernels, and may pick others for each variant.
-            repeatable=engine.traits.device == "cpu",
-            by_ranges=by_ranges and not in_steps,
+            repeatable=engine.traits.device == "cpu" and not is_plan,
+            by_ranges=not in_steps,
         )
         self._nan, self._hidden_nan = NanWatch(), HiddenNanWatch(self._cases)
         self._from_samples: list[Case] = []

@@ -115,15 +115,28 @@ class TestQuantizers:
 
         assert verify(model, model, engine, RoundingEngine, [], Options()).passed is False
 
-    def test_a_plan_is_held_to_the_noise_of_its_steps_without_a_second_build(self):
+    def test_a_plan_that_shows_no_steps_is_held_to_their_noise(self):
         model = self.deep()
         engine = RoundingEngine(model, {("", "QuantizeLinear"): self.rounding(0.005).popitem()[1]})
         engine.traits = replace(engine.traits, bound_to_ranges=True)
 
-        record = verify(model, model, engine, lambda _: pytest.fail("It built."), [], Options())
+        record = verify(model, model, engine, refuse, [], Options())
 
         assert record.passed, record.reason
         assert "did not show what it chose at QuantizeLinear" in omitted(record)
+
+    @pytest.mark.parametrize(("offset", "passed"), [(0.005, True), (0.3, False)])
+    def test_a_second_build_shows_a_fault_that_is_within_a_plans_noise(self, offset, passed):
+        def opener(offset):
+            return lambda graph: RoundingEngine(
+                graph, {("", "QuantizeLinear"): self.rounding(offset).popitem()[1]}
+            )
+
+        model = self.deep()
+        plan = opener(-0.005)(model)  # Each build has kernels of its own.
+        plan.traits = replace(plan.traits, bound_to_ranges=True, least_precision="TF32")
+
+        assert verify(model, model, plan, opener(offset), [], Options()).passed is passed
 
     @pytest.mark.parametrize(
         ("spoil", "words"),
