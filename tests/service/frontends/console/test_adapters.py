@@ -122,7 +122,8 @@ def test_an_ensemble_shows_its_steps_and_answers(page, server):
 
 
 def test_an_ensemble_takes_an_image_like_its_step(page, server):
-    deploy(server, "meter", color_meter(), preprocessor=PREPROCESSOR, labels=COLORS)
+    labels = f"{'<b>' * 70}\ngreen\nblue"
+    deploy(server, "meter", color_meter(), preprocessor=PREPROCESSOR, labels=labels)
     for name, inner in {
         "inner": step("meter", {"image": "IN"}, {"scores": "OUT"}),
         "outer": step("inner", {"IN": "IN"}, {"OUT": "OUT"}),
@@ -135,6 +136,9 @@ def test_an_ensemble_takes_an_image_like_its_step(page, server):
     press(page, "Send")
 
     expect(page.locator(".tensor td").first).to_have_text("green")
+    expect(page.locator(".tensor td").nth(2)).to_be_in_viewport(ratio=1)
+    expect(page.locator(".tensor")).to_contain_text("<b>" * 70)
+    expect(page.locator("[data-heading=Memory] .nothing")).to_be_visible()
     drop(page, {"next.onnx": scaler()}, on="h1")
     expect(page.locator(".file code")).to_have_text(["next.onnx"])
 
@@ -150,3 +154,10 @@ def test_an_ensemble_takes_a_text_like_its_step(page, server):
     shown = json.loads(f"[{page.locator('.tensor pre').inner_text()}]")
     expected = server.infer("words", {"text": np.array(["a dog"], object)})["embedding"]
     np.testing.assert_allclose(shown, expected[0], atol=1e-6)
+
+    load_ensemble(server, "wrapped", [steps[0] | {"model_version": 1}], ("STRING", [1]), [4])
+    server.http.patch("/api/v1/models/wrapped", json={"default_version": 1}).raise_for_status()
+    server.http.post("/v2/repository/models/words/unload").raise_for_status()
+    page.get_by_role("link", name="Models").click()
+    live = row(page, "wrapped").get_by_role("cell").nth(1)
+    expect(live).to_contain_text("None 1 is pinnedThere is no model for step 1")

@@ -137,12 +137,12 @@ def test_too_many_values_are_refused_and_old_answers_do_not_linger(page, server)
 def test_numbers_are_shown_as_the_server_sent_them(page, server):
     server.deploy("exact", echo(("x", TensorProto.DOUBLE, [50])), target="cpu")
     open_request(page, server, "exact")
-    page.get_by_label("Values of x").fill("123456789, 0.1234567890123")
+    page.get_by_label("Values of x").fill("123456789, 0.1234567890123, -0.0")
     with page.expect_response("**/infer") as answered:
         press(page, "Send")
 
-    expect(page.locator(".tensor pre")).to_contain_text("123456789, 0.1234567890123, 123456789")
-    expect(page.locator(".tensor")).to_contain_text("From 0.1234567890123 to 123456789,")
+    expect(page.locator(".tensor pre")).to_contain_text("123456789, 0.1234567890123, -0.0, 1234")
+    expect(page.locator(".tensor")).to_contain_text("From 0 to 123456789,")
     page.get_by_text("The raw answer").click()
     expect(page.locator(".raw pre")).to_have_text(answered.value.text())
     press(page, "Copy the whole answer")

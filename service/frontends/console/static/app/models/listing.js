@@ -40,9 +40,14 @@ export function usageCells(records, entries) {
   const sum = (key) => entries.reduce((total, each) => total + each[key], 0);
   const [answered, failed] = [sum("answered"), sum("failed")];
   const isResident = entries.some(({ memory_bytes }) => memory_bytes !== null);
+  const isEnsemble = records.every(({ steps }) => steps); // Its memory is that of its steps' models.
   const mayLoad = records.some(({ state, steps }) => state === "ready" && !steps);
   return [
-    isResident ? bytes(sum("memory_bytes")) : mayLoad ? h("span.muted", "on demand") : nothing(),
+    isResident && !isEnsemble
+      ? bytes(sum("memory_bytes"))
+      : mayLoad
+        ? h("span.muted", "on demand")
+        : nothing(),
     (answered + failed).toLocaleString("en"),
     h("span", { class: failed > 0 && "bad" }, failed.toLocaleString("en")),
     answered ? `${figure((sum("seconds") / answered) * 1000)} ms` : nothing(),

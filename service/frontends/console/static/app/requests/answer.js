@@ -6,7 +6,8 @@ import { attempt, copy } from "../widgets.js";
 const MOST_SHOWN = 48;
 const MOST_RAW = 20_000;
 // A string, to skip it, or what JSON.parse would refuse or round.
-const AWKWARD = /"(?:[^"\\]|\\.)*"|(NaN|-?Infinity|(?<![\d.])-?\d{16,}(?![\d.eE]))/g;
+const AWKWARD =
+  /"(?:[^"\\]|\\.)*"|(NaN|-?Infinity|-0\.0(?![\deE])|(?<![\d.])-?\d{16,}(?![\d.eE]))/g;
 const CLASS = /^([^:]+):(\d+):(.*)$/s;
 
 /** With `classifies`, an output of `score:index:label` is shown as a ranking. */
