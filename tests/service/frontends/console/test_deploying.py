@@ -343,14 +343,16 @@ def test_the_files_of_another_model_in_the_folder_are_left_out(page, server, tmp
     model, data = with_external_data("w.bin")
     own = {"a/w.bin": "data", "a/labels.txt": "labels", "a/tests/x.npy": "sample"}
     page.goto(server.url)
-    files = {"a/net.onnx": model, "b/net.onnx": model, "shared.npz": b""} | dict.fromkeys(own, data)
+    above = {"shared.npz": "sample", "w.bin": "none"}
+    models = dict.fromkeys(["a/net.onnx", "b/net.onnx", "top.onnx"], model)
+    files = models | dict.fromkeys(own | above, data)
     drop_folder(page, tmp_path / "runs", files)
 
     for index, parts in (2, dict.fromkeys(own, "none")), (0, own):
-        page.get_by_label("Model, one of 2").select_option(index=index)
+        page.get_by_label("Model, one of 3").select_option(index=index)
         expect(page.get_by_label("Name")).to_have_value("net")
         expect(page.get_by_label("Use of a/w.bin")).to_have_value(parts["a/w.bin"])
-        assert uses(page) == parts | {"shared.npz": "sample"}
+        assert uses(page) == parts | above
 
 
 def test_a_taken_name_is_asked_about_as_it_is_now_and_a_repeat_adds_nothing(page, server):

@@ -57,12 +57,15 @@ export async function assignParts(model, models, others) {
   }
 
   if (!model || others.every(({ path, chosen }) => !chosen && NO_DATA.test(path))) return;
+  // Exports of one network give their weights the same name, so that alone proves little.
+  const isTaken = (each) =>
+    isForeign(each) || (folderOf(each) !== folder && models.map(folderOf).includes(folderOf(each)));
   const free = nearestFirst.filter(({ chosen }) => !chosen || chosen === "data");
   for (const name of await (model.locations ??= locationsIn(model.file))) {
     const found =
       free.find(({ path }) => path === folder + name) ??
       free.find(
-        (each) => baseName(each.path) === baseName(name) && (each.chosen || !isForeign(each)),
+        (each) => baseName(each.path) === baseName(name) && (each.chosen || !isTaken(each)),
       );
     if (!found) continue;
     Object.assign(found, { part: "data", name });
