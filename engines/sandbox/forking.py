@@ -121,15 +121,20 @@ class _ForkServer:
 _server: _ForkServer | None = None
 
 
+def ensure_fork_server(folder: Path, stderr: Path) -> _ForkServer:
+    """Its imports take half a second, which whoever expects to need a child can spend otherwise."""
+    global _server
+    if not (_server and _server.is_running):
+        if _server:
+            _server.close()
+        _server = _ForkServer(folder, stderr)
+    return _server
+
+
 async def fork(folder: Path, stderr: Path) -> Child:
     """Start a child that works in `folder`. Raises ForkServerDied."""
-    global _server
     while True:
-        if not (_server and _server.is_running):
-            if _server:
-                _server.close()
-            _server = _ForkServer(folder, stderr)
-        server = _server
+        server = ensure_fork_server(folder, stderr)
         if child := await server.fork(folder, stderr):
             return child
         if status := await server.wait():  # With 0, it had just left for lack of work.

@@ -24,7 +24,7 @@ _starts_as_image = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF.{4}WEBP", re.DOTALL).
 _starts_as_json = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]|\xff\xfe|\xfe\xff").match
 _CHARSETS = r"utf-?(8|16|16le|16be)|(us-)?ascii|iso-8859-1|windows-1252"
 # Whatever its label says. Browsers and some clients call JSON plain text.
-_is_request = re.compile(rb'(\xef\xbb\xbf)?\s*\{.*?"inputs"\s*:', re.DOTALL).match
+_is_request = re.compile(rb'(\xef\xbb\xbf)?\s*\{.*?"inputs"\s*:\s*\[', re.DOTALL).match
 
 
 def decode_media(
@@ -37,7 +37,7 @@ def decode_media(
     required = [port for name, port in contract.inputs.items() if name not in contract.defaults]
     port = required[0] if len(required) == 1 and required[0].datatype == "BYTES" else None
     item: bytes | str
-    if kind.startswith(b"image/") or _starts_as_image(body):
+    if kind.startswith(b"image/") or (kind != b"text/plain" and _starts_as_image(body)):
         if not (port and port.is_binary):
             raise BadRequest(
                 f"The body is an image, but the model takes {quote_all(contract.inputs)}. To take "

@@ -76,7 +76,8 @@ def _parse_slowly(text: bytes) -> InferenceRequest:
     except ValueError as error:
         raise BadRequest(
             f"Expected a JSON request, but got {len(text):,} bytes that start with {text[:24]!r} "
-            f"({error}). Binary tensors need the header Inference-Header-Content-Length."
+            f"({error}). Binary tensors need the header Inference-Header-Content-Length, and an "
+            f"image or a text needs a model that was uploaded with its preprocessor or tokenizer."
         ) from None
     with suppress(TypeError, KeyError):  # The conversion words these.
         for tensor in document["inputs"]:

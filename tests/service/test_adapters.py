@@ -2,6 +2,8 @@
 
 import base64
 import json
+import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -26,7 +28,7 @@ from tests.cases.adapted import (
     upload,
 )
 from tests.cases.graphs import proto
-from tests.servers import Server, eventually
+from tests.servers import PATIENCE, Server, eventually
 from tests.service.cli.running import call, save
 
 EMBEDDING = {"pooling": "mean", "normalize": True}
@@ -89,6 +91,29 @@ def test_the_query_chooses_the_classes_or_the_scores(server):
     assert data(post(server, "colors", plain("red"), classification=1)) == "1.000000:0:red"
     assert data(post(server, "colors", plain("red"), classification=0)).tolist() == [[1, -1, -1]]
     assert post(server, "colors", plain("red"), classification="top").status_code == 400
+
+
+def test_each_request_of_a_pipeline_keeps_its_own_type_and_query(server):
+    def raw(route, kind, body, last=""):
+        head = f"POST /v2/models/{route} HTTP/1.1\r\nContent-Type: {kind}\r\n{last}"
+        return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+    requests = [
+        raw("colors/infer", "image/png", plain("red")),
+        raw("embed/infer", "text/plain", b"the cat"),
+        raw("colors/infer?classification=1", "image/png", plain("lime")),
+        raw("colors/infer?classification=0", "image/png", plain("blue"), "Connection: close\r\n"),
+    ]
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port), PATIENCE) as wire:
+        wire.sendall(b"".join(requests))
+        answers = wire.makefile("rb").read().decode()
+
+    assert re.findall(r'"datatype":"(\w+)","shape":\[1,(\d)', answers) == [
+        ("BYTES", "3"),
+        ("FP32", "4"),
+        ("BYTES", "1"),
+        ("FP32", "3"),
+    ]
 
 
 def test_images_come_as_binary_or_in_base64_and_keep_their_order(server):

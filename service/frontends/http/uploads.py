@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import os
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -19,6 +20,7 @@ from engines.records.adapters import Companion
 from engines.records.files import is_plain_location
 from engines.records.options import IN_JSON, REPEATABLE, Options
 from engines.records.submission import MOST_SAMPLES, too_many_samples
+from engines.sandbox.forking import ensure_fork_server
 from engines.text import quote
 from service.errors import BadRequest, TooLarge
 from service.frontends.http.bodies import check_uncompressed, too_large
@@ -26,6 +28,7 @@ from service.frontends.http.context import Server
 from service.lifecycle.upload import ReceivedFile, Upload
 
 _MOST_PARTS = 4096
+_SLOW_TO_RECEIVE = 4 << 20
 _MOST_OPTION_BYTES = _MOST_HEADER_BYTES = 1 << 20
 
 
@@ -33,6 +36,8 @@ _MOST_OPTION_BYTES = _MOST_HEADER_BYTES = 1 << 20
 async def received(server: Server, request: Request) -> AsyncIterator[Upload]:
     """The files last as long as the block, which counts against --max-uploads."""
     with server.uploads.slot(), server.lifecycle.store.storage.scratch() as folder:
+        if int(request.headers.get("content-length", 0)) > _SLOW_TO_RECEIVE:
+            ensure_fork_server(folder, Path(os.devnull))
         upload = await _receive(request, folder, server.settings.max_upload_bytes)
         yield replace(upload, limits=server.settings.graph_limits)
 

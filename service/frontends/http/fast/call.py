@@ -27,7 +27,9 @@ class Wire(Protocol):
     frontend: Frontend
     transport: asyncio.Transport
     flow: FlowControl
+    # Of the request that it has read last.
     url: bytes
+    headers: list[tuple[bytes, bytes]]
 
     def on_response_complete(self) -> None: ...
 
@@ -49,11 +51,11 @@ class Call:
     _accepted: bytes | None = None
     _authorization: bytes | None = None
     _host: bytes | None = None
-    _content_type = b""
 
     _has_arrived = False
     _unsent = 0  # The bytes of its answer, while the client has not taken them.
     _early: list[bytes] | None = None  # What came of the body before the call's turn.
+    _head: tuple[bytes, list[tuple[bytes, bytes]]] | None = None  # Kept while it waits for that.
     _ticket: Ticket | None = None  # From the approval of the headers until the answer.
     _arriving: tuple[Endpoint, Body] | None = None  # From then until the body is whole.
     _is_queue_long: Callable[[], bool] | None = None  # Set if a full queue has refused the call.
@@ -68,7 +70,6 @@ class Call:
     ) -> None:
         self._frontend, self.keep_alive, self._started = wire.frontend, keep_alive, perf_counter()
         self._wire, self._route, self._awaits_continue = wire, route, awaits_continue
-        self._url = wire.url
         for name, value in headers:
             if name == b"content-length":
                 self._length = int(value)
@@ -76,8 +77,6 @@ class Call:
                 self._host = value
             elif name == b"inference-header-content-length":
                 self._json_length = value.rstrip()  # Older releases of uvicorn do not strip it.
-            elif name == b"content-type":
-                self._content_type = value
             elif name == b"authorization":
                 self._authorization = value
             elif name == b"accept-encoding":
@@ -112,7 +111,7 @@ class Call:
         return None
 
     def wait_turn(self) -> None:
-        self._early = []
+        self._early, self._head = [], (self._wire.url, self._wire.headers)
 
     def take_turn(self) -> None:
         early, self._early = self._early or [], None
@@ -153,9 +152,10 @@ class Call:
                 ticket = self._ticket = endpoint.admit(body.size, self, self._started)
             except QueueFull as error:
                 return self.refuse(error)
-        codec = HttpCodec(
-            endpoint, body, self._encoding, self._accepted, self._content_type, self._url
-        )
+        codec = HttpCodec(endpoint, body, self._encoding, self._accepted)
+        if endpoint.contract.takes_strings and self._json_length is None:
+            url, headers = self._head or (self._wire.url, self._wire.headers)
+            codec.media = dict(headers).get(b"content-type", b""), url
         return ticket.start(body.size, codec)
 
     def answer(self, encoded: responses.Encoded) -> None:

@@ -20,16 +20,12 @@ _LEAST_TO_COMPRESS, _MOST_TO_COMPRESS = 1024, 32 << 20
 class HttpCodec:
     """`encoding` is the compression of the body, and `accepted` is one for the answer."""
 
+    # The content type and the URL, where the body may be one image or one text.
+    media: tuple[bytes, bytes] | None = None
+
     def __init__(
-        self,
-        endpoint: Endpoint,
-        body: Body,
-        encoding: bytes | None,
-        accepted: bytes | None,
-        content_type: bytes,
-        url: bytes,
+        self, endpoint: Endpoint, body: Body, encoding: bytes | None, accepted: bytes | None
     ) -> None:
-        self._content_type, self._url = content_type, url
         self._endpoint, self._encoding, self._accepted = endpoint, encoding, accepted
         self._content, self._json_length = body.content, body.json_length
         # Binary numbers cost nothing to decode, but binary strings are read one by one.
@@ -44,10 +40,7 @@ class HttpCodec:
             by_budget = contract.budget_bytes // 4, "a quarter of --memory-budget"
             limit = min((contract.limits.request_bytes, "--max-request"), by_budget)
             content = inflate(content, self._encoding, *limit)
-        request = None
-        # Nearly every request for tensors has one of these two marks, and is spared the search.
-        if self._json_length is None and (contract.takes_strings or content[:1] != b"{"):
-            request = decode_media(content, self._content_type, self._url, contract)
+        request = decode_media(content, *self.media, contract) if self.media else None
         self._request = request or decode_request(content, self._json_length, contract)
         return self._request
 
