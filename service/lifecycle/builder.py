@@ -143,6 +143,11 @@ def tokenizer_of(version: Version, storage: Storage) -> Path | None:
     """It may have to be downloaded."""
     if not (digest := version.stored.source.companions.get("tokenizer")):
         return None
+    if version.mounted:
+        path = version.mounted.companions["tokenizer"].path
+        if not (path.is_file() and sha256_of(path) == digest):
+            raise MachineFault("The model's tokenizer has changed since it was read; load it.")
+        return path
     if not storage.is_intact(digest):
         raise MachineFault("The model's tokenizer in the store is damaged; upload it again.")
     return storage.blob(digest)

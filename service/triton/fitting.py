@@ -5,6 +5,7 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+from engines.records.adapters import EMBEDDING
 from engines.records.options import IN_JSON, OPEN, REPEATABLE, Options, parse_dim
 from engines.records.report import Port, ReportedDim
 from engines.sandbox.steps import Described
@@ -17,6 +18,7 @@ from service.triton.schema import Tensor, TritonConfig
 _PRECISIONS = {"FP32": "model", "FP16": "fp16", "BF16": "bf16"}
 _RANGE_OPTIONS = {"min_shapes", "opt_shapes", "max_shapes", "profiles"}
 _USUAL_ROWS = 8
+_ADAPTERS = {"tokenizer": "text", "preprocessor": "image"}
 
 
 def sizes_of(port: Port) -> list[int]:
@@ -27,6 +29,31 @@ def sizes_of(port: Port) -> list[int]:
 
 def type_name(port: Port) -> str:
     return "TYPE_STRING" if port.datatype == "BYTES" else f"TYPE_{port.datatype}"
+
+
+def behind_adapter(
+    model: Described, companions: Container[str], options: Mapping[str, Any]
+) -> tuple[Described, Described]:
+    """The ports that a configuration speaks of, and those of the graph that it bounds.
+
+    With an adapter the first are what clients see, and it bounds none.
+    """
+    kinds = [kind for name, kind in _ADAPTERS.items() if name in companions]
+    if not kinds:
+        return model, model
+    asked = Options.parse(
+        {name: options[name] for name in ("pooling", "normalize") if name in options}
+    )
+    outputs = [
+        port.model_copy(update={"shape": [None, *port.shape[1:]]}) if port.shape else port
+        for port in model.outputs
+    ]
+    if asked.pooling or asked.normalize:
+        outputs = [Port(name=EMBEDDING, datatype="FP32", shape=[None, None])]
+    inputs = [Port(name=kinds[0], datatype="BYTES", shape=[None])]
+    return Described(inputs=inputs, outputs=outputs, data=[]), Described(
+        inputs=[], outputs=[], data=[]
+    )
 
 
 def fit_config(config: TritonConfig, model: Described, labels: dict[str, list[str]]) -> ModelConfig:

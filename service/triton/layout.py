@@ -53,17 +53,19 @@ class Place:
 
     def labels(self, config: TritonConfig) -> dict[str, list[str]]:
         named = [output for output in config.output if output.label_filename]
-        files = {output.name: self._label_file(output.label_filename) for output in named}
+        files = {
+            output.name: self.file(output.label_filename, "label_filename") for output in named
+        }
         if sum(file.stat().st_size for file in files.values()) > _MOST_LABEL_BYTES:
             raise BadRequest(
                 f"The labels are larger than the limit of {_MOST_LABEL_BYTES:,} bytes."
             )
         return {name: lines_in(file.read_bytes()) for name, file in files.items()}
 
-    def _label_file(self, name: str) -> Path:
-        file = _inside(self.path, name, "label_filename")
-        if not file.is_file():
-            raise BadRequest(f"The label_filename {quote(name)} is not in the model's folder.")
+    def file(self, name: str, field: str) -> Path:
+        """One that a field of the configuration names."""
+        if not (file := _inside(self.path, name, field)).is_file():
+            raise BadRequest(f"The {field} {quote(name)} is not in the model's folder.")
         return file
 
 
@@ -92,7 +94,7 @@ def check_runtime(config: TritonConfig) -> None:
         if runtime in _PREPROCESSORS:
             raise BadRequest(
                 f"No user's code is run, but the {field} is {quote(runtime)}. If it decodes images "
-                f"or tokenizes, upload the next model with its preprocessor or its tokenizer; "
+                f"or tokenizes, give the next model its preprocessor or its tokenizer; "
                 f"otherwise export it to ONNX."
             )
         if runtime not in _RUNTIMES:

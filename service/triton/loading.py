@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from engines.sandbox.steps import Describe, Described
+from engines.sandbox.steps import Describe
 from engines.text import quote
 from service.errors import BadRequest, Conflict, NotFound, Unavailable
 from service.lifecycle.model import Mounted
@@ -12,7 +12,7 @@ from service.lifecycle.parts import Lifecycle
 from service.lifecycle.version import Version
 from service.model_config import ModelConfig
 from service.store.catalog import check_name
-from service.triton.fitting import fit_config, fit_options
+from service.triton.fitting import behind_adapter, fit_config, fit_options
 from service.triton.layout import Place, check_runtime
 from service.triton.messages import Load
 from service.triton.mounts import Repository
@@ -126,16 +126,17 @@ async def _reconfigure(lifecycle: Lifecycle, name: str, config: TritonConfig) ->
             f"{quote(name)} is an ensemble, so a model's configuration needs its file."
         )
     source, storage = current.stored.source, lifecycle.store.storage
-    if (signature := current.outcome.signature) and signature.adapter:
-        # The configuration speaks of what clients see, and so bounds none of the graph's axes.
-        seen, graph = signature.as_served(), Described(inputs=[], outputs=[], data=[])
-        model = Described(inputs=seen.inputs, outputs=seen.outputs, data=[])
-    else:
-        await asyncio.to_thread(lambda: all(map(storage.is_intact, source.blobs)))  # It downloads.
-        model = graph = await lifecycle.children.run(Describe(files=source.files(storage)))
-    served = fit_config(config, model, _kept_labels(config, current))
+    if unsent := config.companions.keys() - source.companions.keys():
+        raise BadRequest(
+            f"The {min(unsent)} was never sent; send it and the model as file: parameters."
+        )
+    await asyncio.to_thread(lambda: all(map(storage.is_intact, source.blobs)))  # It downloads them.
+    model = await lifecycle.children.run(Describe(files=source.files(storage)))
+    base = _uploaded_options(lifecycle, current)
+    seen, bounded = behind_adapter(model, source.companions, base | config.own_options)
+    served = fit_config(config, seen, _kept_labels(config, current))
     log_ignored(name, config)
-    options = fit_options(config, graph, served, _uploaded_options(lifecycle, current))
+    options = fit_options(config, bounded, served, base)
     version = await lifecycle.registry.reconfigure(name, served, options)
     await lifecycle.registry.settle(version)
     return version

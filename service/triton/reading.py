@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from engines.errors import EngineError, MachineFault, UnreadableModel
+from engines.records.adapters import Companion
 from engines.records.files import ModelFiles, posix_path, sha256_of
 from engines.records.options import Options
 from engines.sandbox.steps import Describe, Described
@@ -19,7 +20,7 @@ from service.lifecycle.parts import Lifecycle
 from service.lifecycle.upload import ReceivedFile, Upload
 from service.store.artifacts import description_id
 from service.triton.ensembles import fit_ensemble
-from service.triton.fitting import fit_config, fit_options
+from service.triton.fitting import behind_adapter, fit_config, fit_options
 from service.triton.layout import CONFIG_FILE, Place, check_runtime
 from service.triton.schema import TritonConfig
 
@@ -36,19 +37,22 @@ async def read_versions(
     check_runtime(config)
     files = await asyncio.to_thread(place.model_files, config)
     labels = await asyncio.to_thread(place.labels, config)
+    companions = await asyncio.to_thread(_companions, place, config)
     versions = []
     for number, path in files.items():
         try:
             model = await asyncio.to_thread(_hashed, path)
             described = await _describe(lifecycle, model, remember)
             data = await asyncio.to_thread(_data_files, path, described.data)
-            served = fit_config(config, described, labels)
-            options = fit_options(config, described, served, LIKE_TRITON)
+            seen, bounded = behind_adapter(described, companions, config.own_options)
+            served = fit_config(config, seen, labels)
+            options = fit_options(config, bounded, served, LIKE_TRITON)
         except (BadRequest, EngineError) as error:
             if isinstance(error, MachineFault):
                 raise
             raise BadRequest(f"Version {number}: {error}") from None
-        versions.append(Mounted(number, Upload(model, data, None, options), served))
+        upload = Upload(model, data, None, options, companions=companions)
+        versions.append(Mounted(number, upload, served))
     return versions
 
 
@@ -79,6 +83,11 @@ async def _describe(lifecycle: Lifecycle, model: ReceivedFile, remember: bool) -
         with suppress(OSError, StoreDown):
             await asyncio.to_thread(storage.replace, key, described.dump())
     return described
+
+
+def _companions(place: Place, config: TritonConfig) -> dict[Companion, ReceivedFile]:
+    named = config.companions.items()
+    return {name: _hashed(place.file(file, f"tensorgate.{name}")) for name, file in named}
 
 
 def _hashed(path: Path) -> ReceivedFile:

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_snake
 
+from engines.records.adapters import Companion
 from engines.records.report import Record
 from engines.text import lines_of, quote
 from service.errors import BadRequest
@@ -196,6 +197,15 @@ class TritonConfig(_Message):
     @property
     def own_options(self) -> dict[str, str]:
         """tensorgate's options, which Triton passes over."""
+        return {key: text for key, text in self._own.items() if key not in get_args(Companion)}
+
+    @property
+    def companions(self) -> dict[Companion, str]:
+        """The files in the model's folder that give it an adapter or labels."""
+        return {name: self._own[name] for name in get_args(Companion) if name in self._own}
+
+    @property
+    def _own(self) -> dict[str, str]:
         return {
             key.lower().removeprefix("tensorgate."): parameter.string_value
             for key, parameter in self.parameters.items()

@@ -276,6 +276,14 @@ ensemble_scheduling { step [
   { model_name: "%s" input_map { key: "x" value: "t" } output_map { key: "y" value: "OUT" } }
 ] }
 """
+ADAPTED = """
+max_batch_size: 8
+input { name: "text" data_type: TYPE_STRING dims: 1 }
+output { name: "embedding" data_type: TYPE_FP32 dims: 4 }
+parameters { key: "tensorgate.tokenizer" value { string_value: "words.json" } }
+parameters { key: "tensorgate.pooling" value { string_value: "mean" } }
+parameters { key: "tensorgate.normalize" value { string_value: "True" } }
+"""
 
 
 @pytest.mark.slow
@@ -285,6 +293,9 @@ def test_repositories_stores_restarts_and_workers_all_have_their_ensembles(tmp_p
         "broken/config.pbtxt": PBTXT % "absent",
         "batching/config.pbtxt": "max_batch_size: 4",
         "batching/1/model.onnx": times(2),
+        "embed/config.pbtxt": ADAPTED,
+        "embed/words.json": adapted.tokenizer(),
+        "embed/1/model.onnx": adapted.encoder(),
     }
     flags = "--model-repository", write(tmp_path / "models", files), "--backend", "onnxruntime"
 
@@ -295,6 +306,10 @@ def test_repositories_stores_restarts_and_workers_all_have_their_ensembles(tmp_p
         for _ in range(6):  # Each has a connection of its own.
             assert server.infer("a", {"IN": ROW[0]})["OUT"].tolist() == [4, 8]
             assert factor(server, "stored") == 8
+        vectors = server.infer("embed", {"text": np.array([["a cat"], ["dog"]], object)})[
+            "embedding"
+        ]
+        np.testing.assert_allclose(vectors[1], adapted.embedding_of("dog"), atol=1e-6)
         server.deploy("absent", times(5))
         load(server, "absent", {"max_batch_size": 4})
         eventually(lambda: server.record("broken")["state"] == "ready")
