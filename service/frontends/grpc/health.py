@@ -5,9 +5,10 @@ import asyncio
 from grpc import StatusCode
 
 from engines.text import quote
-from service.errors import NotFound
+from service.errors import NotFound, TooLarge
 from service.frontends.grpc.call import Call, stopping
 from service.frontends.grpc.messages import INFERENCE_SERVICE, health, parse
+from service.limits import MIB
 
 HEALTH_SERVICE = "grpc.health.v1.Health"
 _SERVICES = "", INFERENCE_SERVICE
@@ -19,7 +20,7 @@ class Check(Call):
         pass
 
     def receive(self, message: bytes) -> None:
-        if (service := parse(health.HealthCheckRequest, message).service) not in _SERVICES:
+        if (service := _service_of(message)) not in _SERVICES:
             raise NotFound(f"Unknown service {quote(service)}; there is {INFERENCE_SERVICE}.")
         self.write(self._response(is_known=True), StatusCode.OK)
 
@@ -37,7 +38,7 @@ class Watch(Check):
     _timer: asyncio.TimerHandle | None = None
 
     def receive(self, message: bytes) -> None:
-        self._is_known = parse(health.HealthCheckRequest, message).service in _SERVICES
+        self._is_known = _service_of(message) in _SERVICES
         self._look()
 
     def after_write(self) -> None:
@@ -61,3 +62,9 @@ class Watch(Check):
             self.refuse(stopping())
         else:
             self._timer = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
+
+
+def _service_of(message: bytes) -> str:
+    if len(message) > MIB:
+        raise TooLarge("A health check may take at most 1 MiB.")
+    return str(parse(health.HealthCheckRequest, message).service)

@@ -248,6 +248,11 @@ def test_the_standard_health_check_knows_the_server_and_its_service(server):
             assert status == health_pb2.HealthCheckResponse.SERVING
         with refused("NOT_FOUND", "Unknown service"):
             check(health_pb2.HealthCheckRequest(service="other"))
+        large = health_pb2.HealthCheckRequest(service="s" * 2**20)
+        with refused("RESOURCE_EXHAUSTED", "at most 1 MiB"):
+            check(large)
+        with refused("RESOURCE_EXHAUSTED", "at most 1 MiB"):
+            next(health_pb2_grpc.HealthStub(bare).Watch(large))
 
 
 def run(*command):
