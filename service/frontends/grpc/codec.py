@@ -24,6 +24,8 @@ _SLOW_BYTES, _SLOW_ELEMENTS = 64 << 10, 32 << 10
 class GrpcCodec:
     """The outputs are always raw, as Triton's are."""
 
+    output_bytes = 0  # What the outputs are expected to take, once the request is decoded.
+
     def __init__(self, endpoint: Endpoint, envelope: Envelope) -> None:
         self._endpoint, self._envelope = endpoint, envelope
         self.is_slow_to_decode = len(envelope.message) > _SLOW_BYTES and (
@@ -32,6 +34,7 @@ class GrpcCodec:
 
     def decode(self) -> Request:
         self._request = decode_request(self._envelope, self._endpoint.contract)
+        self.output_bytes = self._request.output
         del self._envelope
         return self._request
 

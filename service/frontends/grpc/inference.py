@@ -25,6 +25,9 @@ class Asking:
     def refuse(self, error: Exception) -> None:
         raise NotImplementedError
 
+    def expect(self, model: str, codec: GrpcCodec) -> None:
+        """The request is under way."""
+
     def ask(self, frontend: Frontend, message: bytes, started: float) -> None:
         server, envelope = frontend.server, None
         try:
@@ -39,7 +42,8 @@ class Asking:
             self.ticket = endpoint.admit(len(message), self, started)
         except QueueFull as error:
             return self.refuse(error)
-        return self.ticket.start(len(message), GrpcCodec(endpoint, envelope))
+        self.ticket.start(len(message), codec := GrpcCodec(endpoint, envelope))
+        return self.expect(endpoint.name, codec) if self.ticket else None
 
     def abandon(self) -> None:
         if ticket := self.ticket:

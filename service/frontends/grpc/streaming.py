@@ -8,6 +8,7 @@ from grpc import StatusCode
 
 from service.frontends.grpc import wire
 from service.frontends.grpc.call import Call, Frontend, stopping
+from service.frontends.grpc.codec import GrpcCodec
 from service.frontends.grpc.core import Rpc
 from service.frontends.grpc.inference import Asking
 from service.frontends.grpc.messages import inference
@@ -21,19 +22,31 @@ _FINAL = {"triton_final_response": {"bool_param": True}}
 _FINAL_FIELD: bytes = inference.ModelInferResponse(parameters=_FINAL).SerializeToString()
 # So many always find a place in a queue of the default size. Further ones wait in the client.
 _MOST_OPEN = 64
-_SHARE_OF_QUEUE = 4  # One stream reads on while it holds less than 1/4 of a queue's bytes.
+# One stream reads on while it holds less than 1/4 of a queue's bytes, and of the budget. Answers
+# that filled the budget would keep the request that they wait for from running.
+_SHARE = 4
+_MOST_UNFORESEEN = 3  # Open requests whose outputs may have any size, for all that is known.
 
 
 class _Turn(Asking):
     """One request of a stream."""
 
     result: bytes | Failure | None = None
+    _model = ""
 
     def __init__(self, stream: "Stream", size: int) -> None:
         self._stream, self.size = stream, size
 
+    def expect(self, model: str, codec: GrpcCodec) -> None:
+        """A request that is decoded on a thread is taken to be like its model's last."""
+        stream, self._model = self._stream, model
+        unforeseen = stream.most_bytes // _MOST_UNFORESEEN if codec.is_slow_to_decode else 0
+        output_bytes = codec.output_bytes or stream.last_answers.get(model, unforeseen)
+        stream.resize(self, self.size + output_bytes)
+
     def answer(self, encoded: Parts) -> None:
         size = sum(map(len, encoded)) + len(_FINAL_FIELD)
+        self._stream.last_answers[self._model] = size
         self._settle(b"".join([wire.prefix(_RESPONSE, size), *encoded, _FINAL_FIELD]))
 
     def refuse(self, error: Exception) -> None:
@@ -55,7 +68,9 @@ class Stream(Call):
         super().__init__(frontend, rpc)
         self.ends_on_error = self.header("triton_grpc_error") == b"true"
         self._turns: deque[_Turn] = deque()
-        self._bytes = 0  # Of their requests, or of their answers once they have them.
+        self._bytes = 0  # Of their requests and expected outputs, and later of their answers.
+        self.most_bytes = min(frontend.limits.queue_bytes, frontend.budget.total.cpu) // _SHARE
+        self.last_answers: dict[str, int] = {}  # Their bytes, by model.
         self._is_reading = True
         self._ending: Failure | None = None  # The status, once the open requests are answered.
 
@@ -84,10 +99,13 @@ class Stream(Call):
     def drain(self) -> None:
         self.refuse(stopping())
 
-    def hold(self, turn: _Turn, size: int) -> None:
-        """Its answer counts in the budget while it waits for those before it."""
+    def resize(self, turn: _Turn, size: int) -> None:
         self._bytes += size - turn.size
         turn.size = size
+
+    def hold(self, turn: _Turn, size: int) -> None:
+        """Its answer counts in the budget while it waits for those before it."""
+        self.resize(turn, size)
         self.frontend.budget.hold_answer(size)
         self._go_on()
 
@@ -121,8 +139,7 @@ class Stream(Call):
                     self.end(*result)
             elif self._ending and not turns:
                 self.end(*self._ending)
-        most_bytes = self.frontend.limits.queue_bytes // _SHARE_OF_QUEUE
-        has_room = len(turns) < _MOST_OPEN and self._bytes < most_bytes
+        has_room = len(turns) < _MOST_OPEN and self._bytes < self.most_bytes
         if has_room and not (self._is_reading or self._ending or self.has_ended):
             self._is_reading = True
             self.read()

@@ -33,6 +33,8 @@ def server(tmp_path_factory):
         server.http.headers["Authorization"] = "Bearer admin"
         server.deploy("m", scaler())
         server.deploy("slow", counter())
+        wide = "(float[n] x) => (float[2000000] y) { sum = ReduceSum(x) y = Expand(sum, size) }"
+        server.deploy("wide", proto(wide, size=np.int64([2_000_000])))
         yield server
     assert [entry for entry in server.logs() if entry["level"] == "error"] == []
 
@@ -140,14 +142,32 @@ def test_answers_that_are_not_read_count_in_the_budget_until_their_client_leaves
     def unread():
         return server.metric("tensorgate_memory_used_bytes", use="answers")
 
-    wide = "(float[1] x) => (float[2000000] y) { y = Expand(x, size) }"
-    server.deploy("wide", proto(wide, size=np.int64([2_000_000])))
     messages = [request("wide", {"x": np.float32([1])})] * 3
     with stub(server.grpc_address, **{"http2.bdp_probe": 0}) as service:
         call = service.ModelStreamInfer(iter(messages), metadata=INFER)
-        eventually(lambda: unread() >= 3 * 8_000_000)
+        eventually(lambda: unread() >= 2 * 8_000_000)
         call.cancel()
         eventually(lambda: unread() == 0)
+
+
+@pytest.mark.parametrize(("values", "most_run"), [(1, 1), (20_000, 3)], ids=["small", "typed"])
+def test_a_stream_does_not_fill_the_budget_with_answers_that_wait_for_their_turn(
+    server, service, values, most_run
+):
+    """The request that they wait for might then find no room, and nor would any other client."""
+    wide = request("wide", {"x": np.ones(values, np.float32)}, typed=True)
+    before = count(server, "200", "wide")
+    ahead = service.ModelInfer.future(request("slow", FOR_EVER), metadata=INFER)
+    eventually(lambda: server.metric("tensorgate_memory_used_bytes", use="runs"))
+    messages = [request("slow", {"steps": np.int64(3)}), *[wide] * 6]
+    call = service.ModelStreamInfer(iter(messages), metadata=INFER)
+    eventually(lambda: count(server, "200", "wide") > before)
+    eventually(lambda: server.metric("tensorgate_queue_length", model="wide") == 0)
+    have_run = count(server, "200", "wide") - before
+    ahead.cancel()
+
+    assert have_run <= most_run
+    assert [each.infer_response.model_name for each in call] == ["slow", *["wide"] * 6]
 
 
 def test_messages_that_are_arriving_cannot_take_all_memory(server):
