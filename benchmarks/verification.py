@@ -16,6 +16,7 @@ from engines.comparison.differences import worst
 from engines.graph.intake import MalformedGraph
 from engines.records.options import Options
 from engines.rewrites.repairs import adapt_for_onnxruntime
+from engines.rewrites.standard import standardize
 from engines.rules import infer
 from engines.verification.verifier import verify
 
@@ -68,7 +69,7 @@ def report_time(name, run, recorder) -> bool:
 
 def measure(path: Path, folder: Path, args) -> bool:
     try:
-        model, reopen = load(path), onnxruntime_opener(folder)
+        model, reopen = standardize(load(path)).model, onnxruntime_opener(folder)
     except MalformedGraph as error:
         print(f"{path.stem}: refused before verification. {error}")
         return True
