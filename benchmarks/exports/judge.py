@@ -9,8 +9,10 @@ if it is PyTorch's, or else that of ONNX Runtime with its optimizations off: som
 import argparse
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import numpy as np
 import onnxruntime as ort
 from tritonclient.utils import InferenceServerException
@@ -50,7 +52,7 @@ def wrong_verdict(checked, report):
 
 def wrong_answer(server, record, requests):
     if record["state"] != "ready":
-        return f"{record['state']}: {record['error']}"
+        return f"{record['state']}: {record.get('error')}"
     for x, answers in requests:
         try:
             y = server.infer(record["name"], {"x": x})["y"]
@@ -63,7 +65,8 @@ def wrong_answer(server, record, requests):
 
 def judge(server, path):
     checked, name = check(path), f"m{path.stem}"
-    server.put(name, path.read_bytes())
+    with suppress(httpx.ReadTimeout):  # Its state then says how far it came.
+        server.put(name, path.read_bytes())
     record, requests = server.record(name), list(requests_of(path))
     report = server.report(name)
     verdict = wrong_verdict(checked, report)

@@ -32,6 +32,6 @@ def test_list_and_show_say_why_a_model_of_the_repository_was_refused(tmp_path):
         listed, shown = call(server.url, "list"), call(server.url, "show", "net")
         as_json = json.loads(call(server.url, "list", "--json").stdout)
 
-    assert "net  Only ONNX models are served" in listed.stdout
-    assert '"net" was refused. Only ONNX models are served' in shown.stderr
+    assert "net  No user's code is run" in listed.stdout
+    assert '"net" was refused. No user' in shown.stderr
     assert (as_json["models"], list(as_json["refused"])) == ([], ["net"])
