@@ -111,7 +111,11 @@ def _work(op_type: str, inputs: Sequence[_Shape], outputs: Sequence[_Shape]) -> 
     elements = sum(map(math.prod, outputs))
     if elements > _MOST_ELEMENTS:
         return math.inf
-    return _PER_NODE + elements * _price(op_type) + 2 * _products(op_type, inputs, elements)
+    # A recurrence loops in Python over its steps, in each direction.
+    turns = 1
+    if op_type in RECURRENT and len(inputs) > 1 and inputs[0] and inputs[1]:
+        turns = max(inputs[0][0] * inputs[1][0], 1)
+    return turns * _PER_NODE + elements * _price(op_type) + 2 * _products(op_type, inputs, elements)
 
 
 def _price(op: str) -> float:
