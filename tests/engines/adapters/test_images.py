@@ -18,6 +18,8 @@ from engines.records.adapters import Images
 from engines.records.report import Port
 from tests.cases.adapted import saved
 
+# Python 3.10 gets an older release, which drops alpha in any case, and needs PyTorch for Segformer.
+IS_OLDER = tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27)
 VIT = {"image_processor_type": "ViTImageProcessor", "size": 16}
 CLIP = {"image_processor_type": "CLIPImageProcessor", "size": 16, "crop_size": 16}
 
@@ -50,6 +52,8 @@ def noise(width, height, mode="RGB"):
 
 @pytest.mark.parametrize("family", preprocessor._CLASSES)
 def test_each_class_has_the_defaults_of_transformers(family):
+    if IS_OLDER and family == "Segformer":
+        pytest.skip("This transformers needs PyTorch for it")
     config, image = {"image_processor_type": f"{family}ImageProcessor"}, noise(83, 61)
 
     np.testing.assert_array_equal(ours(config, saved(image)), theirs(config, image), strict=True)
@@ -105,8 +109,9 @@ def _turned(kind, orientation):
 def test_files_as_people_save_them_give_what_transformers_gives(file):
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))
 
-    np.testing.assert_array_equal(ours(CLIP, file), theirs(CLIP, image))  # It converts by itself.
     np.testing.assert_array_equal(ours(VIT, file), theirs(VIT, image.convert("RGB")))
+    if not (IS_OLDER and image.has_transparency_data):  # This one converts by itself.
+        np.testing.assert_array_equal(ours(CLIP, file), theirs(CLIP, image))
 
 
 def test_a_mistyped_exif_tag_does_not_keep_an_image_from_being_turned():
