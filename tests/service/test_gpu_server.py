@@ -8,6 +8,7 @@ import onnx
 import pytest
 from tritonclient.utils import InferenceServerException
 
+from tests.cases import adapted
 from tests.cases.graphs import proto
 from tests.cases.small import determinant, scaler
 from tests.doubles.control import H100, ORIN, RTX_4090
@@ -60,6 +61,26 @@ def test_a_refused_model_needs_fallback_to_run_on_the_cpu(datacenter):
     assert rejected.status_code == 422
     assert rejected.json()["error"].startswith('The model is refused for tensorrt-11. Det "det"')
     assert server.deploy("det", determinant(), fallback="cpu")["backend"] == "onnxruntime"
+
+
+def test_a_plan_takes_text_within_its_ranges_and_beyond_them(datacenter):
+    server, _ = datacenter
+    file, mean = adapted.tokenizer(), {"pooling": "mean", "normalize": True}
+    unbounded = proto(
+        "(int64[b, s] ids) => (float[b, s, 4] y) { y = Gather(t, ids) }", t=adapted.TABLE
+    )
+    texts = np.array(["cat", "the dog barks", "a cat sleeps on the mat"] * 20, object)
+
+    ranged = mean | {"dim": "s:4:8:64"}
+    record = adapted.deploy(server, "text", adapted.encoder(), tokenizer=file, options=ranged)
+    adapted.deploy(server, "long", unbounded, tokenizer=file)
+
+    assert record["backend"] == "tensorrt"
+    vectors = server.infer("text", {"text": texts})["embedding"]
+    np.testing.assert_allclose(vectors, list(map(adapted.embedding_of, texts)), atol=1e-6)
+    hidden = server.infer("long", {"text": np.array(["dog", "cat " * 3000], object)})["y"]
+    np.testing.assert_array_equal(hidden[:, 1], adapted.TABLE[[6, 5]])
+    assert (hidden.shape[1], server.metric("tensorgate_runs_beyond_range_total")) == (3002, 1)
 
 
 def test_a_plan_that_gives_wrong_numbers_never_goes_live(datacenter):
