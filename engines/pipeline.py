@@ -226,9 +226,8 @@ def _check(
     def bench() -> "Bench":
         from engines.quantization import Bench, Rows
 
-        signature = ports.model_copy(update={"profiles": [], "bounded_axes": {}})
         read = samples_of(submission, model, ports, in_parts=in_parts)
-        return Bench(Rows(read, signature, proof.inputs), signature, on_progress)
+        return Bench(Rows(read, ports, proof.inputs), ports, on_progress)
 
     draft = Draft(model, facts, options, target, samples, named)
     draft.repair(quantization=False)

@@ -77,6 +77,12 @@ class QueueFull(Unavailable):
         self.is_still_long = is_still_long
 
 
+class QueueTimeout(Unavailable):
+    @classmethod
+    def after(cls, seconds: float | None) -> "QueueTimeout":
+        return cls(f"Request timeout expired after {seconds:g} s in the queue.")
+
+
 class NoRoom(Unavailable):
     """The memory budget is taken up for now."""
 

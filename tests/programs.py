@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from tests.servers import PATIENCE
 
 PROGRAMS = Path(__file__).parents[1] / ".cache" / "programs"
 
@@ -15,6 +18,15 @@ def require(name):
     if found := shutil.which(name, path=search):
         return Path(found)
     return missing(name)
+
+
+def run(*command):
+    """Return what it prints. It must succeed."""
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
 
 
 def missing(what):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from engines.errors import BadOptions
+from engines.text import lines_of
 
 _MOST_BYTES = 64 << 20  # The largest tokenizers have half of that.
 
@@ -22,3 +23,8 @@ def read_text(path: Path, what: str) -> str:
     if "\0" in text:
         raise BadOptions(f"The {what} must be text, but is a binary file.")
     return text
+
+
+def read_texts(path: Path) -> list[str]:
+    """The lines that are not blank."""
+    return [line for line in lines_of(read_text(path, "file")) if line.strip()]

@@ -41,17 +41,16 @@ def fit(
 ) -> tuple[Signature, list[Finding]]:
     """Add the adapter and the labels that the upload asks for. Raises BadOptions."""
     companions, options = submission.companions, submission.options
-    texts = images = None
     findings: list[Finding] = []
     if companions.keys() & {"tokenizer", "preprocessor"}:
+        # Samples may still widen these ranges, so the result does not keep them.
         ranges = choose_ranges(model, facts, options, TARGETS["cpu"])
         update = {"profiles": ranges.profiles, "bounded_axes": ranges.given}
-        signature = signature.model_copy(update=update)
-    if path := companions.get("tokenizer"):
-        texts, findings = _fit_texts(path, model, facts, signature)
-    elif path := companions.get("preprocessor"):
-        images = _fit_images(path, signature)
-    if texts or images:
+        ranged, texts, images = signature.model_copy(update=update), None, None
+        if path := companions.get("tokenizer"):
+            texts, findings = _fit_texts(path, model, facts, ranged)
+        else:
+            images = _fit_images(companions["preprocessor"], ranged)
         embedding = _embedding(options, signature.outputs)
         if texts and embedding and embedding.pooling:
             _check_tokens_pooled(embedding, texts, signature)

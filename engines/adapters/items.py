@@ -10,12 +10,11 @@ import numpy as np
 
 from engines.adapters.encoded import Encoder
 from engines.adapters.encoders import open_encoder
-from engines.adapters.files import read_text
+from engines.adapters.files import read_texts
 from engines.datatypes import Array
 from engines.errors import BadInput, BadOptions
 from engines.records.signature import Signature
 from engines.records.submission import MOST_SAMPLE_LINES
-from engines.text import lines_of
 
 _USUAL_SIZE = 480, 640
 SENTENCES = (
@@ -43,7 +42,7 @@ class Items:
         assert self.signature.adapter
         if self.signature.adapter.images:
             return [path.read_bytes()]
-        lines = [line for line in lines_of(read_text(path, "file")) if line.strip()]
+        lines = read_texts(path)
         if not 0 < len(lines) <= MOST_SAMPLE_LINES:
             raise BadOptions(
                 f"Expected from 1 to {MOST_SAMPLE_LINES:,} lines of text, but got {len(lines):,}."

@@ -173,8 +173,9 @@ class _Reader:
                 f"As tensors, the samples may hold {MOST_SAMPLE_BYTES:,} bytes together, but this "
                 f"one takes them beyond that."
             )
-        if misfits := [v for n, v in self._inputs.items() if n in sample and _is_odd(sample[n], v)]:
-            raise _wrong_shape(misfits[0], sample[name_of(misfits[0])].shape)
+        for name, value in self._inputs.items():
+            if name in sample:
+                _check_shape(value, sample[name].shape)
         return sample
 
     def _files(self, file: IO[bytes], opened: ExitStack) -> dict[str, IO[bytes]]:
@@ -214,8 +215,7 @@ class _Reader:
                 f"The samples may hold {MOST_SAMPLE_BYTES:,} bytes together, but {quote(name)} of "
                 f"shape {format_shape(stored.shape)} takes them beyond that."
             )
-        if (declared := _declared(value)) is not None and not _fits(stored.shape, declared):
-            raise _wrong_shape(value, stored.shape)
+        _check_shape(value, stored.shape)
         return stored
 
     def _parts(self, stored: Mapping[str, _Stored]) -> Iterator[list[tuple[str, Array]]]:
@@ -273,8 +273,9 @@ def _fits(shape: tuple[int, ...], declared: Sequence[ReportedDim]) -> bool:
     )
 
 
-def _is_odd(array: Array, value: ir.Value) -> bool:
-    return (declared := _declared(value)) is not None and not _fits(array.shape, declared)
+def _check_shape(value: ir.Value, shape: tuple[int, ...]) -> None:
+    if (declared := _declared(value)) is not None and not _fits(shape, declared):
+        raise _wrong_shape(value, shape)
 
 
 def _misfits(sample: Mapping[str, Array], model: ir.Model) -> dict[ir.Value, tuple[int, int]]:

@@ -20,6 +20,11 @@ class Submission(Record):
     samples: list[Path] = []  # Real inputs: .npz or .npy, and with an adapter images or lines.
     companions: dict[Companion, Path] = {}
 
+    @property
+    def other_files(self) -> list[Path]:
+        """All but the model's own."""
+        return [*self.samples, *self.companions.values()]
+
     def check_complete(self) -> None:
         options, adapters = self.options, self.companions.keys() & {"tokenizer", "preprocessor"}
         if options.precision == "int8" and not self.samples:

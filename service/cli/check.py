@@ -22,11 +22,7 @@ def run(submission: Submission, page: Path | None, as_json: bool) -> None:
     name, title = submission.options.target, submission.files.model.name
     target = choose_target(name, installed_target())
     if page:
-        check_destination(
-            page,
-            "page",
-            [*files_read(submission.files), *submission.samples, *submission.companions.values()],
-        )
+        check_destination(page, "page", [*files_read(submission.files), *submission.other_files])
     with ProgressLine() as line:
         report = pipeline.check(submission, target, (), partial(line.show, "checking")).report
     if page:

@@ -24,7 +24,7 @@ from service.cli.reports import format_report
 def run(submission: Submission, output: Path, as_json: bool) -> None:
     """A graph that the target refuses is written too. An invalid model has none."""
     target = choose_target(submission.options.target, installed_target())
-    sources = [*files_read(submission.files), *submission.samples, *submission.companions.values()]
+    sources = [*files_read(submission.files), *submission.other_files]
     check_destination(output, "export", sources)
     with ProgressLine() as line:
         checked = pipeline.check(submission, target, (), partial(line.show, "checking"))

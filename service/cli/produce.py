@@ -28,11 +28,7 @@ from service.store.store import Store
 
 def build(submission: Submission, machine: MachineSettings, output: Path, as_json: bool) -> None:
     host = machine.find_host()
-    check_destination(
-        output,
-        "plan",
-        [*files_read(submission.files), *submission.samples, *submission.companions.values()],
-    )
+    check_destination(output, "plan", [*files_read(submission.files), *submission.other_files])
     if submission.options.target == "cpu" or not host.wants_plans:
         asked = "the CPU" if submission.options.target == "cpu" or not host.has_gpu else "CUDA"
         raise BadOptions(f"Only TensorRT has plans, but {asked} was asked for.")

@@ -28,7 +28,7 @@ def from_binary(slot: Slot, body: bytes | memoryview, start: int, end: int) -> A
 
 def to_binary(array: Array, datatype: str) -> bytes | memoryview:
     if datatype == "BYTES":
-        elements = [text.encode() for text in array.flat]
+        elements = [each if isinstance(each, bytes) else each.encode() for each in array.flat]
         return b"".join(_LENGTH.pack(len(element)) + element for element in elements)
     if array.nbytes < _QUICKER_TO_COPY:
         return array.tobytes()

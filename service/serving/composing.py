@@ -17,7 +17,7 @@ from typing import Any
 
 from engines.datatypes import Array
 from engines.records.signature import shapes_of
-from service.errors import Unavailable
+from service.errors import QueueTimeout
 from service.metrics.traffic import Traffic
 from service.serving.admission import Admission
 from service.serving.budget import Budget
@@ -98,13 +98,13 @@ class Turns:
 
     @asynccontextmanager
     async def take(self, weigh: Callable[[], int], timeout: float | None) -> AsyncIterator[None]:
-        """`weigh` is asked when the turn has come. Raises Unavailable after the timeout."""
+        """`weigh` is asked when the turn has come. Raises QueueTimeout after the timeout."""
         turn: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._waiting[turn] = weigh
         self._advance()
         try:
             if not turn.done() and not (await asyncio.wait([turn], timeout=timeout))[0]:
-                raise Unavailable(f"Request timeout expired after {timeout:g} s in the queue.")
+                raise QueueTimeout.after(timeout)
             yield
         finally:
             if turn.done():

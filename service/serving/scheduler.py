@@ -11,7 +11,7 @@ from typing import NamedTuple
 from engines.backends.base import Engine
 from engines.errors import DeviceLost, OutputsTooLarge, OverCap, ProcessEnded
 from engines.records.signature import Signature, misfit, shapes_of
-from service.errors import TooLarge, Unavailable
+from service.errors import QueueTimeout, TooLarge
 from service.limits import MIB, RequestLimits
 from service.metrics.traffic import Traffic
 from service.model_config import ModelConfig
@@ -305,8 +305,7 @@ class Scheduler:
         request.expiry = self._loop.call_later(left, self._expire, request)
 
     def _expire(self, request: Request) -> None:
-        message = f"Request timeout expired after {request.timeout:g} s in the queue."
-        self._refuse(request, Unavailable(message))
+        self._refuse(request, QueueTimeout.after(request.timeout))
 
     def _refuse(self, request: Request, error: Exception) -> None:
         caller = request.caller

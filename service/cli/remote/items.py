@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from engines.adapters.files import read_text
+from engines.adapters.files import read_texts
 from engines.adapters.items import made_up_image
-from engines.text import lines_of, quote
+from engines.text import quote
 from service.cli.exits import Failure
 from service.cli.remote.messages import Tensor, Value
 from service.cli.samples import IMAGE_ENDINGS
@@ -53,7 +53,7 @@ def _names_a_file(source: str, endings: tuple[str, ...]) -> bool:
 
 def _texts(source: str) -> list[str]:
     if _names_a_file(source, (".txt",)):
-        if lines := [line for line in lines_of(read_text(Path(source), "file")) if line.strip()]:
+        if lines := read_texts(Path(source)):
             return lines
         raise Failure(f"{quote(source)} has no text.")
     try:

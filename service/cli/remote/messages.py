@@ -59,7 +59,7 @@ def encode(
 
     `classes` has each output to ask for, with its number of classes, or 0 for its values.
     """
-    blocks = list(map(_block, inputs))
+    blocks = [to_binary(value.array, value.datatype) for value in inputs]
     tensors = [
         value.described() | {"parameters": {"binary_data_size": len(block)}}
         for value, block in zip(inputs, blocks, strict=True)
@@ -72,12 +72,6 @@ def encode(
         ]
     head = json.dumps(request).encode()
     return b"".join([head, *blocks]), {LENGTH_HEADER: str(len(head))}
-
-
-def _block(value: Value) -> bytes | memoryview:
-    if value.datatype == "BYTES" and isinstance(next(value.array.flat, None), bytes):
-        return b"".join(len(file).to_bytes(4, "little") + file for file in value.array.flat)
-    return to_binary(value.array, value.datatype)
 
 
 def decode(head: ResponseHead, blocks: memoryview) -> list[Value]:

@@ -3,7 +3,6 @@
 import asyncio
 import csv
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ from tritonclient.http import InferInput, InferRequestedOutput, aio
 from tritonclient.utils import InferenceServerException
 
 from tests.cases.small import scaler
-from tests.programs import require
+from tests.programs import require, run
 from tests.servers import PATIENCE
 from tests.service.triton.repositories import ROW, as_bytes
 
@@ -84,14 +83,6 @@ def test_the_aio_client_loads_asks_and_unloads(server):
 
     entry = {"name": "aio", "version": "4", "state": "UNAVAILABLE", "reason": "unloaded"}
     assert entry in asyncio.run(session())
-
-
-def run(*command):
-    result = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.mark.slow

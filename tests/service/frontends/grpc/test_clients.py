@@ -4,7 +4,6 @@ import asyncio
 import csv
 import json
 import queue
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ from tests.cases import adapted
 from tests.cases.graphs import proto
 from tests.cases.small import counter, scaler
 from tests.grpc_calls import FIELDS, ask, channel, client, refused, request, tensors
-from tests.programs import require
+from tests.programs import require, run
 from tests.servers import PATIENCE
 from tests.service.triton.repositories import CLASSIFIER_CONFIG, ROW, as_bytes, classifier
 
@@ -253,14 +252,6 @@ def test_the_standard_health_check_knows_the_server_and_its_service(server):
             check(large)
         with refused("RESOURCE_EXHAUSTED", "at most 1 MiB"):
             next(health_pb2_grpc.HealthStub(bare).Watch(large))
-
-
-def run(*command):
-    result = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.mark.slow
